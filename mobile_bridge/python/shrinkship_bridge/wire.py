@@ -1,0 +1,54 @@
+"""What every stored or sent format shares: names, hashes and a version."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from shrinkship_bridge.errors import FormatError
+
+FORMAT = 1
+MB = 1_000_000
+
+# Names go into URL paths and file names as they are. `$` alone would let a final newline through.
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$(?!\n)")]
+Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+T = TypeVar("T")
+
+
+class File(Struct, frozen=True):
+    """A file, known by its content."""
+
+    sha256: Sha256
+    size: Count
+
+    @classmethod
+    def of(cls, path: Path) -> "File":
+        with path.open("rb") as stream:
+            return cls(hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell())
+
+    @classmethod
+    def of_bytes(cls, data: bytes) -> "File":
+        return cls(hashlib.sha256(data).hexdigest(), len(data))
+
+
+EMPTY = File.of_bytes(b"")
+
+
+class _Versioned(Struct):
+    format: int = FORMAT
+
+
+def decode(data: bytes, kind: type[T], what: str) -> T:
+    """Read JSON as `kind`, ignoring unknown fields. `what` names the thing in errors."""
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).format
+        if version > FORMAT:
+            raise FormatError(f"{what} has format {version}, and this Shrinkship reads up to {FORMAT}: upgrade it")
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise FormatError(f"{what} is not valid: {error}") from error

@@ -1,0 +1,1 @@
+"""Teachers, families, releases and the patches between them."""

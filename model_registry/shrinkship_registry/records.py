@@ -1,0 +1,97 @@
+"""The record of a family: `family.json` on disk, and what a publisher sends to the registry."""
+
+import msgspec
+from msgspec import Struct
+
+from shrinkship_bridge.contract import Contract
+from shrinkship_bridge.manifest import Manifest, SignedVariant
+from shrinkship_bridge.wire import FORMAT, Count, File, Name, Sha256
+from shrinkship_registry.tiers import Tier
+
+
+class Score(Struct, frozen=True):
+    """A task's metric, with its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Stage(Struct, frozen=True, omit_defaults=True):
+    """A model after one step of compression. A figure that could not be measured is None."""
+
+    name: str
+    detail: str
+    score: Score
+    parameters: Count | None = None
+    macs: Count | None = None
+    size_bytes: Count | None = None
+    download_bytes: Count | None = None
+    peak_memory_bytes: Count | None = None
+    p50_ms: float | None = None
+    p95_ms: float | None = None
+    delegated: float | None = None
+
+
+class TeacherRecord(Struct, frozen=True):
+    """`weights` is a safetensors file, and private: no device route serves it."""
+
+    architecture: str
+    weights: File
+    stage: Stage
+
+
+class VariantRecord(Struct, frozen=True, omit_defaults=True):
+    """`state` is the private training state that an update starts from.
+
+    A variant trained as an update names the file that it replaces as `previous`, with the patch's size.
+    """
+
+    signed: SignedVariant
+    download_bytes: Count
+    macs: Count | None
+    stages: tuple[Stage, ...]
+    test: Score | None = None
+    state: File | None = None
+    previous: Sha256 | None = None
+    patch_bytes: Count | None = None
+
+
+class FamilyRecord(Struct, frozen=True, kw_only=True):
+    """`parent` is the hash of the family that this one updates. `notes` say what the search gave up."""
+
+    contract: Contract
+    metric: str
+    tiers: tuple[Tier, ...]
+    floors: dict[Name, float]
+    variants: tuple[VariantRecord, ...]
+    assets: dict[Name, File] = {}
+    teacher: TeacherRecord | None = None
+    parent: Sha256 | None = None
+    notes: tuple[str, ...] = ()
+    format: int = FORMAT
+
+    @property
+    def hash(self) -> str:
+        return File.of_bytes(msgspec.json.encode(self, order="sorted")).sha256
+
+    @property
+    def public_files(self) -> list[File]:
+        return [*(variant.signed.file for variant in self.variants), *self.assets.values()]
+
+    @property
+    def private_files(self) -> list[File]:
+        states = [variant.state for variant in self.variants if variant.state]
+        return [*states, self.teacher.weights] if self.teacher else states
+
+    def manifest(self, model: str, release: int, min_release: int) -> Manifest:
+        return Manifest(
+            model=model,
+            release=release,
+            min_release=min_release,
+            contract_hash=self.contract.hash,
+            contract=self.contract,
+            floors=self.floors,
+            variants=tuple(variant.signed for variant in self.variants),
+            assets=self.assets,
+        )

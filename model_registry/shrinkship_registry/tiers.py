@@ -1,0 +1,73 @@
+"""Tiers: rules on device profiles, each with a quality floor and default budgets."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.profile import Profile
+from shrinkship_bridge.wire import Name
+
+DEFAULT_MAX_DROP = 0.01
+MAX_TIERS = 64
+
+Positive = Annotated[float, Meta(gt=0)]
+
+
+class Tier(Struct, frozen=True, omit_defaults=True):
+    """A class of device.
+
+    The floor is `min_metric`, or the teacher's metric less `max_drop` (0.03 is three points; the default is 0.01).
+    `prefer="best"` picks the highest metric that fits, not the smallest download. With `fallback=False`, a device
+    that can run none of the tier's variants gets nothing, not a lower tier's.
+    """
+
+    name: Name
+    min_ram_mb: Annotated[int, Meta(ge=0)] = 0
+    min_speed: Annotated[int, Meta(ge=0)] = 0
+    max_drop: float | None = None
+    min_metric: float | None = None
+    max_download_mb: Positive | None = None
+    max_memory_mb: Positive | None = None
+    max_p95_ms: Positive | None = None
+    max_macs: Positive | None = None
+    prefer: Literal["smallest", "best"] = "smallest"
+    fallback: bool = True
+
+    def floor(self, teacher_metric: float) -> float:
+        if self.min_metric is not None:
+            return self.min_metric
+        return teacher_metric - (DEFAULT_MAX_DROP if self.max_drop is None else self.max_drop)
+
+
+def check_tiers(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
+    """The tiers from lowest to highest, if they make sense together."""
+    if not 0 < len(tiers) <= MAX_TIERS:
+        raise InputError(f"give between 1 and {MAX_TIERS} tiers, not {len(tiers)}")
+    for tier in tiers:
+        try:
+            msgspec.convert(msgspec.structs.asdict(tier), Tier)
+        except msgspec.ValidationError as error:
+            raise InputError(f"tier {tier.name!r} is not valid: {error}") from error
+        if tier.max_drop is not None and tier.min_metric is not None:
+            raise InputError(f"tier {tier.name!r} gives both max_drop and min_metric; keep one")
+    if len({tier.name for tier in tiers}) < len(tiers):
+        raise InputError("two tiers have the same name")
+    ordered = sorted(tiers, key=_rule)
+    for lower, upper in pairwise(ordered):
+        if _rule(lower) == _rule(upper):
+            raise InputError(f"tiers {lower.name!r} and {upper.name!r} match the same devices: set min_ram_mb on one")
+    return tuple(ordered)
+
+
+def tier_of(profile: Profile, tiers: Sequence[Tier]) -> Tier | None:
+    """The highest tier whose rule the device meets."""
+    met = (tier for tier in tiers if profile.ram_mb >= tier.min_ram_mb and profile.speed >= tier.min_speed)
+    return max(met, key=_rule, default=None)
+
+
+def _rule(tier: Tier) -> tuple[int, int]:
+    return tier.min_ram_mb, tier.min_speed

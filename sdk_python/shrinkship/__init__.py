@@ -1,0 +1,1 @@
+"""Shrink a model for each class of phone, and ship it."""

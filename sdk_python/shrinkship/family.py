@@ -1,0 +1,131 @@
+"""A family: the variants made from one teacher, as files beside their record."""
+
+import atexit
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from shrinkship.summary import summarise
+from shrinkship_bridge.contract import Contract
+from shrinkship_bridge.errors import FormatError, InputError
+from shrinkship_bridge.wire import File, decode
+from shrinkship_registry.records import FamilyRecord, Score, Stage, VariantRecord
+from shrinkship_registry.tiers import Tier
+
+RECORD = "family.json"
+SUFFIXES = {"executorch": ".pte", "onnxruntime": ".onnx"}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One compressed student as one runnable file, and what was measured on that file."""
+
+    name: str
+    path: Path
+    runtime: str
+    size_bytes: int
+    download_bytes: int
+    patch_bytes: int | None
+    metric: float
+    test: Score | None
+    peak_memory_bytes: int
+    p50_ms: float
+    p95_ms: float
+    macs: int | None
+    threshold: float | None
+    stages: tuple[Stage, ...]
+
+
+class Family:
+    """`record` describes it, and `paths` says where each of the record's files is, by hash."""
+
+    def __init__(self, record: FamilyRecord, paths: Mapping[str, Path]) -> None:
+        self.record = record
+        self.paths = dict(paths)
+
+    @property
+    def variants(self) -> list[Variant]:
+        return [self._variant(each) for each in self.record.variants]
+
+    @property
+    def contract(self) -> Contract:
+        return self.record.contract
+
+    @property
+    def tiers(self) -> tuple[Tier, ...]:
+        return self.record.tiers
+
+    @property
+    def assets(self) -> dict[str, Path]:
+        return {name: self.paths[file.sha256] for name, file in self.record.assets.items()}
+
+    def summary(self) -> str:
+        return summarise(self.record)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def save(self, folder: str | Path) -> None:
+        """Write the family into `folder`. One saved there before stays whole until this one is."""
+        folder = Path(folder)
+        for name, file in layout(self.record).items():
+            target = folder / name
+            if not target.exists() or File.of(target) != file:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                Path(shutil.copyfile(self.paths[file.sha256], f"{target}.part")).replace(target)
+        draft = folder / f"{RECORD}.part"
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(self.record)))
+        draft.replace(folder / RECORD)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Family":
+        """Open a saved family and check its files. Nothing is unpickled or run."""
+        folder = Path(folder).resolve()
+        if not (folder / RECORD).is_file():
+            raise InputError(f"{folder} is no saved family: it has no {RECORD}")
+        record = decode((folder / RECORD).read_bytes(), FamilyRecord, str(folder / RECORD))
+        paths = {}
+        for name, file in layout(record).items():
+            path = paths[file.sha256] = folder / name
+            if not path.is_file() or File.of(path) != file:
+                raise FormatError(f"{path} is missing, or has changed since the family was saved")
+        return cls(record, paths)
+
+    def _variant(self, record: VariantRecord) -> Variant:
+        signed = record.signed
+        return Variant(
+            name=signed.name,
+            path=self.paths[signed.file.sha256],
+            runtime=signed.runtime,
+            size_bytes=signed.file.size,
+            download_bytes=record.download_bytes,
+            patch_bytes=record.patch_bytes,
+            metric=signed.metric,
+            test=record.test,
+            peak_memory_bytes=signed.peak_memory_bytes,
+            p50_ms=signed.p50_ms,
+            p95_ms=signed.p95_ms,
+            macs=record.macs,
+            threshold=signed.threshold,
+            stages=record.stages,
+        )
+
+
+def layout(record: FamilyRecord) -> dict[str, File]:
+    """Where a saved family keeps each file. Names hold part of the hash, so saving never overwrites other content."""
+    files = {f"assets/{file.sha256[:12]}-{name}": file for name, file in record.assets.items()}
+    for variant in record.variants:
+        signed = variant.signed
+        files[f"variants/{signed.name}-{signed.file.sha256[:12]}{SUFFIXES.get(signed.runtime, '')}"] = signed.file
+    return files | {f"private/{file.sha256[:12]}.safetensors": file for file in record.private_files}
+
+
+def scratch_folder() -> Path:
+    """A folder for a family that is not saved yet. It lasts as long as the process, so paths outlive the family."""
+    folder = tempfile.mkdtemp(prefix="shrinkship-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)

@@ -1,0 +1,34 @@
+"""A family's record as text."""
+
+from io import StringIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from shrinkship_registry.records import FamilyRecord
+
+
+def size(count: float | None) -> str:
+    """Bytes, in decimal units."""
+    if count is None:
+        return "-"
+    unit, scale = ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
+    return f"{count / scale:,.1f} {unit}"
+
+
+def summarise(record: FamilyRecord) -> str:
+    table = Table("variant", "floors met", record.metric, "download", "patch", "memory", "p50", "p95", box=box.SIMPLE)
+    for variant in record.variants:
+        signed = variant.signed
+        table.add_row(
+            signed.name,
+            ", ".join(tier for tier, floor in record.floors.items() if signed.metric >= floor),
+            f"{signed.metric:.4f}",
+            *map(size, (variant.download_bytes, variant.patch_bytes, signed.peak_memory_bytes)),
+            f"{signed.p50_ms:.3g} ms",
+            f"{signed.p95_ms:.3g} ms",
+        )
+    text = StringIO()
+    Console(file=text, width=160, markup=False, color_system=None, force_jupyter=False).print(table)
+    return "\n".join([*(line.rstrip() for line in text.getvalue().splitlines() if line.strip()), *record.notes])

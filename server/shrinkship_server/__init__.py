@@ -1,0 +1,1 @@
+"""The Flask server: selection, reports and the admin API."""
