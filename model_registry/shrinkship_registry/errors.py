@@ -1,0 +1,23 @@
+"""What the registry refuses. The client raises the same errors again on its side of the wire."""
+
+from shrinkship_bridge.errors import ShrinkshipError, TrustError
+
+
+class NotFoundError(ShrinkshipError):
+    """There is no such model, release, teacher or file."""
+
+
+class ConflictError(ShrinkshipError):
+    """Someone else changed it first. Look again, and repeat the request if it still makes sense."""
+
+
+class AccessError(ShrinkshipError):
+    """The token or app key is wrong."""
+
+
+class ServerError(ShrinkshipError):
+    """The server cannot start, cannot be reached, or failed."""
+
+
+# The HTTP status that carries each error. Any other ShrinkshipError travels as 400.
+STATUSES: dict[type[ShrinkshipError], int] = {AccessError: 401, NotFoundError: 404, ConflictError: 409, TrustError: 422}

@@ -1,0 +1,112 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "cells",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.Column("kind", sa.String(length=16), nullable=False),
+        sa.Column("release", sa.Integer(), nullable=False),
+        sa.Column("variant", sa.String(length=64), nullable=False),
+        sa.Column("tier", sa.String(length=64), nullable=False),
+        sa.Column("chip", sa.String(length=64), nullable=False),
+        sa.Column("simulated", sa.Boolean(), nullable=False),
+        sa.Column("reports", sa.BigInteger(), nullable=False),
+        sa.Column("histogram", sa.LargeBinary(), nullable=False),
+        sa.Column("counts", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("cells_by_model", "cells", ["model", "kind", "day"], unique=False)
+    op.create_table(
+        "class_trials",
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.Column("release", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("variant", sa.String(length=64), nullable=False),
+        sa.Column("chip", sa.String(length=64), nullable=False),
+        sa.Column("speed", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("bucket", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("total", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("model", "release", "variant", "chip", "speed", "bucket"),
+    )
+    op.create_table(
+        "open_chips",
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.Column("chip", sa.String(length=64), nullable=False),
+        sa.PrimaryKeyConstraint("day", "model", "chip"),
+    )
+    op.create_table(
+        "open_sums",
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.Column("kind", sa.String(length=16), nullable=False),
+        sa.Column("release", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("variant", sa.String(length=64), nullable=False),
+        sa.Column("tier", sa.String(length=64), nullable=False),
+        sa.Column("chip", sa.String(length=64), nullable=False),
+        sa.Column("measure", sa.String(length=80), nullable=False),
+        sa.Column("total", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("day", "model", "kind", "release", "variant", "tier", "chip", "measure"),
+    )
+    op.create_table(
+        "patches",
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.Column("target", sa.String(length=64), nullable=False),
+        sa.Column("base", sa.String(length=64), nullable=False),
+        sa.Column("format", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("target_size", sa.BigInteger(), nullable=False),
+        sa.Column("sha256", sa.String(length=64), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("model", "target", "base", "format"),
+    )
+    op.create_table(
+        "rollouts",
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.Column("contract", sa.String(length=64), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("tiers", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("model", "contract"),
+    )
+    op.create_table(
+        "settings",
+        sa.Column("name", sa.String(length=64), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "teachers",
+        sa.Column("sha256", sa.String(length=64), nullable=False),
+        sa.Column("record", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("sha256"),
+    )
+    op.create_table(
+        "families",
+        sa.Column("sha256", sa.String(length=64), nullable=False),
+        sa.Column("teacher", sa.String(length=64), nullable=True),
+        sa.Column("parent", sa.String(length=64), nullable=True),
+        sa.Column("record", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["teacher"], ["teachers.sha256"], name="families_teacher"),
+        sa.PrimaryKeyConstraint("sha256"),
+    )
+    op.create_table(
+        "releases",
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("family", sa.String(length=64), nullable=False),
+        sa.Column("contract", sa.String(length=64), nullable=False),
+        sa.Column("min_release", sa.Integer(), nullable=False),
+        sa.Column("manifest", sa.String(length=64), nullable=False),
+        sa.Column("manifest_size", sa.BigInteger(), nullable=False),
+        sa.Column("bundled", sa.Boolean(), nullable=False),
+        sa.Column("created", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["family"], ["families.sha256"], name="releases_family"),
+        sa.PrimaryKeyConstraint("model", "number"),
+    )

@@ -1,0 +1,134 @@
+"""Every table. A change here needs a migration in `migrations/versions/`."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    DateTime,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+settings = Table(
+    "settings",
+    metadata,
+    Column("name", String(64), primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+teachers = Table(
+    "teachers",
+    metadata,
+    Column("sha256", String(64), primary_key=True),
+    Column("record", Text, nullable=False),
+)
+
+# `parent` is no foreign key: the family that this one updates may never have been published here.
+families = Table(
+    "families",
+    metadata,
+    Column("sha256", String(64), primary_key=True),
+    Column("teacher", String(64), ForeignKey("teachers.sha256", name="families_teacher")),
+    Column("parent", String(64)),
+    Column("record", Text, nullable=False),
+)
+
+releases = Table(
+    "releases",
+    metadata,
+    Column("model", String(64), primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("family", String(64), ForeignKey("families.sha256", name="releases_family"), nullable=False),
+    Column("contract", String(64), nullable=False),
+    Column("min_release", Integer, nullable=False),
+    Column("manifest", String(64), nullable=False),
+    Column("manifest_size", BigInteger, nullable=False),
+    Column("bundled", Boolean, nullable=False),
+    Column("created", DateTime(timezone=True), nullable=False),
+)
+
+patches = Table(
+    "patches",
+    metadata,
+    Column("model", String(64), primary_key=True),
+    Column("target", String(64), primary_key=True),
+    Column("base", String(64), primary_key=True),
+    Column("format", Integer, primary_key=True, autoincrement=False),
+    Column("target_size", BigInteger, nullable=False),
+    Column("sha256", String(64), nullable=False),
+    Column("size", BigInteger, nullable=False),
+)
+
+# All the tiers of a contract share a row, so that one compare-and-swap changes any number of them.
+rollouts = Table(
+    "rollouts",
+    metadata,
+    Column("model", String(64), primary_key=True),
+    Column("contract", String(64), primary_key=True),
+    Column("revision", Integer, nullable=False),
+    Column("tiers", Text, nullable=False),
+)
+
+# Days that are not closed yet: one row for each measure of a cell, so that adding a report is an upsert.
+open_sums = Table(
+    "open_sums",
+    metadata,
+    Column("day", Date, primary_key=True),
+    Column("model", String(64), primary_key=True),
+    Column("kind", String(16), primary_key=True),
+    Column("release", Integer, primary_key=True, autoincrement=False),
+    Column("variant", String(64), primary_key=True),
+    Column("tier", String(64), primary_key=True),
+    Column("chip", String(64), primary_key=True),
+    Column("measure", String(80), primary_key=True),
+    Column("total", BigInteger, nullable=False),
+)
+
+open_chips = Table(
+    "open_chips",
+    metadata,
+    Column("day", Date, primary_key=True),
+    Column("model", String(64), primary_key=True),
+    Column("chip", String(64), primary_key=True),
+)
+
+# The p95 of trials in each class of device. Only selection reads it.
+class_trials = Table(
+    "class_trials",
+    metadata,
+    Column("model", String(64), primary_key=True),
+    Column("release", Integer, primary_key=True, autoincrement=False),
+    Column("variant", String(64), primary_key=True),
+    Column("chip", String(64), primary_key=True),
+    Column("speed", Integer, primary_key=True, autoincrement=False),
+    Column("bucket", Integer, primary_key=True, autoincrement=False),
+    Column("total", BigInteger, nullable=False),
+)
+
+# Closed days: one row a cell. `histogram` is a little-endian uint32 for each bucket, and `counts` a JSON object.
+cells = Table(
+    "cells",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("day", Date, nullable=False),
+    Column("model", String(64), nullable=False),
+    Column("kind", String(16), nullable=False),
+    Column("release", Integer, nullable=False),
+    Column("variant", String(64), nullable=False),
+    Column("tier", String(64), nullable=False),
+    Column("chip", String(64), nullable=False),
+    Column("simulated", Boolean, nullable=False),
+    Column("reports", BigInteger, nullable=False),
+    Column("histogram", LargeBinary, nullable=False),
+    Column("counts", Text, nullable=False),
+    Index("cells_by_model", "model", "kind", "day"),
+)

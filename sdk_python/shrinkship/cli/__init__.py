@@ -1,0 +1,26 @@
+"""The `shrinkship` command. Its modules import heavy libraries inside their commands, so that it starts quickly."""
+
+from typing import Any
+
+import click
+
+from shrinkship.cli.admin import device_config, keygen, publish, rollback, rollout
+from shrinkship.cli.serve import serve
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        from shrinkship_bridge.errors import ShrinkshipError
+
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click ends quietly on this one
+            raise
+        except (ShrinkshipError, OSError) as error:
+            raise click.ClickException(" ".join(str(error).split())) from error
+
+
+@click.group(cls=_Commands, commands=[device_config, keygen, publish, rollback, rollout, serve])
+@click.version_option(package_name="shrinkship")
+def main() -> None:
+    """Shrink a model for each class of phone, ship it as a patch, and see how it runs."""

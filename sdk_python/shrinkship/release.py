@@ -1,0 +1,30 @@
+"""What publishing returns."""
+
+from shrinkship.summary import size
+from shrinkship_registry.admin import ReleaseInfo
+
+
+class Release(int):
+    """A release's number, which also carries the registry's record of it as `info`."""
+
+    info: ReleaseInfo
+
+    @classmethod
+    def of(cls, info: ReleaseInfo) -> "Release":
+        release = cls(info.number)
+        release.info = info
+        return release
+
+    def summary(self) -> str:
+        info = self.info
+        width = max(len(each.variant) for each in info.downloads)
+        lines = [f"Release {info.number} of {info.model} is published. Devices get it once it is rolled out."]
+        lines += [
+            f"  {each.variant:{width}}  full {size(each.full_bytes):>9}  patch {size(each.patch_bytes):>9}"
+            for each in info.downloads
+        ]
+        if all(variant.signed.runtime != "onnxruntime" for variant in info.family.variants):
+            lines.append("It has no ONNX variant, so 32-bit devices, which cannot run ExecuTorch, will get nothing.")
+        if info.min_release > 1:
+            lines.append(f"A device that takes it can never be rolled back to a release below {info.min_release}.")
+        return "\n".join(lines)

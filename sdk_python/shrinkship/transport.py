@@ -1,0 +1,81 @@
+"""Requests to a server, with its refusals raised as the errors that they were."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeVar, cast
+
+import msgspec
+import urllib3
+
+from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.wire import File
+from shrinkship_registry.admin import Problem
+from shrinkship_registry.errors import STATUSES, ServerError
+from shrinkship_registry.files import save_verified
+
+T = TypeVar("T")
+
+# The long wait is for publishing, which answers once every patch is built.
+TIMEOUT = urllib3.Timeout(connect=10, read=3600)
+_ERRORS = {status: error for error, status in STATUSES.items()} | {400: InputError}
+
+
+class Transport:
+    def __init__(self, url: str, token: str) -> None:
+        self.url, token = url.strip().rstrip("/"), token.strip()
+        if not re.match(r"https?://[^/]", self.url, re.IGNORECASE):
+            raise InputError(f"the server's URL must start with http:// or https://, and is {url!r}")
+        if not re.fullmatch("[!-~]+", token):
+            raise InputError("the token is empty, or has characters that no token has")
+        # Only reads are repeated: a rollback that was sent twice would go back two releases.
+        retries = urllib3.Retry(2, allowed_methods=["GET"], other=0, backoff_factor=0.1)
+        self._headers = {"Authorization": f"Bearer {token}"}
+        self._http = urllib3.PoolManager(retries=retries, timeout=TIMEOUT, blocksize=1 << 20)
+
+    def call(self, method: str, path: str, kind: type[T], body: object = None) -> T:
+        data = None if body is None else msgspec.json.encode(body)
+        with self._request(method, f"admin/{path}", data, {"Content-Type": "application/json"}) as response:
+            try:
+                return msgspec.json.decode(response.data, type=kind)
+            except msgspec.DecodeError as error:
+                raise ServerError(f"{self.url} does not answer like a Shrinkship server: {error}") from error
+
+    def upload(self, file: File, source: Path) -> None:
+        if not source.is_file() or source.stat().st_size != file.size:
+            raise InputError(f"{source} is missing, or has changed since the family was made")
+        headers = {"Content-Length": str(file.size)}
+        with source.open("rb") as stream, self._request("PUT", f"admin/blobs/{file.sha256}", stream, headers):
+            pass
+
+    def download(self, file: File, target: Path) -> Path:
+        with self._request("GET", f"admin/blobs/{file.sha256}", None, {}) as response:
+            save_verified(cast(IO[bytes], response), file.sha256, target)
+        return target
+
+    def public_file(self, file: File) -> bytes:
+        with self._request("GET", f"files/{file.sha256}", None, {}) as response:
+            return response.read(file.size)
+
+    @contextmanager
+    def _request(
+        self, method: str, path: str, body: Any, headers: dict[str, str]
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        url, headers = f"{self.url}/v1/{path}", self._headers | headers
+        try:
+            response = self._http.request(method, url, body, headers=headers, redirect=False, preload_content=False)
+            with response:
+                if response.status >= 300:
+                    raise self._refusal(response)
+                yield response
+        except urllib3.exceptions.HTTPError as error:
+            cause = error.reason if isinstance(error, urllib3.exceptions.MaxRetryError) else error
+            raise ServerError(f"cannot reach {self.url}: {cause and (cause.__cause__ or cause)}") from error
+
+    def _refusal(self, response: urllib3.BaseHTTPResponse) -> Exception:
+        try:
+            message = msgspec.json.decode(response.read(65536), type=Problem).error
+        except msgspec.DecodeError:  # a proxy's own page
+            return ServerError(f"{self.url} answered {response.status} {response.reason}")
+        return _ERRORS.get(response.status, ServerError)(message)

@@ -1,0 +1,40 @@
+"""The Flask app."""
+
+from flask import Flask, Response
+from werkzeug.exceptions import HTTPException
+
+from shrinkship_bridge.errors import ShrinkshipError
+from shrinkship_registry.admin import Problem
+from shrinkship_registry.errors import STATUSES
+from shrinkship_registry.registry import Registry
+from shrinkship_server.admin_api import admin_api
+from shrinkship_server.bodies import json_response
+from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.device_api import device_api
+from shrinkship_server.intake import Intake
+
+
+def create_app(registry: Registry, token: str) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    catalogue = Catalogue(registry)
+    app.register_blueprint(device_api(registry.public, catalogue, Intake(registry, catalogue)))
+    app.register_blueprint(admin_api(registry, catalogue, token))
+
+    @app.get("/health")
+    def health() -> Response:
+        return json_response({"status": "ok"})
+
+    @app.errorhandler(ShrinkshipError)
+    def refuse(error: ShrinkshipError) -> Response:
+        response = json_response(Problem(str(error)), STATUSES.get(type(error), 400))
+        if response.status_code == 401:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+    @app.errorhandler(HTTPException)
+    def refuse_request(error: HTTPException) -> Response:
+        response = json_response(Problem(error.description or error.name), error.code or 500)
+        response.headers.extend(header for header in error.get_headers() if header[0] != "Content-Type")
+        return response
+
+    return app

@@ -1,0 +1,36 @@
+"""The routes that devices use. None needs a secret, and none is given the private blobs."""
+
+from flask import Blueprint, Response, request
+
+from shrinkship_bridge.report import Reports
+from shrinkship_registry.blobs import Blobs
+from shrinkship_server.bodies import blob_response, read_json
+from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.intake import Intake
+
+MAX_REPORTS_BYTES = 64 * 1024
+_OFFER_HEADERS = [("Cache-Control", "public, max-age=60"), ("Vary", "Accept-Encoding")]
+_ZIPPED_HEADERS = [*_OFFER_HEADERS, ("Content-Encoding", "gzip")]
+
+
+def device_api(public: Blobs, catalogue: Catalogue, intake: Intake) -> Blueprint:
+    api = Blueprint("device", __name__, url_prefix="/v1")
+
+    @api.get("/offers/<string(maxlength=64):model>/<string(maxlength=64):contract>/<segment>")
+    def offer(model: str, contract: str, segment: str) -> Response:
+        zipped = request.accept_encodings["gzip"] > 0
+        body = catalogue.current().offer(model, contract, segment, zipped)
+        return Response(body, headers=_ZIPPED_HEADERS if zipped else _OFFER_HEADERS, content_type="application/json")
+
+    @api.get("/files/<sha256>")
+    def file(sha256: str) -> Response:
+        response = blob_response(public, sha256)
+        response.headers["Cache-Control"] = "public, max-age=31536000, immutable"
+        return response
+
+    @api.post("/reports")
+    def reports() -> Response:
+        intake.accept(read_json(Reports, MAX_REPORTS_BYTES))
+        return Response(status=204)
+
+    return api

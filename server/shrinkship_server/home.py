@@ -1,0 +1,23 @@
+"""The admin token in a server's home folder."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from shrinkship_registry.errors import ServerError
+from shrinkship_registry.files import save_secret
+
+TOKEN_FILE = "admin.token"
+MIN_TOKEN = 20
+
+
+def admin_token(home: str | Path) -> str:
+    """The home's token, which is made at the first call."""
+    path = Path(home, TOKEN_FILE)
+    with suppress(FileExistsError):
+        if not path.exists():
+            save_secret(f"{secrets.token_hex(32)}\n".encode(), path)
+    token = path.read_text("utf-8-sig", "replace").strip()
+    if len(token) < MIN_TOKEN:
+        raise ServerError(f"{path} holds under {MIN_TOKEN} characters; delete it, and the server makes a new token")
+    return token

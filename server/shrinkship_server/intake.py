@@ -1,0 +1,68 @@
+"""Taking reports in. Nothing that a device says becomes a key of a sum unless the publisher has declared it."""
+
+import functools
+import hmac
+from collections import Counter
+from contextlib import suppress
+from datetime import date
+
+from shrinkship_bridge.profile import Profile
+from shrinkship_bridge.report import BUCKETS, OUTCOME_SAMPLES, Report, Reports, TrialReport
+from shrinkship_registry.admin import MAX_RELEASE, ReleaseInfo
+from shrinkship_registry.cells import OTHER, Cell, Tally, bucket_measure
+from shrinkship_registry.errors import AccessError, NotFoundError
+from shrinkship_registry.registry import Registry
+from shrinkship_registry.releases import read_release
+from shrinkship_registry.sums import add_tallies, close_days, today
+from shrinkship_registry.tiers import tier_of
+from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.offers import LiveContract
+
+
+def tally(report: Report, release: ReleaseInfo, live: LiveContract | None, day: date) -> Tally | None:
+    """What a report adds to the sums, or None if the release has no such variant."""
+    profile = Profile.from_segment(report.profile)
+    variant = next((each.signed for each in release.family.variants if each.signed.name == report.variant), None)
+    if variant is None or report.contract != release.contract:
+        return None
+    tier = live.tier_of(profile) if live else tier_of(profile, release.family.tiers)
+    kind = "trial" if isinstance(report, TrialReport) else "usage"
+    cell = Cell(day, report.model, kind, report.release, report.variant, tier.name if tier else OTHER, profile.chip)
+    totals = Counter(reports=1, stepped_down=int(report.stepped_down))
+    if isinstance(report, TrialReport):
+        totals[f"verdict:{report.verdict}"] = 1
+        totals["downloaded_bytes"] = min(report.downloaded_bytes, 2 * variant.file.size)
+        # A trial too slow to finish still counts, or the slowest devices would vanish from their class.
+        p95 = BUCKETS - 1 if report.p95 is None and report.verdict == "slow" else report.p95
+        if p95 is None:
+            return Tally(cell, totals)
+        totals[bucket_measure(p95)] = 1
+        return Tally(cell, totals, (profile.speed, p95))
+    totals.update(map(bucket_measure, report.samples))
+    totals["over_budget"] = report.over_budget
+    for outcome in report.outcomes.keys() & set(release.family.contract.outcomes):
+        totals[f"true:{outcome}"], totals[f"drawn:{outcome}"] = report.outcomes[outcome], OUTCOME_SAMPLES
+    return Tally(cell, totals)
+
+
+class Intake:
+    def __init__(self, registry: Registry, catalogue: Catalogue) -> None:
+        self._registry, self._catalogue = registry, catalogue
+        self._release = functools.lru_cache(256)(functools.partial(read_release, registry))
+        self._open_day = date.min
+
+    def accept(self, body: Reports) -> None:
+        """Reports about an unknown release or variant are dropped, and the rest still count."""
+        if not hmac.compare_digest(body.app_key.encode(), self._registry.app_key.encode()):
+            raise AccessError("the app key is not this server's")
+        day = today()
+        if day != self._open_day:
+            close_days(self._registry, day)
+            self._open_day = day
+        live = self._catalogue.current().live
+        tallies = []
+        for report in (each for each in body.reports if each.release <= MAX_RELEASE):
+            with suppress(NotFoundError):
+                release = self._release(report.model, report.release)
+                tallies.append(tally(report, release, live.get((report.model, report.contract)), day))
+        add_tallies(self._registry, [each for each in tallies if each])

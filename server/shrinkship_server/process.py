@@ -1,0 +1,82 @@
+"""The server's port, and the server as a child process."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import urllib3
+
+from shrinkship_registry.errors import ServerError
+
+LOOPBACK = "127.0.0.1"
+START_S, STOP_S = 90, 10
+
+
+def free_address(host: str, port: int) -> tuple[str, int]:
+    """The address and port to listen on, if nothing does yet. Port 0 picks one.
+
+    Granian binds with SO_REUSEPORT, so without this check two servers would share a port's requests in silence.
+    """
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(address)
+            return probe.getsockname()[0], probe.getsockname()[1]
+    except OSError as error:
+        raise ServerError(
+            f"cannot listen on {host} port {port}: {error.strerror}; choose another with --port or --host"
+        ) from error
+
+
+def url_of(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def running(home: str | Path, port: int = 0) -> Iterator[str]:
+    """Run `shrinkship serve` on loopback, and yield its URL once it answers. It writes to `server.log` in `home`.
+
+    It has one worker, so an offer shows a rollout as soon as the call that made the rollout returns.
+    """
+    host, port = free_address(LOOPBACK, port)
+    log = Path(home, "server.log")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    options = [f"--home={home}", f"--host={host}", f"--port={port}", "--workers=1"]
+    with log.open("ab") as output:
+        command = [sys.executable, "-P", "-m", "shrinkship.cli", "serve", *options]
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+    try:
+        _wait_until_up(child, url_of(host, port), log)
+        yield url_of(host, port)
+    finally:
+        _stop(child)
+
+
+def _wait_until_up(child: subprocess.Popen[bytes], url: str, log: Path) -> None:
+    deadline = time.monotonic() + START_S
+    with urllib3.PoolManager(retries=False, timeout=5) as http:
+        while child.poll() is None and time.monotonic() < deadline:
+            with suppress(urllib3.exceptions.HTTPError):
+                if http.request("GET", f"{url}/health").status == 200:
+                    return
+            time.sleep(0.05)
+    last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+    raise ServerError(f"the server did not start: {last_line} (see {log})")
+
+
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    child.terminate()
+    try:
+        child.wait(STOP_S)
+    except subprocess.TimeoutExpired:
+        for worker in psutil.Process(child.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+        child.kill()
+        child.wait()

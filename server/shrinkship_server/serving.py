@@ -1,0 +1,41 @@
+"""The app on Granian."""
+
+from functools import partial
+from pathlib import Path
+
+from flask import Flask
+from granian import Granian
+from granian.constants import Interfaces
+from granian.log import LogLevels
+
+from shrinkship_registry.registry import Registry
+from shrinkship_server.app import create_app
+from shrinkship_server.home import TOKEN_FILE, admin_token
+from shrinkship_server.process import free_address, url_of
+
+THREADS = 8  # for each worker, so that a publish or an upload does not hold up check-ins
+GRACE_S = 5
+
+
+def serve(home: Path, host: str, port: int, workers: int, patch_releases: int) -> None:
+    """Serve until the process is interrupted or terminated."""
+    host, port = free_address(host, port)
+    Registry.open(home).close()  # here, so that a bad home is one message and not a traceback from each worker
+    admin_token(home)
+    print(f"Serving {home} at {url_of(host, port)}; the admin token is in {home / TOKEN_FILE}", flush=True)
+    server = Granian(
+        "shrinkship",
+        address=host,
+        port=port,
+        interface=Interfaces.WSGI,
+        workers=workers,
+        blocking_threads=THREADS,
+        websockets=False,
+        log_level=LogLevels.warning,
+        workers_kill_timeout=GRACE_S,
+    )
+    server.serve(target_loader=partial(_load_app, home.resolve(), patch_releases), wrap_loader=False)
+
+
+def _load_app(home: Path, patch_releases: int) -> Flask:
+    return create_app(Registry.open(home, patch_releases), admin_token(home))

@@ -1,0 +1,80 @@
+"""A real server on loopback, with a client, a signing key and a device.json.
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+Starting takes a few seconds, so tests share a server and each uses a model name of its own.
+"""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urljoin
+
+import msgspec
+import urllib3
+
+from shrinkship import keys
+from shrinkship.client import Client
+from shrinkship_bridge.offer import Offer
+from shrinkship_bridge.profile import Profile, Runtime
+from shrinkship_registry.registry import Registry
+from shrinkship_registry.sums import close_simulated_day
+from shrinkship_server.home import admin_token
+from shrinkship_server.process import running
+from tests.families import CONTRACT, LAB_SPEED
+
+
+def phone(**changes):
+    runtimes = (Runtime("onnxruntime", "1.32"),)
+    usual = Profile(chip="sm8550", ram_mb=4096, os="android-14", abi="arm64-v8a", runtimes=runtimes, speed=LAB_SPEED)
+    return msgspec.structs.replace(usual, **changes)
+
+
+@dataclass
+class Server:
+    url: str
+    home: Path
+    token: str
+    client: Client
+    signing_key: Path
+
+    def publish(self, model, family, **options):
+        return self.client.publish(model, family, signing_key=self.signing_key, quiet=True, **options)
+
+    def ship(self, model, family, **options):
+        """Publish, and roll out to every device."""
+        release = self.publish(model, family, **options)
+        self.client.rollout(model, release)
+        return release
+
+    def device_json(self, path, *models):
+        path.write_bytes(msgspec.json.encode(self.client.device_config(models, trusted_keys=self.signing_key)))
+        return path
+
+    def offer_url(self, model, profile=None, contract=CONTRACT):
+        return f"{self.url}/v1/offers/{model}/{contract.hash}/{(profile or phone()).to_segment()}"
+
+    def offer(self, model, profile=None, contract=CONTRACT):
+        return msgspec.json.decode(urllib3.request("GET", self.offer_url(model, profile, contract)).data, type=Offer)
+
+    def fetch(self, sha256, **headers):
+        url = urljoin(self.offer_url("any"), self.offer("any").files + sha256)
+        return urllib3.request("GET", url, headers={name.replace("_", "-"): value for name, value in headers.items()})
+
+    def close_day(self):
+        registry = Registry.open(self.home)
+        close_simulated_day(registry)
+        registry.close()
+
+
+@contextmanager
+def serving(folder, port=0):
+    """The home is `folder / "home"`. Serving the same folder again finds the same releases, token and key."""
+    home, key = folder / "home", folder / "signing.pem"
+    if not key.exists():
+        keys.make_key(key)
+    with running(home, port) as url:
+        yield Server(url, home, admin_token(home), Client(url, admin_token(home)), key)
