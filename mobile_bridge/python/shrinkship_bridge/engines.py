@@ -9,7 +9,7 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -65,12 +65,25 @@ def _executorch() -> Any:
         if torch_free:
             del os.environ[_TENSOR_OUTPUT]
     if ours:  # the pool is the process's, so leave it alone if the app may have a model on it
-        portable_lib._unsafe_reset_threadpool(1)
+        with _muted_stderr():  # it logs the change from native code, and has no setting for that
+            portable_lib._unsafe_reset_threadpool(1)
     # Quantized embeddings need these kernels, and their Python package registers nothing without torch.
     for library in (Path(portable_lib.__file__).parents[2] / "lib").glob("*executorch_kernels_quantized.*"):
         with contextlib.suppress(OSError):  # a model that needs them then fails to load, with the operator's name
             ctypes.CDLL(str(library))
     return ExecuTorch.get()
+
+
+@contextlib.contextmanager
+def _muted_stderr() -> Iterator[None]:
+    with Path(os.devnull).open("wb") as nowhere:
+        saved = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
 
 
 def _load_executorch(path: Path) -> Engine:

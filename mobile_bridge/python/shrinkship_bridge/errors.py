@@ -23,3 +23,20 @@ class InputError(ShrinkshipError, ValueError):
 
 class EngineError(ShrinkshipError):
     """The runtime is missing, or refused to load or run a file."""
+
+
+class NetworkError(ShrinkshipError):
+    """The server could not be reached, or did not give what was asked. `status` is its HTTP status, if it answered."""
+
+    def __init__(self, message: str, status: int | None = None, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after_s = retry_after_s
+
+
+class StorageError(ShrinkshipError):
+    """The disk or the cache's quota has no room, or the cache cannot be written."""
+
+
+class NotReadyError(ShrinkshipError):
+    """No model is loaded."""

@@ -1,0 +1,130 @@
+"""Load the best set that the device holds, after a trial if it is new. Uses no network."""
+
+import contextlib
+from dataclasses import dataclass
+
+from msgspec.structs import asdict, replace
+
+from shrinkship_bridge import engines
+from shrinkship_bridge.errors import EngineError
+from shrinkship_bridge.fit import over_latency, over_memory
+from shrinkship_bridge.holdings import Holding, conditions, holdings, label, runtime_of
+from shrinkship_bridge.report import TrialReport, Verdict, bucket_of
+from shrinkship_bridge.sample import matches, sample_inputs
+from shrinkship_bridge.settings import Settings
+from shrinkship_bridge.state import MAX_ATTEMPTS, State, after_activation, after_failure, after_manifest, before_trial
+from shrinkship_bridge.usage import Subject, with_trial
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`enrolled_space` is the embedding space of the app's templates."""
+
+    holding: Holding
+    engine: engines.Engine
+    enrolled_space: str | None
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """Only a pass keeps its engine, so that a failed model leaves memory before the next one is loaded."""
+
+    verdict: Verdict
+    reason: str = ""
+    p95_ms: float | None = None
+    engine: engines.Engine | None = None
+
+
+def activate(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
+    """`reasons` learns why each better set was passed over."""
+    state = settings.cache.state()
+    best = next(holdings(settings, state, reasons), None)
+    if best is None and not state.sets:
+        return None
+    if best and best.set == state.active and (engine := _load_proven(settings, state, best)):
+        return Loaded(best, engine, state.space)
+    try:
+        with settings.cache.editing():
+            return _activate_locked(settings, reasons)
+    except OSError as error:
+        reasons["the cache"] = f"cannot be written: {error}"
+        return _activate_unrecorded(settings, reasons)
+
+
+def _activate_locked(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
+    cache = settings.cache
+    state = cache.state()
+    for holding in holdings(settings, state, reasons):
+        held, variant = holding.set, holding.variant
+        engine = _load_proven(settings, state, holding)
+        if engine is None:
+            if state.attempts.get(variant.file.sha256, 0) >= MAX_ATTEMPTS:
+                outcome = _Outcome("crashed", f"did not finish {MAX_ATTEMPTS} trials, as the process died")
+            else:
+                state = cache.save(before_trial(state, variant.file))
+                outcome = _try(settings, state, holding)
+            _report(settings, holding, outcome)
+            if outcome.engine is None:
+                under, now = conditions(settings, state, variant), settings.clock.now()
+                state = cache.save(
+                    after_failure(state, held, variant.file, under, outcome.verdict, outcome.reason, now)
+                )
+                reasons[label(held)] = outcome.reason
+                continue
+            engine = outcome.engine
+            held = replace(held, passed_on=runtime_of(settings, variant), p95_ms=outcome.p95_ms, downloaded_bytes=0)
+        state = cache.save(after_activation(after_manifest(state, holding.manifest), held, variant))
+        return Loaded(holding, engine, state.space)
+    return None
+
+
+def _activate_unrecorded(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
+    """With a full or read-only disk no crash could be remembered, so a new download has to wait."""
+    state = settings.cache.state()
+    for holding in holdings(settings, state, reasons):
+        if (holding.set.passed_on or holding.set.bundled) and (engine := _try(settings, state, holding).engine):
+            return Loaded(holding, engine, state.space)
+    return None
+
+
+def _load_proven(settings: Settings, state: State, holding: Holding) -> engines.Engine | None:
+    """The engine of a set that needs no new trial."""
+    variant = holding.variant
+    if holding.set.passed_on == runtime_of(settings, variant) and variant.file.sha256 not in state.attempts:
+        with contextlib.suppress(EngineError):  # the trial that follows records the cause
+            return engines.load(variant.runtime, holding.path)
+    return None
+
+
+def _try(settings: Settings, state: State, holding: Holding) -> _Outcome:
+    from shrinkship_bridge.trial import run_trial  # it imports psutil, which a plain open does not need
+
+    variant = holding.variant
+    try:
+        trial = run_trial(variant.runtime, holding.path, sample_inputs(holding.manifest.contract, variant.sample.seed))
+    except EngineError as error:
+        return _Outcome("load_failed", f"failed its trial: {error}")
+    p95_ms = trial.p95_ms * settings.clock.slowdown
+    if not matches(variant.sample, trial.outputs):
+        return _Outcome("wrong_output", "gave another output for the trial's sample than the signed one", p95_ms)
+    # A set that has served here is not taken away for one slow trial. The next update looks for a faster one.
+    if not holding.set.passed_on:
+        if reason := over_memory(trial.peak_memory_bytes, settings.memory_budget(state)):
+            return _Outcome("memory", reason, p95_ms)
+        if reason := over_latency(p95_ms, settings.latency_budget(state)):
+            return _Outcome("slow", reason, p95_ms)
+    return _Outcome("passed", "", p95_ms, trial.engine)
+
+
+def _report(settings: Settings, holding: Holding, outcome: _Outcome) -> None:
+    if settings.reporting:
+        report = TrialReport(
+            **asdict(Subject.of(holding.set)),
+            model=settings.model,
+            profile="",
+            verdict=outcome.verdict,
+            p95=None if outcome.p95_ms is None else bucket_of(outcome.p95_ms),
+            downloaded_bytes=holding.set.downloaded_bytes,
+        )
+        with contextlib.suppress(OSError):  # a lost report must not cost the app its model
+            settings.cache.save_journal(with_trial(settings.cache.journal(), report))

@@ -1,0 +1,99 @@
+"""An app's way in: one server, one cache, any number of models."""
+
+import codecs
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shrinkship_bridge.cache import Cache
+from shrinkship_bridge.config import DeviceConfig
+from shrinkship_bridge.device import Clock, Device
+from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.model import Model
+from shrinkship_bridge.settings import Settings
+from shrinkship_bridge.wire import decode
+
+PathLike = str | os.PathLike[str]
+
+
+class Bridge:
+    """`profile` overrides fields of the device's profile. With `reporting` off, no timing or outcome is kept or sent.
+
+    `max_cache_mb` is a quota on all models together. `timeout_s` is the longest wait for the server's next byte.
+    """
+
+    def __init__(
+        self,
+        config: DeviceConfig,
+        cache_dir: PathLike,
+        *,
+        profile: Mapping[str, Any] | None = None,
+        reporting: bool = True,
+        max_cache_mb: float | None = None,
+        allow_http: bool = False,
+        timeout_s: float = 20,
+        clock: Clock | None = None,
+    ) -> None:
+        _check_limits(max_cache_mb=max_cache_mb, timeout_s=timeout_s)
+        self.config = config
+        self.cache_dir = Path(cache_dir).expanduser().absolute()
+        # A model's name cannot start with an underscore, so this is no model's folder.
+        self._device = Device(self.cache_dir / "_speed.json", profile or {})
+        self._reporting = reporting
+        self._max_cache_mb = max_cache_mb
+        self._allow_http = allow_http
+        self._timeout_s = timeout_s
+        self._clock = clock or Clock()
+
+    @classmethod
+    def from_config(cls, path: PathLike, cache_dir: PathLike, **options: Any) -> "Bridge":
+        """Read a `device.json`. The options are those of `Bridge`."""
+        return cls(read_config(path), cache_dir, **options)
+
+    def model(
+        self,
+        name: str,
+        *,
+        max_memory_mb: float | None = None,
+        max_p95_ms: float | None = None,
+        bundled: PathLike | None = None,
+    ) -> Model:
+        """Open a model from the cache, offline. A budget left out is the tier's. `bundled` is a release's folder."""
+        if name not in self.config.contracts:
+            known = ", ".join(self.config.contracts) or "none"
+            raise InputError(f"the device config pins no contract for the model {name!r}; it has {known}")
+        _check_limits(max_memory_mb=max_memory_mb, max_p95_ms=max_p95_ms)
+        bundle = None if bundled is None else Path(bundled).expanduser().absolute()
+        if bundle and not bundle.is_dir():
+            raise InputError(f"the bundled release {bundle} is not a folder")
+        given = self._device.given
+        settings = Settings(
+            model=name,
+            contract=self.config.contracts[name],
+            config=self.config,
+            cache=Cache(self.cache_dir / name, bundle),
+            device=self._device,
+            clock=self._clock,
+            max_memory_mb=max_memory_mb or given.max_memory_mb,
+            max_p95_ms=max_p95_ms or given.max_p95_ms,
+            max_cache_mb=self._max_cache_mb,
+            reporting=self._reporting,
+            allow_http=self._allow_http,
+            timeout_s=self._timeout_s,
+        )
+        return Model(settings)
+
+
+def read_config(path: PathLike) -> DeviceConfig:
+    try:
+        data = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read the device config {path}: {error.strerror}") from error
+    return decode(data.removeprefix(codecs.BOM_UTF8), DeviceConfig, f"the device config {path}")
+
+
+def _check_limits(**limits: float | None) -> None:
+    for name, limit in limits.items():
+        if limit is not None and not limit > 0:
+            raise InputError(f"{name} must be above zero, not {limit}")

@@ -1,0 +1,155 @@
+"""One model's folder on the device, with the release bundled in the app as a read-only part of it."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from shrinkship_bridge.errors import FormatError, StorageError
+from shrinkship_bridge.manifest import Manifest
+from shrinkship_bridge.state import State
+from shrinkship_bridge.usage import Journal
+from shrinkship_bridge.wire import MB, File, decode
+
+BUNDLE_MANIFEST = "manifest.json"
+
+T = TypeVar("T")
+
+
+class _Envelope(Struct):
+    payload: bytes
+
+
+class Cache:
+    """Readers take no lock. `state.lock` guards short edits and trials, and `update.lock` guards the file folders."""
+
+    def __init__(self, folder: Path, bundle: Path | None) -> None:
+        self.folder = folder
+        self.bundle = bundle
+        self.files = folder / "files"
+        self.partial = folder / "partial"
+
+    def state(self) -> State:
+        return read_json(self.folder / "state.json", State) or State(secret=os.urandom(32).hex())
+
+    def save(self, state: State) -> State:
+        """The caller holds `editing`."""
+        write_json(self.folder / "state.json", state)
+        return state
+
+    def edit(self, change: Callable[[State], State]) -> State:
+        with self.editing():
+            return self.save(change(self.state()))
+
+    def journal(self) -> Journal:
+        return read_json(self.folder / "reports.json", Journal) or Journal()
+
+    def save_journal(self, journal: Journal) -> None:
+        """The caller holds `editing`."""
+        write_json(self.folder / "reports.json", journal)
+
+    def drop_journal(self) -> None:
+        (self.folder / "reports.json").unlink(missing_ok=True)
+
+    def editing(self) -> contextlib.AbstractContextManager[None]:
+        return self._locked("state.lock")
+
+    def updating(self) -> contextlib.AbstractContextManager[None]:
+        return self._locked("update.lock")
+
+    def find(self, sha256: str) -> Path | None:
+        """Where the file with this hash is, if it is whole."""
+        for folder in filter(None, (self.files, self.bundle)):
+            with contextlib.suppress(OSError):
+                if File.of(folder / sha256).sha256 == sha256:
+                    return folder / sha256
+        return None
+
+    def signed_manifest(self, file: File) -> bytes | None:
+        for path in filter(None, (self.files / file.sha256, self.bundle and self.bundle / BUNDLE_MANIFEST)):
+            with contextlib.suppress(OSError):
+                if File.of_bytes(signed := path.read_bytes()) == file:
+                    return signed
+        return None
+
+    def require_room(self, size: int, max_cache_mb: float | None) -> None:
+        """The quota covers every model in the cache."""
+        if size > (free := shutil.disk_usage(self.folder).free):
+            raise StorageError(f"the update needs {size / MB:.3g} MB, and the disk has {free / MB:.3g} MB free")
+        if max_cache_mb is not None:
+            needed = size + sum(map(size_of, self.folder.parent.glob("*/*/*")))
+            if needed > max_cache_mb * MB:
+                raise StorageError(f"the cache would need {needed / MB:.3g} MB, and its quota is {max_cache_mb:g} MB")
+
+    def sweep(self, files: Collection[str], partial: Collection[str]) -> None:
+        """Delete all but the named files and unfinished downloads. The caller holds `updating`."""
+        for folder, kept in ((self.files, files), (self.partial, partial)):
+            for path in folder.iterdir():
+                if path.name not in kept:
+                    path.unlink()
+
+    @contextlib.contextmanager
+    def _locked(self, name: str) -> Iterator[None]:
+        from filelock import FileLock  # slow to import, and a plain open takes no lock
+
+        for folder in (self.files, self.partial):
+            folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / name):
+            yield
+
+
+def manifest_in(signed: bytes) -> Manifest:
+    """Read a manifest that was verified when it arrived, or came inside the app. Needs no crypto library."""
+    return decode(decode(signed, _Envelope, "the signed manifest").payload, Manifest, "the manifest")
+
+
+def size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def read_json(path: Path, kind: type[T]) -> T | None:
+    """None if the file is missing or damaged: the device then starts afresh."""
+    try:
+        return decode(path.read_bytes(), kind, path.name)
+    except (OSError, FormatError):
+        return None
+
+
+def write_json(path: Path, value: Struct) -> None:
+    data = msgspec.json.encode(value)
+    if size_of(path) != len(data) or path.read_bytes() != data:
+        write_file(path, data)
+
+
+def write_file(path: Path, content: bytes | Path) -> None:
+    """Replace a file whole or not at all, even if the power goes. The caller holds the lock that guards it."""
+    temporary = path.with_suffix(".tmp")
+    try:
+        with temporary.open("wb") as stream:
+            if isinstance(content, bytes):
+                stream.write(content)
+            else:
+                with content.open("rb") as source:
+                    shutil.copyfileobj(source, stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

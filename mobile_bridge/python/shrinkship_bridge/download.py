@@ -1,0 +1,157 @@
+"""Bring an offer's files into the cache. Nothing enters `files/` before its hash matches."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urljoin
+
+from shrinkship_bridge.cache import size_of, sync_folder, write_file
+from shrinkship_bridge.decisions import cheapest_chain
+from shrinkship_bridge.errors import FormatError, NetworkError, PatchError, ShrinkshipError, TrustError
+from shrinkship_bridge.offer import Offer, Patch
+from shrinkship_bridge.patch import PATCH_FORMAT, apply_patch
+from shrinkship_bridge.settings import Settings
+from shrinkship_bridge.transport import Transport
+from shrinkship_bridge.wire import EMPTY, MB, File
+
+MAX_MANIFEST_BYTES = 4 * MB
+_TRIES = 4
+
+
+class Deferred(ShrinkshipError):
+    """The app declined or cancelled a download."""
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """The app's say in a download. See `Model.update`."""
+
+    allow: Callable[[int], bool] | None
+    progress: Callable[[int, int], object] | None
+    cancel: threading.Event | None
+
+
+class Downloader:
+    """The downloads of one update. `unfinished` and `staged` name the patches and results of a cut-short fetch."""
+
+    def __init__(self, settings: Settings, transport: Transport, offer: Offer, offer_url: str, hooks: Hooks) -> None:
+        self._settings = settings
+        self._cache = settings.cache
+        self._transport = transport
+        self._offer = offer
+        self._offer_url = offer_url
+        self._hooks = hooks
+        self.received = 0
+        self.patched = False
+        self.unfinished: set[str] = set()
+        self.staged: set[str] = set()
+
+    def manifest(self, file: File) -> bytes:
+        """The signed manifest, still to be verified."""
+        if held := self._cache.signed_manifest(file):
+            return held
+        if file.size > MAX_MANIFEST_BYTES:
+            raise FormatError(f"the offered manifest has {file.size} bytes, and the limit is {MAX_MANIFEST_BYTES}")
+        signed = self._transport.get(self._url(file), file.size)
+        self.received += len(signed)
+        if File.of_bytes(signed) != file:
+            raise TrustError("the downloaded manifest does not match its hash")
+        return signed
+
+    def fetch(self, files: Sequence[File], patches: Sequence[Patch]) -> int:
+        """Get the files that the cache lacks, and return the size of the patches that led to the first."""
+        known = [each for each in patches if each.format == PATCH_FORMAT]
+        chains = self._plan(files, known)
+        self.staged = {each.sha256 for each in files}
+        try:
+            self._follow(chains)
+        except (PatchError, TrustError, NetworkError) as error:
+            offline = isinstance(error, NetworkError) and (error.status is None or error.retry_after_s > 0)
+            if offline or all(patch.base == EMPTY.sha256 for chain in chains for patch in chain):
+                raise
+            self.patched = False
+            self._follow(again := self._plan(files, [each for each in known if each.base == EMPTY.sha256]))
+            chains[0] = again[0] or chains[0]
+        for file in files:
+            # A file that only the bundle has would vanish with the app's next version.
+            path, found = self._cache.files / file.sha256, self._cache.find(file.sha256)
+            if found != path:
+                write_file(path, found or b"")
+        sync_folder(self._cache.files)
+        self.staged = set()
+        return sum(patch.file.size for patch in chains[0])
+
+    def _plan(self, files: Sequence[File], patches: Sequence[Patch]) -> list[list[Patch]]:
+        held = set(filter(self._cache.find, {each.base for each in patches} | {each.sha256 for each in files}))
+        chains = []
+        for file in files:
+            chain = cheapest_chain(patches, held, file)
+            if chain is None:
+                raise FormatError(f"the offer has no download that this device can use for the file {file.sha256[:12]}")
+            chains.append(chain)
+            held.add(file.sha256)
+        return chains
+
+    def _follow(self, chains: list[list[Patch]]) -> None:
+        steps = [patch for chain in chains for patch in chain]
+        if not steps:
+            return
+        self.unfinished = {patch.file.sha256 for patch in steps}
+        total = sum(patch.file.size for patch in steps)
+        left = sum(max(patch.file.size - size_of(self._cache.partial / patch.file.sha256), 0) for patch in steps)
+        self._cache.require_room(left + sum(patch.target.size for patch in steps), self._settings.max_cache_mb)
+        if self._hooks.allow and left and not self._hooks.allow(left):
+            raise Deferred(f"the app declined a download of {left} bytes")
+        done = 0
+        for patch in steps:
+            path = self._download(patch.file, done, total)
+            try:
+                base = None if patch.base == EMPTY.sha256 else self._cache.find(patch.base)
+                apply_patch(base, path, self._cache.files / patch.target.sha256, expected=patch.target)
+            except PatchError:
+                path.unlink()
+                raise
+            path.unlink()
+            done += patch.file.size
+            self.patched |= base is not None
+
+    def _download(self, file: File, done: int, total: int) -> Path:
+        """Resume after a cut for as long as each try gets further, and start again if the pieces do not add up."""
+        path = self._cache.partial / file.sha256
+        path.touch()
+        for tries_left in reversed(range(_TRIES)):
+            had = size_of(path)
+            try:
+                if had < file.size:
+                    self._append(path, file, done, total)
+            except NetworkError as error:
+                if error.status in (200, 206, 416):  # too long, or no such range: what is on disk cannot be right
+                    path.unlink()
+                if error.status is not None or size_of(path) <= had or not tries_left:
+                    raise
+                continue
+            if File.of(path) == file:
+                return path
+            path.write_bytes(b"")
+            if not had:
+                break
+        path.unlink()
+        raise TrustError(f"the download {file.sha256[:12]} does not match its hash")
+
+    def _append(self, path: Path, file: File, done: int, total: int) -> None:
+        request = self._transport.get_from(self._url(file), size_of(path), file.size)
+        with request as (start, chunks), path.open("ab" if start else "wb") as stream:
+            for chunk in chunks:
+                stream.write(chunk)
+                self.received += len(chunk)
+                if self._hooks.progress:
+                    self._hooks.progress(done + stream.tell(), total)
+                if self._hooks.cancel and self._hooks.cancel.is_set():
+                    raise Deferred("the app cancelled the download")
+
+    def _url(self, file: File) -> str:
+        try:
+            return urljoin(self._offer_url, self._offer.urls.get(file.sha256, self._offer.files + file.sha256))
+        except ValueError as error:
+            raise FormatError(f"the offer has a file URL that is not valid: {error}") from error

@@ -1,0 +1,191 @@
+"""The model as an app sees it."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from typing import Self
+
+from msgspec.structs import replace
+
+from shrinkship_bridge.activation import Loaded, activate
+from shrinkship_bridge.contract import Array, Contract
+from shrinkship_bridge.errors import InputError, NotReadyError, StorageError
+from shrinkship_bridge.holdings import Holding
+from shrinkship_bridge.result import UpdateResult
+from shrinkship_bridge.settings import Settings
+from shrinkship_bridge.usage import Meter, Subject, with_usage
+
+
+class Model:
+    """Made by `Bridge.model`. Safe to use from several threads: calls take turns."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.RLock()
+        self._loaded: Loaded | None = None
+        self._meter: Meter | None = None
+        self._save_meter: Callable[[], object] | None = None
+        self._reasons: dict[str, str] = {}
+        self._closed = False
+        if not settings.reporting:
+            with contextlib.suppress(OSError):
+                settings.cache.drop_journal()
+        self.reload()
+
+    @property
+    def ready(self) -> bool:
+        return self._holding() is not None
+
+    @property
+    def reason(self) -> str:
+        """Why the model is not ready, or why a better one was passed over at the last open or reload."""
+        with self._lock:
+            if self._closed:
+                return "it was closed"
+            reasons = "; ".join(f"{name} {reason}" for name, reason in self._reasons.items())
+            return reasons or ("" if self._loaded else "no release has been downloaded; call update()")
+
+    @property
+    def release(self) -> int | None:
+        return holding.set.release if (holding := self._holding()) else None
+
+    @property
+    def variant(self) -> str | None:
+        return holding.variant.name if (holding := self._holding()) else None
+
+    @property
+    def stepped_down(self) -> str | None:
+        """The lower tier whose floor the variant meets, if it misses that of the device's own tier."""
+        return holding.set.stepped_down if (holding := self._holding()) else None
+
+    @property
+    def assets(self) -> dict[str, Path]:
+        """The release's other files, such as labels. Read them again after `reload()`."""
+        return dict(holding.assets) if (holding := self._holding()) else {}
+
+    @property
+    def contract(self) -> Contract:
+        return self._require().holding.manifest.contract
+
+    @property
+    def space(self) -> str | None:
+        """The embedding space of the outputs. Store it with each enrolled template."""
+        return holding.variant.space if (holding := self._holding()) else None
+
+    @property
+    def threshold(self) -> float | None:
+        """The match threshold against the app's enrolled templates, for a model that has one."""
+        with self._lock:
+            return self.threshold_for(self._loaded.enrolled_space or self.space) if self._loaded else None
+
+    def threshold_for(self, space: str | None) -> float | None:
+        """The match threshold against templates enrolled in `space`, or None if they cannot be matched."""
+        variant = self._require().holding.variant
+        return variant.threshold if variant.space in (space, None) else variant.cross_thresholds.get(space or "")
+
+    def accept_space(self, space: str) -> None:
+        """Allow a variant of this embedding space, knowing that users must enrol again once it runs."""
+        try:
+            self._settings.cache.edit(lambda state: replace(state, accepted_space=space))
+        except OSError as error:
+            raise StorageError(f"the cache cannot be written: {error}") from error
+
+    def run(self, *inputs: object) -> list[Array]:
+        """One array for each of the contract's inputs in, and one for each output back. Uses no network."""
+        with self._lock:
+            loaded = self._loaded or self._require()
+            arrays = loaded.holding.manifest.contract.check(inputs)
+            started = perf_counter()
+            outputs = loaded.engine(arrays)
+            seconds = perf_counter() - started
+            if meter := self._meter or self._start_meter(loaded):
+                meter.add_call(seconds)
+            return outputs
+
+    def record_outcome(self, name: str, value: bool = True) -> None:
+        """Note whether one of the contract's outcomes, such as "accepted", came true."""
+        with self._lock:
+            if name not in (declared := self.contract.outcomes):
+                raise InputError(f"the contract has no outcome {name!r}; it has {', '.join(declared) or 'none'}")
+            if meter := self._meter or self._start_meter(self._require()):
+                meter.add_outcome(name, value)
+
+    def update(
+        self,
+        *,
+        allow: Callable[[int], bool] | None = None,
+        progress: Callable[[int, int], object] | None = None,
+        cancel: threading.Event | None = None,
+    ) -> UpdateResult:
+        """Check in, download what is new, and send reports. What goes wrong is in the result, and is not raised.
+
+        `allow` gets a download's size in bytes beforehand, and may decline it on a metered connection. `progress` gets
+        the bytes done and the total. Setting `cancel` stops a download, which the next update resumes.
+        """
+        from shrinkship_bridge.download import Hooks  # these bring in the network and crypto libraries
+        from shrinkship_bridge.updater import Update
+
+        with self._lock:
+            if self._closed:
+                self._require()
+            self._stop_meter()
+        return Update(self._settings, Hooks(allow, progress, cancel), self._holding(), self._ensure_loaded).run()
+
+    def reload(self) -> bool:
+        """Unload the model, then load the best one held, trying a pending one first. Returns `ready`."""
+        with self._lock:
+            self.close()
+            self._closed = False
+            return self._ensure_loaded() is not None
+
+    def close(self) -> None:
+        """Free the model's memory, and save the day's samples. `reload()` opens it again."""
+        with self._lock:
+            self._stop_meter()
+            self._loaded = None
+            self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _ensure_loaded(self) -> Holding | None:
+        with self._lock:
+            if self._loaded is None and not self._closed:
+                self._reasons = {}
+                self._loaded = activate(self._settings, self._reasons)
+            return self._holding()
+
+    def _holding(self) -> Holding | None:
+        with self._lock:
+            return self._loaded.holding if self._loaded else None
+
+    def _require(self) -> Loaded:
+        with self._lock:
+            if self._loaded is None:
+                raise NotReadyError(f"the model {self._settings.model!r} is not ready: {self.reason}")
+            return self._loaded
+
+    def _start_meter(self, loaded: Loaded) -> Meter | None:
+        if self._settings.reporting:
+            clock = self._settings.clock
+            self._meter = Meter(Subject.of(loaded.holding.set), clock.today(), 1000 * clock.slowdown)
+            # Also runs at exit, for the many apps that never call close().
+            self._save_meter = weakref.finalize(self, _save, self._settings, self._meter)
+        return self._meter
+
+    def _stop_meter(self) -> None:
+        if self._save_meter:
+            self._save_meter()
+        self._meter = self._save_meter = None
+
+
+def _save(settings: Settings, meter: Meter) -> None:
+    cache = settings.cache
+    with contextlib.suppress(OSError), cache.editing():
+        cache.save_journal(with_usage(cache.journal(), meter.usage(), settings.clock.today()))

@@ -1,0 +1,237 @@
+"""One update: check in, verify, download, hand over for trial, and report."""
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from shrinkship_bridge import reporter, trust
+from shrinkship_bridge.cache import manifest_in, write_file
+from shrinkship_bridge.decisions import check_manifest, next_check_s, outgrown, wanted_releases
+from shrinkship_bridge.download import Deferred, Downloader, Hooks
+from shrinkship_bridge.errors import FormatError, NetworkError, ShrinkshipError, StorageError, TrustError
+from shrinkship_bridge.holdings import Holding, holdings, last_failure, objection
+from shrinkship_bridge.manifest import Manifest, SignedVariant
+from shrinkship_bridge.offer import Choice, Offer, OfferedRelease
+from shrinkship_bridge.result import Status, UpdateResult
+from shrinkship_bridge.settings import Settings
+from shrinkship_bridge.state import (
+    ModelSet,
+    Period,
+    State,
+    after_key_removal,
+    after_manifest,
+    after_offer,
+    in_good_standing,
+    needs_consent,
+)
+from shrinkship_bridge.transport import Transport
+from shrinkship_bridge.wire import MB, File, decode
+
+MAX_OFFER_BYTES = 4 * MB
+
+
+class Update:
+    """`running` is the set in use. `ensure_loaded` activates the best one if there is none, and returns that in use."""
+
+    def __init__(
+        self, settings: Settings, hooks: Hooks, running: Holding | None, ensure_loaded: Callable[[], Holding | None]
+    ) -> None:
+        self._settings = settings
+        self._cache = settings.cache
+        self._hooks = hooks
+        self._was_idle = running is None
+        self._running = running
+        self._ensure_loaded = ensure_loaded
+        self._transport = Transport(settings.config.server, settings.allow_http, settings.timeout_s)
+        self._offer: Offer | None = None
+        self._downloader: Downloader | None = None
+        self._rejected: dict[str, str] = {}
+
+    def run(self) -> UpdateResult:
+        try:
+            with contextlib.closing(self._transport), self._cache.updating():
+                if left := self._cache.state().pause.left(self._settings.clock.now()):
+                    result = self._result("deferred", f"the server asked for a pause, of which {left:.0f} s are left")
+                    return dataclasses.replace(result, check_after_s=left)
+                return self._scheduled(self._attempt())
+        except OSError as error:
+            result = self._failure(StorageError(f"the cache cannot be written: {error}"))
+            return dataclasses.replace(result, check_after_s=next_check_s(0, 1, random.SystemRandom().random()))
+
+    def _attempt(self) -> UpdateResult:
+        settings = self._settings
+        budgets = {"max_memory_mb": settings.max_memory_mb, "max_p95_ms": settings.max_p95_ms}
+        profile = replace(settings.device.profile(), **budgets).to_segment()
+        url = f"{settings.config.server.rstrip('/')}/v1/offers/{settings.model}/{settings.contract}/{profile}"
+        self._cache.edit(self._with_keys)
+        try:
+            self._offer = offer = decode(self._transport.get(url, MAX_OFFER_BYTES), Offer, "the offer")
+        except ShrinkshipError as error:
+            return self._failure(error)
+        self._cache.edit(lambda state: after_offer(state, offer, settings.clock.now()))
+        if settings.reporting:
+            reporter.send_usage(settings, self._transport, profile)
+        self._downloader = downloader = Downloader(settings, self._transport, offer, url, self._hooks)
+        try:
+            result = self._follow(offer, downloader)
+        except Deferred as deferred:
+            result = self._result("deferred", str(deferred))
+        except NetworkError as error:
+            if error.status is None or error.retry_after_s:  # trial reports can wait for a better connection
+                return self._failure(error)
+            result = self._failure(error)
+        if settings.reporting:
+            reporter.send_trials(settings, self._transport, profile)
+        self._sweep(downloader)
+        return result
+
+    def _follow(self, offer: Offer, downloader: Downloader) -> UpdateResult:
+        """Take the candidate if it is meant for this device and works on it, and otherwise the stable release."""
+        self._running = self._ensure_loaded()
+        state = self._cache.state()
+        best = next(holdings(self._settings, state, {}), None)
+        good = best if best and in_good_standing(state, best.set) else None
+        error: ShrinkshipError | None = None
+        reason = "" if good else offer.note or "the server offers no release that this device may use"
+        for offered in wanted_releases(offer, state.secret, self._settings.model, good.set.release if good else 0):
+            held = good if good and good.set.release == offered.release else None
+            too_slow = held is not None and outgrown(held.set, self._settings.latency_budget(state))
+            if held and not held.set.bundled and not too_slow:
+                break
+            try:
+                if result := self._take(offered, downloader, held, too_slow):
+                    return result
+            except (FormatError, StorageError, TrustError) as refused:
+                error = error or refused
+                continue
+            if not held:
+                why = "; ".join(f"{name} {reason}" for name, reason in self._rejected.items())
+                reason = f"no variant of release {offered.release} fits this device: {why}"
+        if error:
+            return self._failure(error)
+        if best and self._running and not best.set.is_same(self._running.set):
+            return self._result("pending", reason, best.set)
+        if self._running is None:
+            return self._result("unavailable", reason or "the model that the device holds could not be loaded")
+        return self._result("activated" if self._was_idle else "unavailable" if reason else "current", reason)
+
+    def _take(
+        self, offered: OfferedRelease, downloader: Downloader, held: Holding | None, too_slow: bool
+    ) -> UpdateResult | None:
+        """Install the first choice that passes. `held` is the variant of this release that the device has already."""
+        self._rejected = dict(offered.rejected)
+        if not offered.choices:
+            return None
+        signed, manifest = self._verified(offered, downloader)
+        for choice, variant in self._ranked(offered, manifest):
+            if held and variant.name == held.variant.name and not too_slow:
+                return None
+            if held and too_slow and variant.p95_ms >= held.variant.p95_ms:
+                continue
+            state = self._cache.state()
+            if reason := objection(self._settings, state, manifest, variant):
+                self._rejected[variant.name] = reason
+                continue
+            if needs_consent(state, variant):
+                reason = f"release {offered.release} would void the enrolled templates; accept_space() allows that"
+                return dataclasses.replace(self._result("needs_consent", reason), space=variant.space)
+            cost = downloader.fetch([variant.file, *manifest.assets.values()], offered.patches)
+            write_file(self._cache.files / offered.manifest.sha256, signed)
+            new = ModelSet(
+                manifest.contract_hash,
+                manifest.release,
+                variant.name,
+                offered.manifest,
+                choice.stepped_down,
+                downloaded_bytes=cost,
+            )
+            with self._cache.editing():
+                self._cache.save(replace(self._cache.state(), pending=new))
+            if self._running:
+                return self._result("pending", about=new)
+            self._running = self._ensure_loaded()
+            if self._running:
+                return self._result("activated")
+            failure = last_failure(self._settings, self._cache.state(), variant)
+            self._rejected[variant.name] = failure.reason if failure else "could not be tried"
+        return None
+
+    def _verified(self, offered: OfferedRelease, downloader: Downloader) -> tuple[bytes, Manifest]:
+        settings = self._settings
+        signed = downloader.manifest(offered.manifest)
+        manifest = trust.verify(signed, settings.config.trusted_keys)
+        min_release = self._cache.state().min_releases.get(settings.contract, 0)
+        check_manifest(manifest, settings.model, settings.contract, offered.release, min_release)
+        self._cache.edit(lambda state: after_manifest(state, manifest))
+        return signed, manifest
+
+    def _ranked(self, offered: OfferedRelease, manifest: Manifest) -> list[tuple[Choice, SignedVariant]]:
+        """The server's order, except that a variant goes after those that have failed less often here."""
+        state, variants = self._cache.state(), {each.name: each for each in manifest.variants}
+        choices = {each.variant: each for each in offered.choices}
+        if unknown := sorted(choices.keys() - variants.keys()):
+            raise TrustError(f"the offer names the variant {unknown[0]!r}, which the publisher did not sign")
+
+        def failures(name: str) -> int:
+            block = last_failure(self._settings, state, variants[name])
+            return block.failures if block else 0
+
+        return [(choices[name], variants[name]) for name in sorted(choices, key=failures)]
+
+    def _with_keys(self, state: State) -> State:
+        trusted = self._settings.config.trusted_keys
+        keys = tuple(sorted(File.of_bytes("".join(pem.split()).encode()).sha256 for pem in trusted))
+        if set(state.keys) - set(keys):
+            still_signed = {}
+            for held in state.sets:
+                with contextlib.suppress(ShrinkshipError):
+                    signed = self._cache.signed_manifest(held.manifest) or b""
+                    manifest = manifest_in(signed) if held.bundled else trust.verify(signed, trusted)
+                    still_signed[held.manifest.sha256] = manifest
+            state = after_key_removal(state, still_signed)
+        return replace(state, keys=keys)
+
+    def _sweep(self, downloader: Downloader) -> None:
+        """Keep the files of each set, and those that missed a budget and may be tried again."""
+        with self._cache.editing():
+            state = self._cache.state()
+            settled = state.active.release if state.active else -1
+            kept = {b.file for b in state.blocks if b.verdict in ("slow", "memory") and b.release > settled}
+            for held in [*state.sets, *([self._running.set] if self._running else [])]:
+                with contextlib.suppress(FormatError):
+                    manifest = manifest_in(self._cache.signed_manifest(held.manifest) or b"")
+                    variants = (each.file for each in manifest.variants if each.name == held.variant)
+                    kept |= {file.sha256 for file in (held.manifest, *variants, *manifest.assets.values())}
+            self._cache.sweep(kept | downloader.staged, downloader.unfinished)
+
+    def _scheduled(self, result: UpdateResult) -> UpdateResult:
+        pause = result.error.retry_after_s if isinstance(result.error, NetworkError) else 0
+        state = self._cache.edit(
+            lambda state: replace(
+                state,
+                failed_updates=state.failed_updates + 1 if result.error else 0,
+                pause=Period(self._settings.clock.now(), pause) if pause else Period(),
+            )
+        )
+        asked = self._offer.check_after_s if self._offer and not result.error else pause
+        wait = next_check_s(asked, state.failed_updates, random.SystemRandom().random())
+        return dataclasses.replace(result, check_after_s=wait)
+
+    def _failure(self, error: ShrinkshipError) -> UpdateResult:
+        return dataclasses.replace(self._result("failed", str(error)), error=error)
+
+    def _result(self, status: Status, reason: str = "", about: ModelSet | None = None) -> UpdateResult:
+        about = about or (self._running.set if self._running else None)
+        return UpdateResult(
+            status,
+            release=about.release if about else None,
+            variant=about.variant if about else None,
+            tier=self._offer.tier if self._offer else None,
+            downloaded_bytes=self._downloader.received if self._downloader else 0,
+            patched=self._downloader.patched if self._downloader else False,
+            reason=reason,
+            rejected=self._rejected,
+        )
