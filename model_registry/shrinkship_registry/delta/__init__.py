@@ -1,13 +1,34 @@
-"""Make patches."""
+"""Make patches that know tensors. `docs/patches.md` gives the format, and `shrinkship_bridge.patch` applies it."""
 
-import zlib
+import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.patch import apply_patch
+from shrinkship_bridge.wire import File
+from shrinkship_registry.delta.blocks import plan_blocks
+from shrinkship_registry.delta.layout import read_layout
+from shrinkship_registry.delta.writer import Writer
+
+__all__ = ["make_patch"]
 
 
 def make_patch(base: Path | None, target: Path, out: Path) -> File:
-    """Write the patch from `base` (None is the empty file) to `target`, and return the patch's own hash and size."""
-    header = bytes.fromhex((File.of(base) if base else EMPTY).sha256 + File.of(target).sha256)
-    out.write_bytes(header + zlib.compress(target.read_bytes(), 9, -15))
-    return File.of(out)
+    """Write the patch from `base` (None is the empty file) to `target`, and return the patch's own hash and size.
+
+    `out` appears only after the patch has been applied and has given the target.
+    """
+    old, new = base.read_bytes() if base else b"", target.read_bytes()
+    writer, wanted = Writer(), File.of_bytes(new)
+    for block in plan_blocks(read_layout(old), read_layout(new)):
+        writer.add(block)
+    with TemporaryDirectory(dir=out.parent, prefix=".") as folder:
+        patch = Path(folder, "patch")
+        with patch.open("wb") as stream:
+            stream.writelines(writer.finish(File.of_bytes(old), wanted))
+            stream.flush()
+            os.fsync(stream.fileno())
+        apply_patch(base, patch, Path(folder, "result"), wanted)
+        made = File.of(patch)
+        patch.replace(out)
+    return made

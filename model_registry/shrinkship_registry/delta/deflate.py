@@ -1,0 +1,66 @@
+"""Get the most out of DEFLATE: choose where its blocks end, and whether each looks for repeats."""
+
+import zlib
+from collections.abc import Iterator
+
+_WINDOW = 1 << 15
+_PROBE = 1 << 13
+# A block of this size has paid for its own Huffman table.
+_SETTLED = 1 << 14
+# Level 9 can take a second a megabyte on bytes with few distinct values.
+_THOROUGH = 1 << 16
+
+
+def _compress(data: bytes, strategy: int, history: bytes = b"", last: bool = True) -> bytes:
+    level = 9 if len(data) <= _THOROUGH else 6
+    # The memory level sets how often zlib starts a new table; Python's zlib is slow to set up the largest.
+    memory = 9 if len(data) > _PROBE else 8
+    compressor = zlib.compressobj(level, zlib.DEFLATED, -15, memory, strategy, history)
+    return compressor.compress(data) + compressor.flush(zlib.Z_FINISH if last else zlib.Z_SYNC_FLUSH)
+
+
+def _has_repeats(data: bytes) -> bool:
+    """In weights, repeats are chance, and coding them costs more than it saves."""
+    step = max(len(data) // 4, _PROBE // 2)
+    probe = b"".join(data[start : start + _PROBE // 2] for start in range(0, len(data), step))
+    return len(_compress(probe, zlib.Z_FILTERED)) < 0.99 * len(_compress(probe, zlib.Z_HUFFMAN_ONLY))
+
+
+def _smallest(data: bytes, history: bytes = b"", last: bool = True, text: bool = False) -> bytes:
+    strategies = [zlib.Z_HUFFMAN_ONLY]
+    if text or _has_repeats(data):
+        strategies += [zlib.Z_DEFAULT_STRATEGY, zlib.Z_FILTERED]
+    return min((_compress(data, strategy, history, last) for strategy in strategies), key=len)
+
+
+def deflated_size(data: bytes) -> int:
+    return len(_smallest(data))
+
+
+def _runs(pieces: list[bytes]) -> Iterator[bytes]:
+    """Join neighbours for as long as one Huffman table serves them better than two."""
+
+    def size(data: bytes) -> int:
+        return len(_compress(data, zlib.Z_HUFFMAN_ONLY, last=False))
+
+    run = b""
+    for piece in pieces:
+        if run and (len(run) >= _SETTLED or size(run) + size(piece[:_THOROUGH]) < size(run + piece[:_THOROUGH])):
+            yield run
+            run = b""
+        run += piece
+    yield run
+
+
+def deflate_numbers(pieces: list[bytes]) -> bytes:
+    """One raw DEFLATE stream of pieces whose statistics may differ."""
+    runs, history, parts = list(_runs(pieces)), b"", []
+    for index, run in enumerate(runs):
+        parts.append(_smallest(run, history, last=index == len(runs) - 1))
+        history = (history + run[-_WINDOW:])[-_WINDOW:]
+    return b"".join(parts)
+
+
+def deflate_text(pieces: list[bytes]) -> bytes:
+    """One raw DEFLATE stream of pieces that repeat each other."""
+    return _smallest(b"".join(pieces), text=True)
