@@ -31,7 +31,7 @@ def plan(registry: Registry, model: str, draft: Draft) -> Plan:
     _check_family(family)
     with registry.database.connect() as connection:
         newest = select(table.c.contract, func.max(table.c.number)).where(table.c.model == model)
-        contracts = {contract: number for contract, number in connection.execute(newest.group_by(table.c.contract))}
+        contracts: dict[str, int] = dict(connection.execute(newest.group_by(table.c.contract)).all())
         teachers = set(connection.scalars(select(tables.teachers.c.sha256)))
     if (teachers | {file.sha256 for file in family.private_files}) & {file.sha256 for file in family.public_files}:
         raise InputError("a teacher or training state cannot also be a variant or an asset: devices would get it")

@@ -24,8 +24,9 @@ def make_key(path: str | Path) -> Path:
 
 
 def load_key(path: str | Path) -> ec.EllipticCurvePrivateKey:
+    data = _read(path)
     try:
-        key = pem.load_pem_private_key(_read(path), password=None)
+        key = pem.load_pem_private_key(data, password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm) as error:
         raise InputError(f"{path} is no unencrypted private key in PEM; `shrinkship keygen` makes one") from error
     if not isinstance(key, ec.EllipticCurvePrivateKey) or not isinstance(key.curve, ec.SECP256R1):
@@ -37,11 +38,9 @@ def public_pem(path: str | Path) -> str:
     """The public half of a key file, which may hold a private key or only a public one."""
     data = _read(path)
     try:
-        key = load_key(path).public_key() if b"PRIVATE KEY" in data else pem.load_pem_public_key(data)
-    except InputError:
-        raise
-    except (ValueError, UnsupportedAlgorithm) as error:
-        raise InputError(f"{path} is no key in PEM") from error
+        key = pem.load_pem_private_key(data, None).public_key() if b"PRIVATE" in data else pem.load_pem_public_key(data)
+    except (ValueError, TypeError, UnsupportedAlgorithm) as error:
+        raise InputError(f"{path} is no unencrypted key in PEM") from error
     if not isinstance(key, ec.EllipticCurvePublicKey) or not isinstance(key.curve, ec.SECP256R1):
         raise InputError(f"{path} is not an ECDSA P-256 key")
     return key.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo).decode()

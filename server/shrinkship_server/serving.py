@@ -1,5 +1,6 @@
 """The app on Granian."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from shrinkship_server.app import create_app
 from shrinkship_server.home import TOKEN_FILE, admin_token
 from shrinkship_server.process import free_address, url_of
 
-THREADS = 8  # for each worker, so that a publish or an upload does not hold up check-ins
+# Several for each worker, so that a publish or an upload does not hold up check-ins. Granian warns above 2n + 1.
+THREADS = min(8, 2 * (os.cpu_count() or 1) + 1)
 GRACE_S = 5
 
 

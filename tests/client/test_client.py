@@ -1,0 +1,109 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+import shrinkship as ss
+from shrinkship import keys
+from shrinkship_bridge.errors import InputError, TrustError
+from shrinkship_bridge.trust import verify
+from shrinkship_bridge.wire import File
+from shrinkship_registry.errors import AccessError, NotFoundError
+from tests.families import CONTRACT, make_family
+
+
+def test_publishing_shows_full_and_patch_bytes(server, tmp_path, capsys):
+    server.publish("shown", make_family(tmp_path, 1))
+    release = server.client.publish("shown", make_family(tmp_path, 2), signing_key=server.signing_key, min_release=2)
+    assert release == 2
+    assert all(each.patch_bytes < each.full_bytes for each in release.info.downloads)
+    shown = capsys.readouterr().out
+    assert shown.count("patch") == 2
+    assert "below 2" in shown
+    assert "32-bit" not in shown
+
+
+def test_a_family_without_onnx_says_who_gets_nothing(server, tmp_path):
+    family = make_family(tmp_path)
+    variants = tuple(
+        replace(each, signed=replace(each.signed, runtime="executorch")) for each in family.record.variants
+    )
+    assert (
+        "32-bit" in server.publish("pte", ss.Family(replace(family.record, variants=variants), family.paths)).summary()
+    )
+
+
+def test_a_downloaded_family_is_whole_with_its_training_state(server, tmp_path):
+    family = make_family(tmp_path)
+    (tmp_path / "state").write_bytes(np.random.default_rng(0).bytes(5_000_000))
+    state = File.of(tmp_path / "state")
+    record = replace(family.record, variants=tuple(replace(each, state=state) for each in family.record.variants))
+    release = server.publish("whole", ss.Family(record, family.paths | {state.sha256: tmp_path / "state"}))
+    server.client.download("whole", release).save(tmp_path / "saved")
+    assert ss.Family.load(tmp_path / "saved").record == record
+
+
+def test_teachers_are_listed_with_their_releases_and_fetched(server, tmp_path):
+    for _ in range(2):
+        server.publish("taught", make_family(tmp_path, 9))
+    [teacher] = [each for each in server.client.teachers() if ("taught", 1) in each.releases]
+    assert teacher.releases == (("taught", 1), ("taught", 2))
+    assert server.client.download_teacher(teacher, tmp_path / "out").read_bytes() == b"private weights 9"
+    (server.home / "blobs/private" / teacher.sha256).write_bytes(b"private weights 0")
+    with pytest.raises(TrustError, match="damaged"):
+        server.client.download_teacher(teacher.sha256, tmp_path / "empty/out")
+    assert list((tmp_path / "empty").iterdir()) == []
+
+
+def test_a_file_that_changed_on_disk_is_not_published(server, tmp_path):
+    family = make_family(tmp_path, 8)
+    family.variants[0].path.write_bytes(bytes(family.variants[0].size_bytes))
+    with pytest.raises(TrustError, match="damaged"):
+        server.publish("changed", family)
+    with pytest.raises(NotFoundError, match="no model"):
+        server.client.releases("changed")
+    assert list(server.home.rglob("*.part")) == []
+
+
+def test_a_new_contract_needs_consent_and_old_apps_keep_their_release(server, tmp_path):
+    server.ship("contracts", make_family(tmp_path))
+    contract = replace(CONTRACT, meaning="another tokenizer")
+    changed = make_family(tmp_path, 2, contract=contract)
+    with pytest.raises(InputError, match="new_contract=True"):
+        server.publish("contracts", changed)
+    server.ship("contracts", changed, new_contract=True)
+    assert [server.offer("contracts", contract=each).stable.release for each in (CONTRACT, contract)] == [1, 2]
+    with pytest.raises(InputError, match="name the release"):
+        server.client.rollback("contracts")
+    assert server.client.rollback("contracts", 2).contract == contract.hash
+
+
+def test_simultaneous_publishers_get_a_number_each(server, tmp_path):
+    families = [make_family(tmp_path, version) for version in (3, 4, 5)]
+    with ThreadPoolExecutor(3) as pool:
+        assert sorted(pool.map(lambda family: server.publish("race", family), families)) == [1, 2, 3]
+
+
+def test_an_old_release_is_signed_again_for_apps_with_a_new_key(server, tmp_path):
+    release, new_key = server.ship("rotated", make_family(tmp_path)), keys.make_key(tmp_path / "new.pem")
+    with pytest.raises(TrustError):
+        server.client.sign_again("rotated", release, signing_key=new_key, trusted_keys=new_key)
+    server.client.sign_again("rotated", release, signing_key=new_key, trusted_keys=server.signing_key)
+    signed = server.fetch(server.offer("rotated").stable.manifest.sha256).data
+    assert [verify(signed, [keys.public_pem(key)]).release for key in (new_key, server.signing_key)] == [1, 1]
+
+
+def test_mistakes_are_named(server, tmp_path):
+    with pytest.raises(AccessError, match="token is wrong"):
+        ss.Client(server.url, "guess").publish("m", make_family(tmp_path), signing_key=server.signing_key)
+    with pytest.raises(InputError, match="no model name"):
+        server.client.rollback("../teachers")
+    with pytest.raises(NotFoundError, match="no release 7"):
+        server.client.rollout("absent", 7)
+    with pytest.raises(InputError, match="percent"):
+        server.client.rollout("absent", 1, percent=150)
+    with pytest.raises(InputError, match="tier, variant, release, chip, day"):
+        server.client.latency("absent", by="device")
+    with pytest.raises(InputError, match="must start with http"):
+        ss.Client("localhost:8470", "token")

@@ -1,0 +1,29 @@
+import pytest
+
+from shrinkship import keys
+from shrinkship_bridge.errors import InputError
+
+
+def test_a_key_is_private_and_never_replaced(tmp_path):
+    path = keys.make_key(tmp_path / "signing.pem")
+    before = path.read_bytes()
+    with pytest.raises(InputError, match="already exists"):
+        keys.make_key(path)
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (before, 0o600)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_keys_saved_on_windows_still_load(tmp_path):
+    private = keys.make_key(tmp_path / "signing.pem")
+    public = keys.public_pem(private)
+    for text in (private.read_text(), public):
+        (tmp_path / "saved.pem").write_text(text, "utf-8-sig", newline="\r\n")
+        assert keys.public_pem(tmp_path / "saved.pem") == public
+    with pytest.raises(InputError, match="no unencrypted private key"):
+        keys.load_key(tmp_path / "saved.pem")
+
+
+def test_a_key_given_in_place_of_its_path_stays_out_of_the_error(tmp_path):
+    with pytest.raises(InputError, match="not the key itself") as error:
+        keys.load_key(keys.make_key(tmp_path / "signing.pem").read_text())
+    assert "BEGIN" not in str(error.value)

@@ -1,0 +1,29 @@
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from shrinkship_bridge.trust import sign
+from shrinkship_registry import publishing
+from shrinkship_registry.admin import Draft, Publication
+from shrinkship_registry.registry import Registry
+
+
+@pytest.fixture
+def registry(tmp_path):
+    registry = Registry.open(tmp_path / "home", patch_releases=2)
+    yield registry
+    registry.close()
+
+
+@pytest.fixture
+def publish(registry):
+    key = ec.generate_private_key(ec.SECP256R1())
+
+    def publish(family, *, upload=True, keys=(key,), signed_as=None, bundled=False):
+        draft = Draft(family.record)
+        plan = publishing.plan(registry, "m", draft)
+        for file in plan.missing if upload else ():
+            registry.private.put_bytes(family.paths[file.sha256].read_bytes())
+        manifest = signed_as or family.record.manifest("m", plan.release, 0)
+        return publishing.publish(registry, "m", Publication(draft, sign(manifest, keys), bundled))
+
+    return publish

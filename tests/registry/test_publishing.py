@@ -1,0 +1,112 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from msgspec.structs import replace
+
+from shrinkship.family import Family
+from shrinkship_bridge.errors import FormatError, InputError, TrustError
+from shrinkship_bridge.patch import apply_patch
+from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_registry import publishing, tables
+from shrinkship_registry.errors import ConflictError
+from shrinkship_registry.patches import read_patches
+from shrinkship_registry.registry import Registry
+from shrinkship_registry.releases import read_releases
+from shrinkship_registry.routes import cheapest_routes
+from tests.families import Spec, make_family
+
+ONE = (Spec("small", 32, 0.96),)
+
+
+def file_of(family):
+    return family.record.variants[0].signed.file
+
+
+def bases_of(registry, family):
+    return {patch.base for patch in read_patches(registry, "m") if patch.target == file_of(family)}
+
+
+def test_the_migrations_give_the_declared_tables(registry):
+    with registry.database.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_a_home_from_a_newer_version_is_refused(registry, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "home/registry.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(FormatError, match="newer Shrinkship"):
+        Registry.open(tmp_path / "home")
+
+
+def test_patches_come_from_the_latest_releases_and_bundled_ones(registry, publish, tmp_path):
+    families = [make_family(tmp_path, version, ONE) for version in range(1, 7)]
+    for index, family in enumerate(families):
+        publish(family, bundled=index == 0)
+    assert bases_of(registry, families[5]) == {EMPTY.sha256, *(file_of(families[n]).sha256 for n in (0, 3, 4))}
+
+
+def test_a_device_ten_releases_behind_gets_there_in_hops(registry, publish, tmp_path):
+    families = [make_family(tmp_path, version, ONE) for version in range(1, 12)]
+    for family in families:
+        publish(family)
+    target = file_of(families[-1])
+    steps = {patch.base: patch for patch in cheapest_routes(target.sha256, read_patches(registry, "m"))}
+    held, cost, hops = families[0].variants[0].path, 0, 0
+    while File.of(held) != target:
+        step, hops = steps[File.of(held).sha256], hops + 1
+        apply_patch(held, registry.public.path(step.file.sha256), tmp_path / f"hop{hops}")
+        held, cost = tmp_path / f"hop{hops}", cost + step.file.size
+    assert hops >= 5
+    assert cost < steps[EMPTY.sha256].file.size
+
+
+def test_a_renamed_variant_is_still_patched(publish, tmp_path):
+    publish(make_family(tmp_path, 1, ONE))
+    [download] = publish(make_family(tmp_path, 2, (Spec("renamed", 32, 0.96),))).downloads
+    assert download.patch_bytes < download.full_bytes
+
+
+def test_a_damaged_base_costs_only_its_patch(registry, publish, tmp_path):
+    old, new = make_family(tmp_path, 1, ONE), make_family(tmp_path, 2, ONE)
+    publish(old)
+    registry.private.path(file_of(old).sha256).write_bytes(bytes(file_of(old).size))
+    publish(new)
+    assert bases_of(registry, new) == {EMPTY.sha256}
+
+
+def test_a_refused_publication_leaves_no_release(registry, publish, tmp_path):
+    family = make_family(tmp_path)
+    manifest = family.record.manifest("m", 1, 0)
+    with pytest.raises(InputError, match="not been uploaded"):
+        publish(family, upload=False)
+    with pytest.raises(TrustError, match="no signature"):
+        publish(family, keys=())
+    for forged in (replace(manifest, floors={"entry": 0.1}), replace(manifest, model="another")):
+        with pytest.raises(TrustError, match="does not describe"):
+            publish(family, signed_as=forged)
+    with pytest.raises(ConflictError, match="not the next release"):
+        publish(family, signed_as=replace(manifest, release=2))
+    with pytest.raises(InputError, match="min_release 2"):
+        publish(family, signed_as=replace(manifest, min_release=2))
+    assert read_releases(registry, "m") == read_patches(registry, "m") == []
+
+
+def test_new_signatures_cannot_change_a_release(registry, publish, tmp_path):
+    publish(make_family(tmp_path, 1))
+    other = registry.public.path(publish(make_family(tmp_path, 2)).manifest.sha256).read_bytes()
+    with pytest.raises(TrustError, match="never changes"):
+        publishing.replace_signatures(registry, "m", 1, other)
+
+
+def test_a_teacher_can_be_neither_an_asset_nor_a_base(registry, publish, tmp_path):
+    old, new = make_family(tmp_path, 1, ONE), make_family(tmp_path, 2, ONE)
+    publish(old)
+    weights = old.record.teacher.weights
+    with pytest.raises(InputError, match="devices would get it"):
+        publish(Family(replace(new.record, assets={"weights": weights}), new.paths))
+    variants = (replace(new.record.variants[0], previous=weights.sha256),)
+    publish(Family(replace(new.record, variants=variants), new.paths))
+    assert weights.sha256 not in bases_of(registry, new)

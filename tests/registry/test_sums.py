@@ -1,0 +1,81 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from shrinkship_bridge.report import BUCKETS, bucket_of
+from shrinkship_registry import sums
+from shrinkship_registry.cells import Cell, Tally, bucket_measure, percentile_ms
+from tests.families import make_family
+
+
+@pytest.fixture(autouse=True)
+def _published(publish, tmp_path):
+    publish(make_family(tmp_path))
+
+
+def add(registry, count, chip, days_ago=1, trial=False):
+    cell = Cell(sums.today() - timedelta(days_ago), "m", "trial" if trial else "usage", 1, "small", "entry", chip)
+    tally = Tally(cell, Counter({"reports": 1, bucket_measure(80): 16}), (10, 80) if trial else None)
+    sums.add_tallies(registry, [tally] * count)
+
+
+def reports_by(registry, name):
+    return {getattr(row, name): row.reports for row in sums.latency(registry, "m", [name])}
+
+
+def test_small_cells_are_folded_and_a_small_remainder_is_dropped(registry):
+    for count, chip, days_ago in (
+        (20, "common", 1),
+        (19, "rare", 1),
+        (1, "unique", 1),
+        (30, "common", 2),
+        (19, "x", 2),
+    ):
+        add(registry, count, chip, days_ago)
+    assert reports_by(registry, "chip") == {"common": 50, "other": 20}
+    assert list(reports_by(registry, "day").values()) == [30, 40]
+
+
+def test_the_open_day_is_in_no_view_until_it_is_closed_and_closing_twice_adds_up(registry):
+    add(registry, 25, "common", days_ago=0)
+    assert reports_by(registry, "chip") == {}
+    sums.close_simulated_day(registry)
+    add(registry, 25, "common", days_ago=0)
+    sums.close_simulated_day(registry)
+    [row] = sums.latency(registry, "m", ["day"])
+    assert (row.reports, row.simulated, row.day) == (50, True, sums.today() - timedelta(1))
+
+
+def test_simultaneous_writers_and_closers_count_each_report_once(registry):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: add(registry, 1, "common"), range(40)))
+        list(pool.map(lambda _: sums.close_days(registry, sums.today()), range(4)))
+    assert reports_by(registry, "chip") == {"common": 40}
+
+
+def test_invented_chips_cannot_grow_a_day_without_limit(registry, monkeypatch):
+    monkeypatch.setattr(sums, "MAX_CHIPS", 2)
+    for chip in "abcda":
+        add(registry, 20, chip)
+    assert reports_by(registry, "chip") == {"a": 40, "b": 20, "other": 40}
+
+
+def test_a_rare_chip_leaves_no_trace_once_its_day_is_closed(registry):
+    add(registry, 20, "commonchip", trial=True)
+    add(registry, 1, "rarechip", trial=True)
+    sums.close_days(registry, sums.today())
+    assert list(sums.field_timings(registry, "m", 1)) == [("small", "commonchip", 10)]
+    with registry.database.connect() as connection:
+        dump = "".join(connection.connection.iterdump())
+    assert "commonchip" in dump
+    assert "rarechip" not in dump
+
+
+def test_percentiles_of_buckets_are_close_to_those_of_the_timings():
+    timings = np.random.default_rng(0).lognormal(2, 0.5, 16_000)
+    histogram = np.bincount([bucket_of(ms) for ms in timings], minlength=BUCKETS)
+    for percent in (50, 95):
+        assert percentile_ms(histogram, percent) == pytest.approx(np.percentile(timings, percent), rel=0.01)
