@@ -38,6 +38,7 @@ class Fleet:
                 Path(folder) / f"device-{index:04}",
                 profile=phone.profile,
                 clock=Clock(lambda: self._now, phone.slowdown),
+                durable=False,
             ).model(model, max_memory_mb=phone.max_memory_mb, max_p95_ms=phone.max_p95_ms)
             for index, phone in enumerate(self.phones)
         ]

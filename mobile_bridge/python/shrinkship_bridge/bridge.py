@@ -21,6 +21,7 @@ class Bridge:
     """`profile` overrides fields of the device's profile. With `reporting` off, no timing or outcome is kept or sent.
 
     `max_cache_mb` is a quota on all models together. `timeout_s` is the longest wait for the server's next byte.
+    `clock`, and `durable=False` to skip waiting for the disk, are for simulations.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Bridge:
         allow_http: bool = False,
         timeout_s: float = 20,
         clock: Clock | None = None,
+        durable: bool = True,
     ) -> None:
         _check_limits(max_cache_mb=max_cache_mb, timeout_s=timeout_s)
         self.config = config
@@ -45,6 +47,7 @@ class Bridge:
         self._allow_http = allow_http
         self._timeout_s = timeout_s
         self._clock = clock or Clock()
+        self._durable = durable
 
     @classmethod
     def from_config(cls, path: PathLike, cache_dir: PathLike, **options: Any) -> "Bridge":
@@ -72,7 +75,7 @@ class Bridge:
             model=name,
             contract=self.config.contracts[name],
             config=self.config,
-            cache=Cache(self.cache_dir / name, bundle),
+            cache=Cache(self.cache_dir / name, bundle, self._durable),
             device=self._device,
             clock=self._clock,
             max_memory_mb=max_memory_mb or given.max_memory_mb,

@@ -28,7 +28,8 @@ class _Envelope(Struct):
 class Cache:
     """Readers take no lock. `state.lock` guards short edits and trials, and `update.lock` guards the file folders."""
 
-    def __init__(self, folder: Path, bundle: Path | None) -> None:
+    def __init__(self, folder: Path, bundle: Path | None, durable: bool) -> None:
+        self._durable = durable
         self.folder = folder
         self.bundle = bundle
         self.files = folder / "files"
@@ -39,7 +40,7 @@ class Cache:
 
     def save(self, state: State) -> State:
         """The caller holds `editing`."""
-        write_json(self.folder / "state.json", state)
+        write_json(self.folder / "state.json", state, self._durable)
         return state
 
     def edit(self, change: Callable[[State], State]) -> State:
@@ -51,7 +52,7 @@ class Cache:
 
     def save_journal(self, journal: Journal) -> None:
         """The caller holds `editing`."""
-        write_json(self.folder / "reports.json", journal)
+        write_json(self.folder / "reports.json", journal, durable=False)
 
     def drop_journal(self) -> None:
         (self.folder / "reports.json").unlink(missing_ok=True)
@@ -69,6 +70,10 @@ class Cache:
                 if File.of(folder / sha256).sha256 == sha256:
                     return folder / sha256
         return None
+
+    def put(self, file: File, content: bytes | Path) -> None:
+        """Also makes the names of the files that came before it durable. The caller holds `updating`."""
+        write_file(self.files / file.sha256, content, self._durable)
 
     def signed_manifest(self, file: File) -> bytes | None:
         for path in filter(None, (self.files / file.sha256, self.bundle and self.bundle / BUNDLE_MANIFEST)):
@@ -123,32 +128,31 @@ def read_json(path: Path, kind: type[T]) -> T | None:
         return None
 
 
-def write_json(path: Path, value: Struct) -> None:
-    data = msgspec.json.encode(value)
-    if size_of(path) != len(data) or path.read_bytes() != data:
-        write_file(path, data)
+def write_json(path: Path, value: Struct, durable: bool) -> None:
+    """Most check-ins change nothing, and write nothing."""
+    if read_json(path, type(value)) != value:
+        write_file(path, msgspec.json.encode(value), durable)
 
 
-def write_file(path: Path, content: bytes | Path) -> None:
-    """Replace a file whole or not at all, even if the power goes. The caller holds the lock that guards it."""
+def write_file(path: Path, content: bytes | Path, durable: bool) -> None:
+    """Replace a file whole or not at all; if `durable`, even when the power goes. The caller holds its lock."""
     temporary = path.with_suffix(".tmp")
     try:
-        with temporary.open("wb") as stream:
-            if isinstance(content, bytes):
-                stream.write(content)
-            else:
-                with content.open("rb") as source:
-                    shutil.copyfileobj(source, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
+        if isinstance(content, bytes):
+            temporary.write_bytes(content)
+        else:
+            shutil.copyfile(content, temporary)
+        if durable:
+            _sync(temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
-    sync_folder(path.parent)
+    if durable:
+        _sync(path.parent)
 
 
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -83,7 +83,7 @@ class Device:
         if probe is None or (probe.chip, probe.os) != (_chip(), _os()):
             probe = _Probe(_chip(), _os(), round(measure_speed()))
             with contextlib.suppress(OSError):  # another model's update may be writing it too
-                write_json(self._probe_file, probe)
+                write_json(self._probe_file, probe, durable=False)
         return probe.speed
 
 

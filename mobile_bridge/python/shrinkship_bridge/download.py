@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urljoin
 
-from shrinkship_bridge.cache import size_of, sync_folder, write_file
+from shrinkship_bridge.cache import size_of
 from shrinkship_bridge.decisions import cheapest_chain
 from shrinkship_bridge.errors import FormatError, NetworkError, PatchError, ShrinkshipError, TrustError
 from shrinkship_bridge.offer import Offer, Patch
@@ -75,10 +75,8 @@ class Downloader:
             chains[0] = again[0] or chains[0]
         for file in files:
             # A file that only the bundle has would vanish with the app's next version.
-            path, found = self._cache.files / file.sha256, self._cache.find(file.sha256)
-            if found != path:
-                write_file(path, found or b"")
-        sync_folder(self._cache.files)
+            if (found := self._cache.find(file.sha256)) != self._cache.files / file.sha256:
+                self._cache.put(file, found or b"")
         self.staged = set()
         return sum(patch.file.size for patch in chains[0])
 

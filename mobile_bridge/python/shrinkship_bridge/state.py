@@ -14,6 +14,8 @@ DAY_S = 86_400
 MAX_ATTEMPTS = 2
 MAX_BLOCKS = 32
 MAX_BLOCK_DAYS = 32
+MAX_WITHDRAWN = 1024
+_BUDGET_MISSES = ("slow", "memory")
 
 
 class Period(Struct, frozen=True):
@@ -53,7 +55,7 @@ class Block(Struct, frozen=True):
     """A file that failed its trial. The block holds only under the same `conditions`: runtime and budgets."""
 
     file: Sha256
-    release: Count
+    set: ModelSet
     conditions: str
     verdict: Verdict
     reason: str
@@ -98,7 +100,8 @@ def in_good_standing(state: State, held: ModelSet) -> bool:
 
 def lineup(state: State, contract: str, bundled: Sequence[ModelSet]) -> list[ModelSet]:
     """The sets to run, best first. The active one is the last resort even if withdrawn, as it beats having none."""
-    unseen = [each for each in bundled if not any(held.bundled and each.is_same(held) for held in state.sets)]
+    seen = [(held.manifest, held.variant) for held in state.sets]
+    unseen = [each for each in bundled if (each.manifest, each.variant) not in seen]
     good = [each for each in (*state.sets, *unseen) if in_good_standing(state, each)]
     good.sort(key=lambda each: -each.release)
     if state.active and state.active not in good:
@@ -118,15 +121,22 @@ def needs_consent(state: State, variant: SignedVariant) -> bool:
     return variant.space not in (state.space, state.accepted_space) and state.space not in variant.cross_thresholds
 
 
+def worth_keeping(state: State) -> list[ModelSet]:
+    """The sets held, and newer ones that only missed a budget and may be tried again."""
+    settled = state.active.release if state.active else -1
+    missed = (each.set for each in state.blocks if each.verdict in _BUDGET_MISSES)
+    return [*state.sets, *(each for each in missed if each.release > settled and in_good_standing(state, each))]
+
+
 def after_offer(state: State, offer: Offer, now: float) -> State:
     offered = [each.release for each in (offer.stable, offer.candidate) if each]
     if not offered:  # an empty offer pardons nothing
-        return replace(state, withdrawn=tuple(sorted({*state.withdrawn, *offer.withdrawn})))
+        return replace(state, withdrawn=tuple(sorted({*state.withdrawn, *offer.withdrawn}))[-MAX_WITHDRAWN:])
     return replace(
         state,
         withdrawn=offer.withdrawn,
         pending=None if state.pending and state.pending.release in offer.withdrawn else state.pending,
-        blocks=tuple(each for each in state.blocks if each.release in offered or each.period.left(now)),
+        blocks=tuple(each for each in state.blocks if each.set.release in offered or each.period.left(now)),
         max_memory_mb=offer.max_memory_mb,
         max_p95_ms=offer.max_p95_ms,
     )
@@ -161,9 +171,9 @@ def after_failure(
     """Block the file for a day, then twice as long each time. A first missed budget may be noise: it has no wait."""
     last = block_on(state, file, conditions)
     failures = last.failures + 1 if last else 1
-    doublings = failures - (2 if verdict in ("slow", "memory") else 1)
+    doublings = failures - (2 if verdict in _BUDGET_MISSES else 1)
     days = 0 if doublings < 0 else min(2 ** min(doublings, 30), MAX_BLOCK_DAYS)
-    block = Block(file.sha256, held.release, conditions, verdict, reason, failures, Period(now, days * DAY_S))
+    block = Block(file.sha256, held, conditions, verdict, reason, failures, Period(now, days * DAY_S))
     state = _without_record(state, file)
     pending = None if held.is_same(state.pending) else state.pending
     return replace(state, pending=pending, blocks=(*state.blocks, block)[-MAX_BLOCKS:])

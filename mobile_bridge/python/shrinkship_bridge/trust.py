@@ -18,7 +18,9 @@ from shrinkship_bridge.wire import decode
 
 
 def sign(manifest: Manifest, keys: Iterable[ec.EllipticCurvePrivateKey]) -> bytes:
-    envelope = Envelope(msgspec.json.encode(manifest), PAYLOAD_TYPE, {})
+    # Read back first, so that 10 is written as 10.0 and signing a manifest again gives the same payload.
+    typed = decode(msgspec.json.encode(manifest), Manifest, "the manifest")
+    envelope = Envelope(msgspec.json.encode(typed), PAYLOAD_TYPE, {})
     for key in keys:
         envelope.sign(CryptoSigner(key, _with_id(key.public_key())))
     return msgspec.json.encode(envelope.to_dict())

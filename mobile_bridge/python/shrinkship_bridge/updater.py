@@ -8,7 +8,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from shrinkship_bridge import reporter, trust
-from shrinkship_bridge.cache import manifest_in, write_file
+from shrinkship_bridge.cache import manifest_in
 from shrinkship_bridge.decisions import check_manifest, next_check_s, outgrown, wanted_releases
 from shrinkship_bridge.download import Deferred, Downloader, Hooks
 from shrinkship_bridge.errors import FormatError, NetworkError, ShrinkshipError, StorageError, TrustError
@@ -26,6 +26,7 @@ from shrinkship_bridge.state import (
     after_offer,
     in_good_standing,
     needs_consent,
+    worth_keeping,
 )
 from shrinkship_bridge.transport import Transport
 from shrinkship_bridge.wire import MB, File, decode
@@ -139,7 +140,7 @@ class Update:
                 reason = f"release {offered.release} would void the enrolled templates; accept_space() allows that"
                 return dataclasses.replace(self._result("needs_consent", reason), space=variant.space)
             cost = downloader.fetch([variant.file, *manifest.assets.values()], offered.patches)
-            write_file(self._cache.files / offered.manifest.sha256, signed)
+            self._cache.put(offered.manifest, signed)
             new = ModelSet(
                 manifest.contract_hash,
                 manifest.release,
@@ -195,12 +196,9 @@ class Update:
         return replace(state, keys=keys)
 
     def _sweep(self, downloader: Downloader) -> None:
-        """Keep the files of each set, and those that missed a budget and may be tried again."""
         with self._cache.editing():
-            state = self._cache.state()
-            settled = state.active.release if state.active else -1
-            kept = {b.file for b in state.blocks if b.verdict in ("slow", "memory") and b.release > settled}
-            for held in [*state.sets, *([self._running.set] if self._running else [])]:
+            kept: set[str] = set()
+            for held in [*worth_keeping(self._cache.state()), *([self._running.set] if self._running else [])]:
                 with contextlib.suppress(FormatError):
                     manifest = manifest_in(self._cache.signed_manifest(held.manifest) or b"")
                     variants = (each.file for each in manifest.variants if each.name == held.variant)

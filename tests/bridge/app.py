@@ -1,0 +1,90 @@
+"""An app with a model of its own on the test server, and a clock that a test can move."""
+
+import subprocess
+import sys
+import time
+
+import msgspec
+import numpy as np
+
+from shrinkship.keys import public_pem
+from shrinkship_bridge import Bridge, engines
+from shrinkship_bridge.config import DeviceConfig
+from shrinkship_bridge.device import Clock
+from shrinkship_bridge.state import DAY_S
+from shrinkship_bridge.wire import File
+from tests.families import CONTRACT, LAB_SPEED, make_family
+
+X = np.linspace(0, 1, 64, dtype=np.float32).reshape(1, 64)
+PROFILE = {"ram_mb": 4096, "speed": LAB_SPEED, "runtimes": [{"name": "onnxruntime", "version": "1.32"}]}
+
+
+class App:
+    def __init__(self, server, url, name, folder):
+        self.server, self.url, self.name, self.folder = server, url, name, folder
+        self.cache = folder / "cache" / name
+        self.families = {}
+        self.keys = [server.signing_key]
+        self.contract = CONTRACT
+        self.now = time.time()
+
+    def publish(self, percent=100, min_release=0, **family):
+        version = len(self.families) + 1
+        self.families[version] = make_family(self.folder / f"v{version}", version, **family)
+        release = self.server.publish(self.name, self.families[version], min_release=min_release, new_contract=True)
+        if percent:
+            self.server.client.rollout(self.name, release, percent=percent)
+        return release
+
+    def config(self):
+        app_key = self.server.client.device_config(self.name, trusted_keys=self.keys).app_key
+        config = DeviceConfig(self.url, app_key, tuple(map(public_pem, self.keys)), {self.name: self.contract.hash})
+        (self.folder / "device.json").write_bytes(msgspec.json.encode(config))
+        return self.folder / "device.json"
+
+    def open(self, profile=None, slowdown=1, bridge=None, **options):
+        clock = Clock(lambda: self.now, slowdown)
+        profile = PROFILE | (profile or {})
+        made = Bridge.from_config(self.config(), self.cache.parent, profile=profile, clock=clock, **(bridge or {}))
+        return made.model(self.name, **options)
+
+    def installed(self, **options):
+        model = self.open(**options)
+        result = model.update()
+        assert model.reload(), result
+        return model
+
+    def in_new_process(self, before="", after=""):
+        """Open the model in a process of its own, between two pieces of code."""
+        opening = (
+            "from shrinkship_bridge import Bridge\n"
+            f"model = Bridge.from_config('device.json', cache_dir='cache', profile={PROFILE}).model({self.name!r})"
+        )
+        command = [sys.executable, "-c", f"{before}\n{opening}\n{after}"]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
+
+    def next_day(self, days=1):
+        self.now += days * DAY_S
+
+    def variant(self, release, name="small"):
+        return next(each.signed for each in self.families[release].record.variants if each.signed.name == name)
+
+    def cached(self, release, name="small"):
+        return self.cache / "files" / self.variant(release, name).file.sha256
+
+    def gives_output_of(self, model, release, name="small"):
+        path = self.families[release].paths[self.variant(release, name).file.sha256]
+        return np.array_equal(model.run(X)[0], engines.load("onnxruntime", path)([X])[0])
+
+    def bundle(self, release):
+        folder, family = self.folder / f"bundle-{release}", self.families[release]
+        folder.mkdir()
+        manifest = self.server.client.release(self.name, release).manifest
+        (folder / "manifest.json").write_bytes(self.server.fetch(manifest.sha256).data)
+        for file in (self.variant(release).file, *family.record.assets.values()):
+            (folder / file.sha256).write_bytes(family.paths[file.sha256].read_bytes())
+        return folder
+
+    def cache_is_whole(self):
+        named_by_content = all(File.of(path).sha256 == path.name for path in self.cache.glob("files/*"))
+        return named_by_content and not list(self.cache.glob("partial/*")) and not list(self.cache.glob("*.tmp"))
