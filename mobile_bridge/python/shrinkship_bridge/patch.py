@@ -42,7 +42,7 @@ _READ_AHEAD = 1 << 15
 
 
 def swap_nibbles(data: Bytes) -> Bytes:
-    return data << 4 | data >> 4
+    return (data << 4 | data >> 4).view(np.uint8)
 
 
 def sign_bits(width: int) -> np.generic:

@@ -7,15 +7,11 @@ _WINDOW = 1 << 15
 _PROBE = 1 << 13
 # A block of this size has paid for its own Huffman table.
 _SETTLED = 1 << 14
-# Level 9 can take a second a megabyte on bytes with few distinct values.
-_THOROUGH = 1 << 16
+_STRATEGIES = [zlib.Z_HUFFMAN_ONLY, zlib.Z_DEFAULT_STRATEGY, zlib.Z_FILTERED]
 
 
-def _compress(data: bytes, strategy: int, history: bytes = b"", last: bool = True) -> bytes:
-    level = 9 if len(data) <= _THOROUGH else 6
-    # The memory level sets how often zlib starts a new table; Python's zlib is slow to set up the largest.
-    memory = 9 if len(data) > _PROBE else 8
-    compressor = zlib.compressobj(level, zlib.DEFLATED, -15, memory, strategy, history)
+def _compress(data: bytes, strategy: int, history: bytes = b"", last: bool = True, level: int = 4) -> bytes:
+    compressor = zlib.compressobj(level, zlib.DEFLATED, -15, 9, strategy, history)
     return compressor.compress(data) + compressor.flush(zlib.Z_FINISH if last else zlib.Z_SYNC_FLUSH)
 
 
@@ -26,10 +22,8 @@ def _has_repeats(data: bytes) -> bool:
     return len(_compress(probe, zlib.Z_FILTERED)) < 0.99 * len(_compress(probe, zlib.Z_HUFFMAN_ONLY))
 
 
-def _smallest(data: bytes, history: bytes = b"", last: bool = True, text: bool = False) -> bytes:
-    strategies = [zlib.Z_HUFFMAN_ONLY]
-    if text or _has_repeats(data):
-        strategies += [zlib.Z_DEFAULT_STRATEGY, zlib.Z_FILTERED]
+def _smallest(data: bytes, history: bytes = b"", last: bool = True) -> bytes:
+    strategies = _STRATEGIES if _has_repeats(data) else [zlib.Z_HUFFMAN_ONLY]
     return min((_compress(data, strategy, history, last) for strategy in strategies), key=len)
 
 
@@ -45,7 +39,7 @@ def _runs(pieces: list[bytes]) -> Iterator[bytes]:
 
     run = b""
     for piece in pieces:
-        if run and (len(run) >= _SETTLED or size(run) + size(piece[:_THOROUGH]) < size(run + piece[:_THOROUGH])):
+        if run and (len(run) >= _SETTLED or size(run) + size(piece[:_SETTLED]) < size(run + piece[:_SETTLED])):
             yield run
             run = b""
         run += piece
@@ -63,4 +57,7 @@ def deflate_numbers(pieces: list[bytes]) -> bytes:
 
 def deflate_text(pieces: list[bytes]) -> bytes:
     """One raw DEFLATE stream of pieces that repeat each other."""
-    return _smallest(b"".join(pieces), text=True)
+    data = b"".join(pieces)
+    # Level 9 can take seconds a megabyte on bytes with few distinct values.
+    level = 9 if len(data) <= 1 << 18 else 6
+    return min((_compress(data, strategy, level=level) for strategy in _STRATEGIES), key=len)

@@ -9,6 +9,7 @@ from shrinkship_registry.delta.deflate import deflated_size
 
 # A shorter plane shares a Huffman table with its neighbours in the lane.
 _SHORT = 96
+_LONG = 1 << 15
 
 
 class Plane(NamedTuple):
@@ -39,11 +40,15 @@ def code_plane(plane: Bytes, nested: bool = False) -> Plane:
     if len(plane) < _SHORT:
         entropy = float(counts[alphabet] @ np.log2(len(plane) / counts[alphabet])) / 8
         return Plane(RAW, b"", plane.tobytes(), entropy + len(alphabet) / 2)
-    options = [Plane(RAW, b"", plane.tobytes(), deflated_size(plane.tobytes()))]
+    share = counts[commonest] / len(plane)
+    options = []
+    # A long plane that is mostly one value is slow to try raw, and seldom best that way.
+    if nested or share < 0.7 or len(plane) < _LONG:
+        options.append(Plane(RAW, b"", plane.tobytes(), deflated_size(plane.tobytes())))
     # Huffman codes spend a whole number of bits on a byte, and at least one. These two get around that.
     if len(alphabet) in DIGITS_PER_BYTE:
         options.append(_packed(plane, alphabet))
-    if not nested and counts[commonest] > 0.4 * len(plane):
+    if not nested and share > 0.4:
         options.append(_sparse(plane, commonest))
     return min(options, key=lambda option: option.cost)
 
