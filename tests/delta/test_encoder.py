@@ -120,6 +120,14 @@ def test_an_edited_vocabulary_is_matched_by_bytes(round_trip, rng):
     assert len(round_trip(b"\n".join(words), b"\n".join(edited))) < 200
 
 
+def test_long_runs_and_near_copies_are_matched(round_trip, rng):
+    """These take bsdiff quadratic time."""
+    part, zeros = rng.bytes(1 << 20), bytes(1 << 20)
+    near = part[:-5] + b"other"
+    assert len(round_trip(part + near, near + part)) < 200
+    assert len(round_trip(b"x" + zeros + zeros, b"yy" + zeros + b"z" + zeros)) < 3000
+
+
 def test_the_same_files_give_the_same_patch(round_trip):
     assert round_trip(pte("int4_old"), pte("int4_new")) == round_trip(pte("int4_old"), pte("int4_new"))
 

@@ -1,21 +1,18 @@
-"""Match the bytes outside tensors (all of a file that is not a model) with the base's, by bsdiff."""
+"""Match the bytes outside tensors (all of a file that is not a model) with the base's, by HDiffPatch."""
 
-import bz2
-import struct
+import io
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
-import bsdiff4
+import hdiffpatch
 import numpy as np
 
 from shrinkship_bridge.patch import HEX_DIGEST, Bytes
 from shrinkship_registry.delta.layout import Layout
 
 _MIN_MATCH = 16
-# bsdiff needs 17 bytes of memory for each byte of its base, and worse than linear time, so it sees a window.
-_WINDOW, _MARGIN = 1 << 22, 1 << 20
 
 
 class Match(NamedTuple):
@@ -69,20 +66,27 @@ def match_bytes(base: Container, target: Container) -> Iterator[Match]:
 
 
 def _similar_runs(base: Bytes, target: Bytes) -> Iterator[Match]:
-    for start in range(0, len(target), _WINDOW):
-        position, source = start, max(min(start - _MARGIN, len(base) - _WINDOW - 2 * _MARGIN), 0)
-        old, new = base[source : source + _WINDOW + 2 * _MARGIN], target[start : start + _WINDOW]
-        if np.array_equal(base[start : start + len(new)], new):
-            yield Match(start, start, len(new))
-        elif len(old):
-            for similar, fresh, jump in _bsdiff_steps(old, new):
-                yield Match(position, source, similar)
-                position += similar + fresh
-                source += similar + jump
+    """The "covers" of an uncompressed HDiffPatch diff, each of which counts from the end of the one before."""
+    if not len(base) or not len(target):
+        return
+    diff = io.BytesIO(hdiffpatch.diff(base.tobytes(), target.tobytes(), validate=False))
+    diff.seek(len(b"HDIFF13&\0"))
+    # The header: the sizes of both files, the count of covers, and two lengths for each of four sections.
+    count = [_number(diff) for _ in range(11)][2]
+    position = source = 0
+    for _ in range(count):
+        source += _number(diff, signed=True)
+        position += _number(diff)
+        size = _number(diff)
+        yield Match(position, source, size)
+        position, source = position + size, source + size
 
 
-def _bsdiff_steps(old: Bytes, new: Bytes) -> Iterator[tuple[int, int, int]]:
-    """The control triples of a BSDIFF40 patch: a 32-byte header, then bzip2 of sign-and-magnitude numbers."""
-    control = bz2.BZ2Decompressor().decompress(bsdiff4.diff(old.tobytes(), new.tobytes())[32:])
-    for similar, fresh, jump in struct.iter_unpack("<3q", control):
-        yield similar, fresh, jump if jump >= 0 else -(jump + 2**63)
+def _number(diff: io.BytesIO, signed: bool = False) -> int:
+    """Seven bits a byte, highest first, under a bit that says that more follow. A sign takes the very first bit."""
+    byte, flag = diff.read(1)[0], 64 if signed else 128
+    negative, value, more = signed and byte >= 128, byte % flag, byte & flag
+    while more:
+        more, bits = divmod(diff.read(1)[0], 128)
+        value = value << 7 | bits
+    return -value if negative else value
