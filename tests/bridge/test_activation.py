@@ -1,5 +1,7 @@
 """Trials, crashes, withdrawals, bundles and consent."""
 
+import itertools
+import shutil
 import signal
 
 import pytest
@@ -17,6 +19,14 @@ import os, signal
 from shrinkship_bridge import engines
 load = engines.load
 engines.load = lambda runtime, path: os.kill(os.getpid(), signal.SIGKILL) if path.name == %r else load(runtime, path)
+"""
+DIE_AT_RENAME = """
+import itertools, os, signal, sys
+renames = itertools.count()
+def die(event, arguments):
+    if event == "os.rename" and "cache" in os.fspath(arguments[1]).split(os.sep) and next(renames) == %d:
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(die)
 """
 # Every real call takes between a microsecond and a second, so these settle a trial whatever the machine is doing.
 BUDGET_MS, HOPELESS = 1000, 10**7
@@ -229,3 +239,22 @@ def test_a_compatible_space_needs_no_consent_and_gives_the_cross_threshold(app):
     ship_altered(app, threshold=0.6, space="new", cross_thresholds={"old": 0.55})
     model = app.installed()
     assert (model.release, model.threshold, model.threshold_for("new")) == (2, pytest.approx(0.55), 0.6)
+
+
+def test_a_process_killed_at_any_rename_leaves_a_whole_model_and_the_next_update_succeeds(app):
+    app.publish()
+    app.installed(bridge={"reporting": False})
+    app.publish()
+    shutil.copytree(app.cache, app.folder / "before")
+    for renames in itertools.count():
+        shutil.rmtree(app.cache)
+        shutil.copytree(app.folder / "before", app.cache)
+        process = app.in_new_process(DIE_AT_RENAME % renames, "model.update()\nmodel.reload()")
+        if process.returncode == 0:
+            break
+        assert process.returncode == -signal.SIGKILL, process.stderr
+        model = app.open()
+        assert app.gives_output_of(model, model.release)
+        assert app.gives_output_of(app.installed(), 2)
+        assert app.cache_is_whole()
+    assert renames >= 5  # the file, its manifest, and the state as pending, on trial and active

@@ -17,6 +17,7 @@ from shrinkship_bridge.usage import Journal
 from shrinkship_bridge.wire import MB, File, decode
 
 BUNDLE_MANIFEST = "manifest.json"
+_FOR_EVER = -1
 
 T = TypeVar("T")
 
@@ -57,11 +58,11 @@ class Cache:
     def drop_journal(self) -> None:
         (self.folder / "reports.json").unlink(missing_ok=True)
 
-    def editing(self) -> contextlib.AbstractContextManager[None]:
-        return self._locked("state.lock")
+    def editing(self, wait_s: float = _FOR_EVER) -> contextlib.AbstractContextManager[None]:
+        return self._locked("state.lock", wait_s)
 
     def updating(self) -> contextlib.AbstractContextManager[None]:
-        return self._locked("update.lock")
+        return self._locked("update.lock", _FOR_EVER)
 
     def find(self, sha256: str) -> Path | None:
         """Where the file with this hash is, if it is whole."""
@@ -99,12 +100,12 @@ class Cache:
                     path.unlink()
 
     @contextlib.contextmanager
-    def _locked(self, name: str) -> Iterator[None]:
+    def _locked(self, name: str, wait_s: float) -> Iterator[None]:
         from filelock import FileLock  # slow to import, and a plain open takes no lock
 
         for folder in (self.files, self.partial):
             folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / name):
+        with FileLock(self.folder / name, timeout=wait_s):
             yield
 
 

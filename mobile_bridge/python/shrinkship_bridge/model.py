@@ -187,5 +187,6 @@ class Model:
 
 def _save(settings: Settings, meter: Meter) -> None:
     cache = settings.cache
-    with contextlib.suppress(OSError), cache.editing():
+    # The garbage collector may call this on a thread that holds the lock, so the wait has an end.
+    with contextlib.suppress(OSError), cache.editing(wait_s=5):
         cache.save_journal(with_usage(cache.journal(), meter.usage(), settings.clock.today()))
