@@ -1,11 +1,10 @@
 """The record of a family: `family.json` on disk, and what a publisher sends to the registry."""
 
-import msgspec
 from msgspec import Struct
 
 from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.manifest import Manifest, SignedVariant
-from shrinkship_bridge.wire import FORMAT, Count, File, Name, Sha256
+from shrinkship_bridge.wire import FORMAT, Count, File, Name, Sha256, content_hash
 from shrinkship_registry.tiers import Tier
 
 
@@ -73,7 +72,7 @@ class FamilyRecord(Struct, frozen=True, kw_only=True):
 
     @property
     def hash(self) -> str:
-        return File.of_bytes(msgspec.json.encode(self, order="sorted")).sha256
+        return content_hash(self)
 
     @property
     def public_files(self) -> list[File]:

@@ -52,8 +52,11 @@ def _offer(state: TierRollout, release: int, cohorts: int, min_releases: MinRele
     state = replace(state, withdrawn=_without(state.withdrawn, release))
     if cohorts < COHORTS:
         return replace(state, candidate=release, cohorts=cohorts)
-    earlier = _without(state.earlier, release) + ((state.stable,) if state.stable else ())
-    return replace(state, stable=release, candidate=None, cohorts=0, earlier=earlier)
+    # A device goes back to an older release only when its own is withdrawn.
+    offered = [each for each in (*state.earlier, state.stable, state.candidate) if each]
+    withdrawn = tuple(sorted({*state.withdrawn, *(each for each in offered if each > release)}))
+    earlier = tuple(each for each in (*state.earlier, state.stable) if each and each < release)
+    return replace(state, stable=release, candidate=None, cohorts=0, earlier=earlier, withdrawn=withdrawn)
 
 
 def _withdraw(state: TierRollout, release: int, min_releases: MinReleases) -> TierRollout:

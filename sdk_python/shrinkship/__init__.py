@@ -3,16 +3,42 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from shrinkship.extras import needs_extra
+
 # Each public name, and the module that has it. They load on first use, so importing this package costs nothing.
 _HOMES = {
     "Client": "shrinkship.client",
     "Family": "shrinkship.family",
     "ShrinkshipError": "shrinkship_bridge.errors",
     "Tier": "shrinkship_registry.tiers",
+    "Classification": "shrinkship.compression.tasks",
+    "ExportError": "shrinkship.compression.errors",
+    "NextWord": "shrinkship.compression.tasks",
+    "Student": "shrinkship.compression.student",
+    "Task": "shrinkship.compression.tasks",
+    "UnmetTierError": "shrinkship.compression.errors",
+    "Verification": "shrinkship.compression.verification",
+    "compress": "shrinkship.compression.compress",
+    "distill": "shrinkship.compression.stages",
+    "export": "shrinkship.compression.stages",
+    "prune": "shrinkship.compression.stages",
+    "quantize": "shrinkship.compression.stages",
 }
 
 if TYPE_CHECKING:
     from shrinkship.client import Client as Client
+    from shrinkship.compression.compress import compress as compress
+    from shrinkship.compression.errors import ExportError as ExportError
+    from shrinkship.compression.errors import UnmetTierError as UnmetTierError
+    from shrinkship.compression.stages import distill as distill
+    from shrinkship.compression.stages import export as export
+    from shrinkship.compression.stages import prune as prune
+    from shrinkship.compression.stages import quantize as quantize
+    from shrinkship.compression.student import Student as Student
+    from shrinkship.compression.tasks import Classification as Classification
+    from shrinkship.compression.tasks import NextWord as NextWord
+    from shrinkship.compression.tasks import Task as Task
+    from shrinkship.compression.verification import Verification as Verification
     from shrinkship.family import Family as Family
     from shrinkship_bridge.errors import ShrinkshipError as ShrinkshipError
     from shrinkship_registry.tiers import Tier as Tier
@@ -21,7 +47,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        with needs_extra("compress"):
+            return getattr(import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_HOMES})

@@ -3,18 +3,23 @@
 import atexit
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
+from shrinkship.extras import needs_extra
 from shrinkship.summary import summarise
 from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import FormatError, InputError
 from shrinkship_bridge.wire import File, decode
 from shrinkship_registry.records import FamilyRecord, Score, Stage, VariantRecord
 from shrinkship_registry.tiers import Tier
+
+if TYPE_CHECKING:
+    from shrinkship.compression.tasks import Task
 
 RECORD = "family.json"
 SUFFIXES = {"executorch": ".pte", "onnxruntime": ".onnx"}
@@ -94,6 +99,25 @@ class Family:
             if not path.is_file() or File.of(path) != file:
                 raise FormatError(f"{path} is missing, or has changed since the family was saved")
         return cls(record, paths)
+
+    @staticmethod
+    def from_files(
+        paths: Sequence[str | Path],
+        *,
+        val: object,
+        task: "Task | None" = None,
+        tiers: Sequence[Tier] = (Tier("all"),),
+        ranges: Sequence[tuple[float, float] | None] | None = None,
+        assets: Mapping[str, str | Path] | None = None,
+    ) -> "Family":
+        """Measure `.pte` and `.onnx` files that take one row of `val` a call. `max_drop` counts from the best of them.
+
+        `ranges` gives the least and greatest value of each input. Integer inputs need one.
+        """
+        with needs_extra("compress"):
+            from shrinkship.compression.imported import from_files
+
+        return from_files(paths, val, task, tiers, ranges, assets)
 
     def _variant(self, record: VariantRecord) -> Variant:
         signed = record.signed

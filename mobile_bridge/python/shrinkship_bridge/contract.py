@@ -1,16 +1,14 @@
 """What an app's code relies on, and the check that keeps other input away from native code."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.wire import Name, content_hash
 
 Array = NDArray[Any]
 DType = Literal["float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool"]
@@ -75,8 +73,7 @@ class Contract(Struct, frozen=True, omit_defaults=True):
     @property
     def hash(self) -> str:
         """What an app pins. Devices read it from the signed manifest, and never compute it."""
-        typed = msgspec.json.decode(msgspec.json.encode(self), type=Contract)  # so that 0 and 0.0 hash alike
-        return hashlib.sha256(msgspec.json.encode(typed, order="sorted")).hexdigest()
+        return content_hash(self)
 
     def check(self, values: Sequence[object]) -> list[Array]:
         if len(values) != len(self.inputs):

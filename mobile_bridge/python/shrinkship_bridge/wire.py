@@ -39,6 +39,11 @@ class File(Struct, frozen=True):
 EMPTY = File.of_bytes(b"")
 
 
+def content_hash(value: Struct) -> str:
+    typed = msgspec.json.decode(msgspec.json.encode(value), type=type(value))  # so that 0 and 0.0 hash alike
+    return File.of_bytes(msgspec.json.encode(typed, order="sorted")).sha256
+
+
 class _Versioned(Struct):
     format: int = FORMAT
 

@@ -6,6 +6,7 @@ import click
 
 from shrinkship.cli.admin import device_config, keygen, publish, rollback, rollout
 from shrinkship.cli.delta import delta
+from shrinkship.cli.demo import demo
 from shrinkship.cli.serve import serve
 
 
@@ -21,7 +22,7 @@ class _Commands(click.Group):
             raise click.ClickException(" ".join(str(error).split())) from error
 
 
-@click.group(cls=_Commands, commands=[delta, device_config, keygen, publish, rollback, rollout, serve])
+@click.group(cls=_Commands, commands=[delta, demo, device_config, keygen, publish, rollback, rollout, serve])
 @click.version_option(package_name="shrinkship")
 def main() -> None:
     """Shrink a model for each class of phone, ship it as a patch, and see how it runs."""

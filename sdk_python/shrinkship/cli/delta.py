@@ -4,8 +4,6 @@ from pathlib import Path
 
 import click
 
-from shrinkship_bridge.patch import apply_patch
-
 EXISTING = click.Path(exists=True, dir_okay=False, path_type=Path)
 WRITTEN = click.Path(dir_okay=False, path_type=Path)
 
@@ -35,5 +33,7 @@ def make(old: Path, new: Path, patch: Path) -> None:
 @click.option("-o", "--output", "new", type=WRITTEN, required=True, help="Where to write the result.")
 def apply(old: Path, patch: Path, new: Path) -> None:
     """Rebuild a file from OLD and PATCH, and check its hash."""
+    from shrinkship_bridge.patch import apply_patch
+
     result = apply_patch(old, patch, new)
     click.echo(f"{new}: {result.size:,} bytes, SHA-256 {result.sha256}")

@@ -1,0 +1,33 @@
+"""`shrinkship demo`."""
+
+import contextlib
+import threading
+from pathlib import Path
+
+import click
+
+from shrinkship.extras import needs_extra
+
+
+@click.command()
+@click.option("--home", type=click.Path(file_okay=False, path_type=Path), default="shrinkship-demo", show_default=True)
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one.")
+@click.option("--exit", "leave", is_flag=True, help="Stop the server at the end.")
+def demo(home: Path, port: int, leave: bool) -> None:
+    """Take a digit reader from teacher to simulated phones and back."""
+    from rich.console import Console
+
+    console = Console()
+    with needs_extra("all"):
+        from shrinkship_server.process import running
+
+    with running(home, port) as url:
+        with needs_extra("all"):
+            from shrinkship.demo import run_demo
+
+        run_demo(home, url, console)
+        console.print(f"{home} holds the registry, device.json, admin.token and signing.pem.", markup=False)
+        if not leave:
+            console.print(f"The server is at {url}. Press Ctrl-C to stop it.")
+            with contextlib.suppress(KeyboardInterrupt):
+                threading.Event().wait()

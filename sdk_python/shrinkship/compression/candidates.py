@@ -1,0 +1,131 @@
+"""From trained students to measured files: the coarsest quantization of the smallest student that a tier accepts."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shrinkship.compression.data import Rows
+from shrinkship.compression.errors import ExportError
+from shrinkship.compression.examiner import Measured
+from shrinkship.compression.export import check_other_shape, write_model
+from shrinkship.compression.job import Job
+from shrinkship.compression.network import Network
+from shrinkship.compression.planning import Goal
+from shrinkship.compression.precision import Quantization
+from shrinkship.compression.quantization import by_sensitivity, natural_precision, quantized
+from shrinkship.compression.search import GRID, Search
+from shrinkship.compression.selection import Candidate, Demand
+from shrinkship.family import SUFFIXES
+from shrinkship_registry.records import Score, Stage
+
+TRAINED_BITS = (2.5, 3, GRID.bits, 5, 8)
+UNTRAINED_BITS = (3.5, 4, 4.5, 5, 5.5, 6, 8)
+SENSITIVE_SHARES = (0.1, 0.35)
+
+
+@dataclass(eq=False)
+class Workshop:
+    """Writes and measures files, and keeps every one that ran."""
+
+    job: Job
+    test: Rows | None
+
+    def __post_init__(self) -> None:
+        self.made: list[Candidate] = []
+        self._files = 0
+
+    def stage(
+        self, name: str, detail: str, network: Network, runtime: str, known: Score | None = None
+    ) -> tuple[Stage, Measured]:
+        job, contract = self.job, self.job.examiner.contract
+        self._files += 1
+        path: Path = job.folder / f"file-{self._files}{SUFFIXES[runtime]}"
+        delegated = write_model(network, contract, job.sample(512), path)
+        if any(spec.min_shape for spec in contract.inputs):
+            check_other_shape(network, contract, job.sample(8), path)
+        measured = job.examiner.measure(path, known)
+        return measured.stage(name, detail, network.parameters, job.macs(network), delegated), measured
+
+    def candidate(
+        self, network: Network, runtime: str, before: Sequence[Stage], name: str, detail: str
+    ) -> Candidate | None:
+        """None, with a note, if the file cannot be made or does not run."""
+        try:
+            stage, measured = self.stage(name, detail, network, runtime)
+        except ExportError as error:
+            self.job.note(f"Dropped a candidate ({detail}): {error}")
+            return None
+        test = self.job.examiner.certify(measured, self.test) if self.test else None
+        self.made.append(Candidate(measured, (*before, stage), test, network))
+        self.job.say(f"{runtime}, {detail}: {self.made[-1]}")
+        return self.made[-1]
+
+
+class Finisher:
+    """Serves each tier from what a search has trained, or failing that from the teacher itself."""
+
+    def __init__(self, workshop: Workshop, search: Search) -> None:
+        self.workshop, self.job, self.search = workshop, workshop.job, search
+        self._simulated = functools.cache(self._simulate)
+        self._float_stage = functools.cache(self._measure_float)
+        self._tried: dict[object, Candidate | None] = {}
+
+    def serve(self, demand: Demand, goal: Goal, runtime: str) -> None:
+        """Make candidates until one is accepted, or it is plain that none will be."""
+        for index, bits in self._students(goal):
+            for how, own_bits in self._quantizations(index, bits):
+                made = self._make(index, how, own_bits, runtime)
+                if made and demand.meets_floor(made):
+                    if demand.only_too_slow(made):  # int8 is not always the faster
+                        self._make(index, Quantization("fp32"), 8, runtime)
+                    return
+                if made and demand.meets_val_floor(made):
+                    break  # it failed on `test`, which wider numbers will not mend
+        if not self.workshop.made:  # so that the error can say how near the teacher itself comes
+            self._make(0, Quantization(natural_precision(self.job.teacher)), 8, runtime)
+
+    def _students(self, goal: Goal) -> Iterator[tuple[int, float]]:
+        """Rungs and bits, cheapest first, whose weights on their grid are good enough."""
+        rungs = self.search.rungs
+        near = [i for i in range(1, len(rungs)) if rungs[i].reached.metric >= goal.floor - goal.noise]
+        near.sort(key=lambda index: (rungs[index].reached.cost, -rungs[index].reached.metric))
+        for indices, least in ((near, goal.aim), (near, goal.floor), ([0], goal.aim), ([0], goal.floor - goal.noise)):
+            for index in indices:
+                options = TRAINED_BITS if index else UNTRAINED_BITS
+                if bits := next((bits for bits in options if self._simulated(index, bits) >= least), None):
+                    yield index, bits
+
+    def _quantizations(self, index: int, bits: float) -> Iterator[tuple[Quantization, float]]:
+        """From the most compact to the most faithful."""
+        network = self.search.network(index)
+        precision = natural_precision(network)
+        yield Quantization(precision), bits
+        yield Quantization(precision, layers_only=precision == "int8"), bits + 1 if bits < 7 else 8
+        sensitive = by_sensitivity(network, self.job.sample(16))
+        for share in SENSITIVE_SHARES:
+            yield (
+                Quantization(precision, frozenset(sensitive[: int(share * len(sensitive)) + 1]), precision == "int8"),
+                8,
+            )
+        yield Quantization("fp32"), 8
+
+    def _simulate(self, index: int, bits: float) -> float:
+        network = self.search.network(index)
+        return self.job.metric(quantized(network, Quantization(natural_precision(network)), bits, self.job.sample()))
+
+    def _make(self, index: int, how: Quantization, bits: float, runtime: str) -> Candidate | None:
+        if (key := (index, how, bits, runtime)) not in self._tried:
+            network = quantized(self.search.network(index), how, bits, self.job.sample())
+            grid = f", about {bits:g} bits a weight to download" if bits < 8 else ""
+            self._tried[key] = self.workshop.candidate(
+                network, runtime, self._float_stage(index), "quantize", f"{how}{grid}"
+            )
+        return self._tried[key]
+
+    def _measure_float(self, index: int) -> tuple[Stage, ...]:
+        if not index:
+            return ()
+        network = self.search.network(index)
+        detail = "; ".join(self.search.rungs[index].history)
+        return (self.workshop.stage("distil and prune", detail, network, "executorch", self.job.score(network))[0],)

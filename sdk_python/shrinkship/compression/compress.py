@@ -1,0 +1,171 @@
+"""`compress`: a teacher and some data in, a family out."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from rich.console import Console
+from torch import nn
+
+from shrinkship.compression.assembly import Assembly
+from shrinkship.compression.candidates import Finisher, Workshop
+from shrinkship.compression.data import Rows, Split
+from shrinkship.compression.examiner import Examiner
+from shrinkship.compression.export import import_exporter
+from shrinkship.compression.hardware import Forward, pick_device, seeded
+from shrinkship.compression.job import Job
+from shrinkship.compression.lessons import Lessons
+from shrinkship.compression.network import Network
+from shrinkship.compression.planning import Goal
+from shrinkship.compression.renewal import renew
+from shrinkship.compression.search import Search
+from shrinkship.compression.selection import Demand
+from shrinkship.compression.signature import contract_of, read_dynamic
+from shrinkship.compression.student import as_student_of, network_of
+from shrinkship.compression.tasks import Classification, Task, gather_assets
+from shrinkship.compression.workfolder import work_folder
+from shrinkship.family import Family
+from shrinkship_bridge.engines import RUNTIMES
+from shrinkship_bridge.errors import InputError
+from shrinkship_registry.records import Score, Stage, TeacherRecord
+from shrinkship_registry.tiers import Tier, check_tiers
+
+WEIGHTS_PER_ROW = 300  # a network with more weights than this for each row that there is time for is only quantized
+
+
+def compress(
+    teacher: nn.Module,
+    *,
+    train: Any,
+    val: Any,
+    test: Any = None,
+    task: Task | None = None,
+    tiers: Sequence[Tier] = (Tier("all"),),
+    max_minutes: float = 10,
+    students: Sequence[nn.Module] = (),
+    unlabeled: Any = None,
+    previous: Family | None = None,
+    runtimes: Sequence[str] = ("executorch",),
+    assets: Mapping[str, str | Path] | None = None,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
+    device: str | torch.device = "cpu",
+    seed: int = 0,
+    progress: bool = True,
+) -> Family:
+    """Find, for each tier, the smallest and fastest student that still reaches its floor. See docs/compression.md."""
+    started, task, tiers = time.monotonic(), task or Classification(), check_tiers(tiers)
+    if not 0 < max_minutes < float("inf"):
+        raise InputError(f"max_minutes must be above zero, not {max_minutes}")
+    if not runtimes or not set(runtimes) <= set(RUNTIMES):
+        raise InputError(f"runtimes is a list with one or more of {', '.join(RUNTIMES)}")
+    with seeded(seed):
+        splits = [
+            Split(train, "train"),
+            *([Split(unlabeled, "unlabeled", labelled=False)] if unlabeled is not None else []),
+        ]
+        held = [Split(data, name) for name, data in (("val", val), ("test", test)) if name == "val" or data is not None]
+        call = (
+            splits[0].first[:1]
+            if example_inputs is None
+            else Split(example_inputs, "example_inputs", labelled=False).first
+        )
+        dynamic = read_dynamic(dynamic_shapes, call.inputs, splits[0].first.keywords)
+        network = network_of(teacher, splits[0].first, task, dynamic)
+        lessons = Lessons(Forward(network, pick_device(device), teaching=True), task, splits)
+        val_rows, *test_rows = _checked(lessons, splits, held, call)
+        contract = contract_of(network, call.inputs, splits[0].first.keywords, dynamic, task)
+        given = [
+            as_student_of(network, network_of(each, splits[0].first, task, dynamic, "student"), val_rows[:2].inputs)
+            for each in students
+        ]
+        assembly = Assembly(Examiner(contract, task, val_rows), gather_assets(task, assets))
+        options = (task.name, tiers, seed, previous and previous.record.hash, splits[0].size, val_rows.fingerprint)
+        with work_folder([network, *given], options) as folder:
+            job = Job(
+                network, lessons, assembly.examiner, folder, started + 60 * max_minutes, _reporter(progress, started)
+            )
+            workshop = Workshop(job, test_rows[0] if test_rows else None)
+            stage, demands = _run(workshop, tiers, given, runtimes, previous)
+            weights = {
+                name: tensor.detach().cpu().contiguous().clone() for name, tensor in teacher.state_dict().items()
+            }
+            safetensors.torch.save_file(weights, folder / "teacher.safetensors")
+            record = TeacherRecord(type(teacher).__name__, assembly.keep(folder / "teacher.safetensors"), stage)
+            return assembly.family(demands, workshop.made, job.notes, record, previous)
+
+
+def _run(
+    workshop: Workshop,
+    tiers: Sequence[Tier],
+    students: Sequence[Network],
+    runtimes: Sequence[str],
+    previous: Family | None,
+) -> tuple[Stage, list[Demand]]:
+    job = workshop.job
+    job.lessons.prepare(0.1 * job.seconds_left)
+    started = time.monotonic()
+    score = job.score(job.teacher)
+    scoring = time.monotonic() - started
+    job.say(f"Teacher: {job.teacher.parameters:,} weights, {job.examiner.task.name} {score.value:.4f}")
+    stage, exporting = _teacher_stage(workshop, score, runtimes[0])
+    on_test = job.score(job.teacher, workshop.test).value if workshop.test else None
+    demands = [
+        Demand(tier, tier.floor(score.value), None if on_test is None else tier.floor(on_test)) for tier in tiers
+    ]
+    goals = {each.floor: Goal(each.floor, score.value, (score.high - score.low) / 2) for each in demands}
+    open_demands = sorted(demands, key=lambda each: -each.floor)
+    if previous:
+        seconds = 0.6 * (job.seconds_left / len(demands) - exporting * len(runtimes))
+        open_demands = [
+            d for d in open_demands if not renew(workshop, previous, d, goals[d.floor], runtimes, max(seconds, 1))
+        ]
+        if not open_demands:
+            return stage, demands
+    search = Search(job, score.value)
+    floors = list(dict.fromkeys(each.floor for each in open_demands))
+    reserve = min(len(floors) * (exporting * (1 + 1.5 * len(runtimes)) + scoring), 0.6 * job.seconds_left)
+    rows_in_time = (job.seconds_left - reserve) * len(job.examiner.val) / scoring
+    if job.teacher.parameters <= WEIGHTS_PER_ROW * rows_in_time or students:
+        search.run([goals[floor] for floor in floors], students, reserve)
+    else:
+        job.note("The time allows too little training for a teacher of this size, so it was only quantized.")
+    finisher = Finisher(workshop, search)
+    for demand in open_demands:
+        for runtime in runtimes:
+            finisher.serve(demand, goals[demand.floor], runtime)
+    return stage, demands
+
+
+def _teacher_stage(workshop: Workshop, score: Score, runtime: str) -> tuple[Stage, float]:
+    """The teacher's own figures, and about how many seconds a file takes to write and measure."""
+    job = workshop.job
+    guess = 2 + job.teacher.parameters / 1e6 + len(job.teacher.nodes) / 15
+    if guess > 30 and guess > 0.2 * job.seconds_left:
+        return Stage(
+            "teacher", "too large to time within max_minutes", score, job.teacher.parameters, job.macs(job.teacher)
+        ), guess
+    import_exporter(runtime)
+    started = time.monotonic()
+    return workshop.stage("teacher", "fp32", job.teacher.copy(), runtime, score)[0], time.monotonic() - started
+
+
+def _checked(lessons: Lessons, splits: Sequence[Split], held: Sequence[Split], call: Rows) -> list[Rows]:
+    """All the rows of the held-out splits, once every split is known to suit the teacher and the task."""
+    train = splits[0]
+    for name, rows in [*((split.name, split.first) for split in (*splits[1:], *held)), ("example_inputs", call)]:
+        if rows.form != train.first.form:
+            raise InputError(f"{name} has rows of {rows.form}, and train has {train.first.form}")
+    outputs, whole = lessons.teacher(train.first[:2].inputs), [split.read() for split in held]
+    for split, rows in zip([train, *held], [train.whole or train.first, *whole], strict=True):
+        assert rows.labels is not None
+        lessons.task.check(outputs, rows.labels, split.name)
+    return whole
+
+
+def _reporter(wanted: bool, started: float) -> Callable[[str], None]:
+    console = Console(stderr=True, quiet=not wanted, markup=False, highlight=False, soft_wrap=True)
+    return lambda text: console.print(f"[{time.monotonic() - started:4.0f} s] {text}")

@@ -1,0 +1,133 @@
+"""The forms that users' data comes in, read as batches of tensors."""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from shrinkship_bridge.errors import InputError
+
+READ_ROWS = 256
+_LABEL_KEYS = ("labels", "label")
+_IN_MEMORY = (Sequence, Mapping, Tensor, np.ndarray)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`keywords` name the inputs, where the data gave them as a mapping."""
+
+    inputs: tuple[Tensor, ...]
+    labels: Tensor | None
+    keywords: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def __getitem__(self, rows: slice | Tensor) -> "Rows":
+        return Rows(
+            tuple(each[rows] for each in self.inputs), None if self.labels is None else self.labels[rows], self.keywords
+        )
+
+    def chunks(self, size: int) -> Iterator["Rows"]:
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    @property
+    def fingerprint(self) -> int:
+        """The same for the same rows, in any order."""
+        return sum(self.checksums())
+
+    def checksums(self) -> list[int]:
+        columns = [each.contiguous().numpy() for each in self.inputs]
+        return [zlib.crc32(b"".join(each[row].tobytes() for each in columns)) for row in range(len(self))]
+
+    @property
+    def form(self) -> str:
+        return ", ".join(f"{str(each.dtype).removeprefix('torch.')}{list(each.shape[1:])}" for each in self.inputs)
+
+
+class Split:
+    """A DataLoader, a Dataset, `(inputs, labels)` or, if not `labelled`, inputs alone."""
+
+    def __init__(self, data: Any, name: str, labelled: bool = True) -> None:
+        self.name, self.labelled = name, labelled
+        self.whole: Rows | None = None
+        self.loader: Iterable[Any] = ()
+        if isinstance(data, DataLoader):
+            self.loader = data
+        elif isinstance(data, Dataset) or (hasattr(data, "__getitem__") and not isinstance(data, _IN_MEMORY)):
+            shuffle = name not in ("val", "test") and not isinstance(data, IterableDataset) and len(data) > 0  # type: ignore[arg-type]
+            self.loader = DataLoader(data, READ_ROWS, shuffle=shuffle)
+        else:
+            self.whole = self._rows(data)
+        first = self.whole[:READ_ROWS] if self.whole is not None else next(map(self._rows, self.loader), None)
+        if first is None or not len(first):
+            raise InputError(f"{name} is empty")
+        self.first = first
+        self.size = len(self.whole) if self.whole else None
+
+    def __iter__(self) -> Iterator[Rows]:
+        """One pass. Rows held in memory come shuffled, so that any part of a pass is a fair sample."""
+        if self.whole is not None:
+            return map(self.whole.__getitem__, torch.randperm(len(self.whole)).split(READ_ROWS))
+        return (self._like_first(self._rows(batch)) for batch in self.loader)
+
+    def read(self, enough: float = math.inf) -> Rows:
+        """All the rows, or the first batches of a pass that hold `enough`."""
+        if self.whole is not None and len(self.whole) <= enough:
+            return self.whole
+        batches, count = [], 0
+        for batch in self:
+            batches.append(batch)
+            if (count := count + len(batch)) >= enough:
+                break
+        inputs = tuple(map(torch.cat, zip(*(batch.inputs for batch in batches), strict=True)))
+        labels = [batch.labels for batch in batches if batch.labels is not None]
+        return Rows(inputs, torch.cat(labels) if labels else None, self.first.keywords)
+
+    def _like_first(self, rows: Rows) -> Rows:
+        if rows.form != self.first.form:
+            raise InputError(f"{self.name} has rows of {self.first.form} and of {rows.form}: pad them to one shape")
+        return rows
+
+    def _rows(self, batch: Any) -> Rows:
+        inputs, labels = batch, None
+        if isinstance(batch, Mapping):
+            labels = next((batch[key] for key in _LABEL_KEYS if key in batch), None)
+            inputs = {key: value for key, value in batch.items() if key not in _LABEL_KEYS}
+        elif self.labelled and isinstance(batch, tuple | list) and len(batch) > 1:
+            *inputs, labels = batch
+        if self.labelled and labels is None:
+            raise InputError(
+                f"{self.name} has no labels: give (inputs, labels), or a Dataset or DataLoader of such pairs"
+            )
+        if isinstance(inputs, tuple | list) and len(inputs) == 1:
+            [inputs] = inputs
+        keywords = tuple(inputs) if isinstance(inputs, Mapping) else None
+        values = list(inputs.values()) if keywords else inputs if isinstance(inputs, tuple | list) else [inputs]
+        tensors = [self._tensor(each) for each in (*values, *([labels] if self.labelled else []))]
+        if len({len(each) for each in tensors}) > 1:
+            raise InputError(
+                f"the arrays of {self.name} differ in length: {', '.join(str(len(each)) for each in tensors)}"
+            )
+        return Rows(tuple(tensors[: len(values)]), tensors[-1] if self.labelled else None, keywords)
+
+    def _tensor(self, value: Any) -> Tensor:
+        try:
+            tensor = (
+                value.detach().cpu()
+                if isinstance(value, Tensor)
+                else torch.from_numpy(np.require(value, requirements="CW"))
+            )
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self.name} holds a {type(value).__name__} that is no array of numbers") from error
+        if tensor.ndim == 0:
+            raise InputError(f"{self.name} must come in batches, with rows as the first dimension")
+        if tensor.is_floating_point() and not tensor.isfinite().all():
+            raise InputError(f"{self.name} holds NaN or infinity")
+        return tensor.float() if tensor.is_floating_point() else tensor

@@ -1,0 +1,163 @@
+"""Training batches with the teacher's answers attached, asking the teacher as little as the data allows."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.utils import _pytree
+
+from shrinkship.compression.data import Rows, Split
+from shrinkship.compression.hardware import Forward
+from shrinkship.compression.tasks import Task
+
+CACHE_BYTES = 2 * 2**30
+TEACHER_SHARE = 0.2  # of the training time, while the teacher still has rows that it has not seen
+BLEND_AFTER = 20  # passes over the images, by when a student has little more to learn from them as they are
+
+Lesson = tuple[tuple[Tensor, ...], Any, Tensor | None]  # inputs, the teacher's answer, labels
+View = Callable[[Tensor], Tensor]
+
+
+class _Pool:
+    """A ring of lessons from one source. Once it is full, new ones replace the oldest."""
+
+    def __init__(self, source: Iterator[Rows], teach: Callable[[Rows], Any]) -> None:
+        self.source, self.teach = source, teach
+        self.columns: list[Tensor | None] = []
+        self.added, self.capacity, self.done = 0, 0, False
+        self.order = torch.empty(0, dtype=torch.long)
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def grow(self) -> None:
+        rows = next(self.source, None)
+        if rows is None:
+            self.done = True
+            return
+        leaves, self.structure = _pytree.tree_flatten((rows.inputs, self.teach(rows), rows.labels))
+        if not self.columns:  # pages are taken from the system only as they are written
+            self.capacity = max(CACHE_BYTES // sum(each[0].nbytes for each in leaves if each is not None), len(rows))
+            self.columns = [None if each is None else each.new_empty(self.capacity, *each.shape[1:]) for each in leaves]
+        places = torch.arange(self.added, self.added + len(rows)) % self.capacity
+        for column, leaf in zip(self.columns, leaves, strict=True):
+            if column is not None:
+                column[places] = leaf
+        self.added += len(rows)
+
+    def draw(self, count: int) -> Lesson:
+        if len(self.order) < min(count, len(self)):
+            self.order = torch.randperm(len(self))
+        rows, self.order = self.order[:count], self.order[count:]
+        lesson: Lesson = _pytree.tree_unflatten([None if c is None else c[rows] for c in self.columns], self.structure)
+        return lesson
+
+
+class Lessons:
+    """Each row is shown to the teacher once. A loader that augments is read again for as long as it gives new rows."""
+
+    def __init__(self, teacher: Forward, task: Task, splits: Sequence[Split]) -> None:
+        self.teacher, self.task = teacher, task
+        self.pools = [_Pool(self._passes(split), self._teach) for split in splits]
+        self.rows = 0  # in one pass over the data, as far as it has been read
+        self.views: list[View] = []
+        self._passing = len(self.pools)  # sources that are still on their first pass
+        self._owed, self._timed, self._may_blend, self._drawn = 0.0, True, False, 0
+        self._last = time.perf_counter()
+
+    def prepare(self, seconds: float, timed: bool = True) -> None:
+        """Spend up to `seconds` on a first pass, and find what the teacher is indifferent to.
+
+        Unless `timed`, the lessons depend on the seed alone, and not on the clock.
+        """
+        deadline, self._timed = time.perf_counter() + seconds, timed
+        for pool in self.pools:
+            pool.grow()
+        while self._passing and time.perf_counter() < deadline:
+            self._grow()
+        inputs = self.pools[0].draw(128)[0]
+        if len(inputs) == 1 and inputs[0].ndim == 4 and inputs[0].is_floating_point():
+            self.views = [view for view in (_shift, _flip) if self._indifferent(view, inputs[0])]
+            self._may_blend = timed
+
+    def sample(self, count: int) -> tuple[Tensor, ...]:
+        """Real rows, for calibration and statistics."""
+        return self.pools[0].draw(count)[0]
+
+    def draw(self, count: int) -> Lesson:
+        self._drawn += count
+        if self._may_blend and not self._passing and self._drawn > BLEND_AFTER * self.rows:
+            self._may_blend = False
+            self.pools.append(_Pool(self._blends(), self._teach))
+            self.pools[-1].grow()
+        now = time.perf_counter()
+        self._owed += min(now - self._last, 1) * TEACHER_SHARE / (1 - TEACHER_SHARE)
+        if (self._owed > 0 or not self._timed) and not all(pool.done for pool in self.pools):
+            self._grow()
+            self._owed -= time.perf_counter() - now
+        self._last = time.perf_counter()
+        sizes = torch.tensor([float(min(len(pool), self.rows)) for pool in self.pools])
+        inputs, answer, labels = self.pools[int(torch.multinomial(sizes, 1))].draw(count)
+        for view in self.views:
+            inputs = (view(inputs[0]),)
+        return inputs, answer, labels
+
+    def _grow(self) -> None:
+        min((pool for pool in self.pools if not pool.done), key=lambda pool: pool.added).grow()
+
+    def _teach(self, rows: Rows) -> Any:
+        return self.task.lesson(self.teacher(rows.inputs))
+
+    def _passes(self, split: Split) -> Iterator[Rows]:
+        seen: set[int] = set()
+        size = 0
+        for rows in split:
+            self.rows += len(rows)
+            size += sum(each.nbytes for each in rows.inputs)
+            if split.whole is None and size < CACHE_BYTES:
+                seen.update(rows.checksums())
+            yield rows
+        self._passing -= 1
+        while split.whole is None or size > CACHE_BYTES:
+            for rows in split:
+                if size < CACHE_BYTES and seen.issuperset(rows.checksums()):
+                    return
+                yield rows
+
+    def _blends(self) -> Iterator[Rows]:
+        """Mixtures of two images. They have no label, but the teacher has an opinion, and the student can copy it."""
+        for _ in range(0, 20 * self.rows, 128):
+            first, second = self.sample(128)[0], self.sample(128)[0]
+            for view in self.views:
+                first, second = view(first), view(second)
+            yield Rows((torch.lerp(first, second, torch.rand(len(first), 1, 1, 1) / 2),), None)
+
+    def _indifferent(self, view: View, images: Tensor) -> bool:
+        """Does the view move the teacher's outputs far less than another image would?"""
+        plain, moved = (_pytree.tree_leaves(self.teacher((each,)))[0].flatten(1) for each in (images, view(images)))
+        return bool((plain - moved).square().mean() < 0.1 * plain.var(0).mean())
+
+
+def _as_channels_first(images: Tensor) -> Tensor:
+    return images.permute(0, 3, 1, 2) if images.shape[3] < min(images.shape[1], 5) else images
+
+
+def _shift(images: Tensor) -> Tensor:
+    result = torch.empty_like(images)
+    source = _as_channels_first(images)
+    height, width = source.shape[2:]
+    reach = max(min(height, width) // 16, 1)
+    windows = F.pad(source, [reach] * 4, mode="replicate").unfold(2, height, 1).unfold(3, width, 1)
+    down, across = torch.randint(2 * reach + 1, (2, len(images)))
+    _as_channels_first(result).copy_(windows[torch.arange(len(images)), :, down, across])
+    return result
+
+
+def _flip(images: Tensor) -> Tensor:
+    """Batches are shuffled, so every other row is a random half."""
+    result = images.clone()
+    _as_channels_first(result)[::2] = _as_channels_first(images)[::2].flip(3)
+    return result

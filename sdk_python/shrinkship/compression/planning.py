@@ -1,0 +1,60 @@
+"""How small a student the time left can train up to a floor. Pure arithmetic on what the cycles so far reached.
+
+The *gap* is how far a student is under a ceiling a little above the teacher. It closes as a power of the training
+time, and opens as a power of the cut in cost. Each cycle's result corrects the last forecast.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+CLOSES_WITH_TIME = 0.3
+OPENS_WITH_CUTS = 0.6
+FIRST_CUT = 0.25
+
+# Shares of a floor's time. The first floor starts with a race between kinds of student.
+FIRST_FLOOR = (0.15, 0.07, 0.1, 0.16, 0.22, 0.3)
+LATER_FLOOR = (0.2, 0.3, 0.5)
+
+
+@dataclass(frozen=True)
+class Reached:
+    """A student's cost and metric, after `seconds` of training in all since it left the teacher."""
+
+    cost: float
+    metric: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Goal:
+    floor: float
+    teacher: float
+    noise: float  # half the width of the teacher's confidence interval
+
+    @property
+    def aim(self) -> float:
+        """A little over the floor: a student picked for just clearing it on `val` would miss it on new data."""
+        return self.floor + min(0.3 * max(self.teacher - self.floor, 0), self.noise / 2)
+
+    def gap(self, metric: float) -> float:
+        scale = max(self.teacher - self.aim, self.noise / 2, 1e-9)
+        return max(max(self.teacher, self.aim) + scale / 2 - metric, scale / 4)
+
+
+def plan(rungs: Sequence[Reached], goal: Goal, cycles: Sequence[float]) -> tuple[int, float]:
+    """Which rung to train next, and the cost to cut it to first. `rungs[0]` is the teacher; `cycles` are in seconds."""
+    passed = [rung.cost for rung in rungs[1:] if rung.metric >= goal.aim]
+    # Until something has passed, hold the last cycle in reserve.
+    ahead = sum(cycles if passed or len(cycles) == 1 else cycles[:-1])
+    least = 0.0
+    for index in range(len(rungs) - 1, 0, -1):
+        rung = rungs[index]
+        forecast = goal.gap(rung.metric) * (1 + ahead / rung.seconds) ** -CLOSES_WITH_TIME
+        factor = (forecast / goal.gap(goal.aim)) ** (1 / OPENS_WITH_CUTS)
+        if rung.metric >= goal.aim:
+            return index, min(max(rung.cost * max(factor**0.8, FIRST_CUT), least), 0.88 * min(passed))
+        if factor < 1 + 0.3 * len(cycles) and rung.cost < min(passed, default=rungs[0].cost):
+            cut = max(factor**0.6, 0.4) if len(cycles) > 1 else 1
+            return index, rung.cost if cut > 0.88 else min(max(rung.cost * cut, least), rung.cost)
+        least = max(least, rung.cost * min(factor, 2.5))
+    return 0, min(least or FIRST_CUT * rungs[0].cost, 0.8 * rungs[0].cost)

@@ -1,0 +1,91 @@
+"""Unrolls a GRU or LSTM over a fixed window into linear layers, which can be pruned, quantized and delegated."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from shrinkship.compression.network import Network, Node, Ref, Shapes
+
+RECURRENT = ("gru.input", "lstm.input")
+
+Emit = Callable[..., Ref]
+
+
+def unroll(network: Network, node: Node, shapes: Shapes) -> Ref | None:
+    """A rule of `simplify`. It replaces all the results of the layer that `node` takes one from."""
+    layer = network.producer(node.args["0"]) if node.kind == "getitem" else None
+    if layer is None or layer.op not in RECURRENT or layer.args["input"] not in shapes:
+        return None
+    if len(layer.args["params"]) != _cells(layer) * (4 if layer.args["has_biases"] else 2):
+        return None  # an LSTM with projections
+    results = _unrolled(network, layer, shapes)
+    for other in network.users(layer.name):
+        if other is not node:
+            network.redirect(other.name, results[other.args["1"]])
+    index: int = node.args["1"]
+    return results[index]
+
+
+def _cells(layer: Node) -> int:
+    return int(layer.args["num_layers"] * (2 if layer.args["bidirectional"] else 1))
+
+
+def _unrolled(network: Network, layer: Node, shapes: Shapes) -> list[Ref]:
+    """Steps keep the shape [batch, 1, width], since XNNPACK takes slices and not selects."""
+    emit, args = functools.partial(network.insert, layer), layer.args
+
+    def swap(value: Ref) -> Ref:
+        return emit("permute.default", self=value, dims=[1, 0, 2])
+
+    sequence = args["input"] if args["batch_first"] else swap(args["input"])
+    length = shapes[args["input"]][1 if args["batch_first"] else 0]
+    starts = [swap(each) for each in (args["hx"] if layer.kind == "lstm" else [args["hx"]])]
+    directions, each = 2 if args["bidirectional"] else 1, len(args["params"]) // _cells(layer)
+    finals = []
+    for depth in range(args["num_layers"]):
+        sides = []
+        for backward in range(directions):
+            cell = depth * directions + backward
+            w_in, w_state, b_in, b_state = [*args["params"][cell * each : (cell + 1) * each], None, None][:4]
+            width = network.tensors[w_state].shape[1]
+            driven = emit("linear.default", input=sequence, weight=w_in, bias=b_in)
+            state, steps = [_piece(emit, start, 1, cell, 1) for start in starts], {}
+            for time in reversed(range(length)) if backward else range(length):
+                recurred = emit("linear.default", input=state[0], weight=w_state, bias=b_state)
+                step = _lstm_step if layer.kind == "lstm" else _gru_step
+                state = step(emit, _piece(emit, driven, 1, time, 1), recurred, state, width)
+                steps[time] = state[0]
+            sides.append(_join(emit, [steps[time] for time in range(length)], 1))
+            finals.append(state)
+        sequence = _join(emit, sides, 2)
+    states = [swap(_join(emit, list(parts), 1)) for parts in zip(*finals, strict=True)]
+    return [sequence if args["batch_first"] else swap(sequence), *states]
+
+
+def _gru_step(emit: Emit, driven: Ref, recurred: Ref, state: list[Ref], width: int) -> list[Ref]:
+    both = emit("add.Tensor", self=_piece(emit, driven, 2, 0, 2 * width), other=_piece(emit, recurred, 2, 0, 2 * width))
+    gates = emit("sigmoid.default", self=both)
+    reset, keep = _piece(emit, gates, 2, 0, width), _piece(emit, gates, 2, 1, width)
+    gated = emit("mul.Tensor", self=reset, other=_piece(emit, recurred, 2, 2, width))
+    new = emit("tanh.default", self=emit("add.Tensor", self=_piece(emit, driven, 2, 2, width), other=gated))
+    change = emit("mul.Tensor", self=keep, other=emit("sub.Tensor", self=state[0], other=new))
+    return [emit("add.Tensor", self=new, other=change)]
+
+
+def _lstm_step(emit: Emit, driven: Ref, recurred: Ref, state: list[Ref], width: int) -> list[Ref]:
+    gates = emit("add.Tensor", self=driven, other=recurred)
+    admit, keep, new, show = (
+        emit("tanh.default" if index == 2 else "sigmoid.default", self=_piece(emit, gates, 2, index, width))
+        for index in range(4)
+    )
+    kept = emit("mul.Tensor", self=keep, other=state[1])
+    memory = emit("add.Tensor", self=kept, other=emit("mul.Tensor", self=admit, other=new))
+    return [emit("mul.Tensor", self=show, other=emit("tanh.default", self=memory)), memory]
+
+
+def _piece(emit: Emit, value: Ref, dim: int, index: int, size: int) -> Ref:
+    return emit("slice.Tensor", self=value, dim=dim, start=index * size, end=(index + 1) * size)
+
+
+def _join(emit: Emit, pieces: list[Any], dim: int) -> Ref:
+    return emit("cat.default", tensors=pieces, dim=dim) if len(pieces) > 1 else Ref(pieces[0])

@@ -1,0 +1,214 @@
+"""Rewrites that leave a network's function unchanged, and bring every library's graph to one plain form.
+
+Afterwards weights sit directly in `conv2d`, `linear` and `embedding` calls, with normalisation folded in, which is
+what pruning, quantization and XNNPACK all look for. A rule gets a node, and returns the value that replaces it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shrinkship.compression.network import LAYERS, Network, Node, Ref, Shapes
+from shrinkship.compression.recurrent import unroll
+
+_SYNONYMS = {"subtract.Tensor": "sub.Tensor", "multiply.Tensor": "mul.Tensor", "divide.Tensor": "div.Tensor"}
+
+
+def simplify(network: Network, inputs: Sequence[Tensor], fixed_shapes: bool) -> None:
+    """Rewrite in place. With `fixed_shapes`, only the batch size may differ from that of `inputs` from now on."""
+    rules = [_rename, _skip_no_op, _fold_constant, _split_to_slice, _expand_batch_norm, _to_linear, _sink_permute]
+    rules += [_fold_affine, _select_early, *([unroll, _select_from_cat, _crop_kernel] if fixed_shapes else [])]
+    changed = True
+    while changed:
+        network.drop_unused()
+        shapes, changed = network.shapes(inputs), False
+        for node in list(network.nodes):
+            replacement = next((found for rule in rules if (found := rule(network, node, shapes))), None)
+            if replacement:
+                network.redirect(node.name, replacement)
+                network.nodes.remove(node)
+                shapes[replacement], changed = shapes[node.name], True
+
+
+def _rename(network: Network, node: Node, shapes: Shapes) -> Ref | None:
+    if node.kind in ("view", "_unsafe_view") and "size" in node.args:  # a view fails on the layouts that training uses
+        return network.insert(node, "reshape.default", self=node.args["self"], shape=node.args["size"])
+    if node.op == "transpose.int" and node.name in shapes:
+        order, first, second = list(range(len(shapes[node.name]))), node.args["dim0"], node.args["dim1"]
+        order[first], order[second] = order[second], order[first]
+        return network.insert(node, "permute.default", self=node.args["self"], dims=order)
+    if node.op == "conv2d.padding" and node.args["padding"] == "same":
+        sizes = zip(network.tensors[node.args["weight"]].shape[2:], node.args["dilation"], strict=True)
+        reach = [(size - 1) * dilation for size, dilation in sizes]
+        if not any(each % 2 for each in reach):
+            return network.insert(node, "conv2d.default", **node.args | {"padding": [each // 2 for each in reach]})
+    return network.insert(node, _SYNONYMS[node.op], **node.args) if node.op in _SYNONYMS else None
+
+
+def _skip_no_op(network: Network, node: Node, _: Shapes) -> Ref | None:
+    args = node.args
+    nothing = (
+        node.kind in ("clone", "alias", "detach", "contiguous", "lift_fresh_copy")
+        or (node.kind == "permute" and args["dims"] == list(range(len(args["dims"]))))
+        or (node.kind == "slice" and not args["start"] and args["end"] in (None, 2**63 - 1) and args["step"] == 1)
+    )
+    return Ref(args["self"]) if nothing else None
+
+
+def _fold_constant(network: Network, node: Node, shapes: Shapes) -> Ref | None:
+    """Only where that does not add bytes, or part a tied weight from its twin."""
+    if not node.refs or node.name not in shapes or any(ref not in network.tensors for ref in node.refs):
+        return None
+    if node.kind in ("permute", "t") and any(user.kind == "embedding" for user in network.users(node.refs[0])):
+        return None
+    if math.prod(shapes[node.name]) > sum(network.tensors[ref].numel() for ref in node.refs):
+        return None
+    return network.add_tensor(node.refs[0], node.call(network.tensors, torch.device("cpu")))
+
+
+def _split_to_slice(network: Network, node: Node, shapes: Shapes) -> Ref | None:
+    split = network.producer(node.args["0"]) if node.kind == "getitem" else None
+    if split is None or split.kind not in ("unbind", "split", "split_with_sizes") or len(split.refs) > 1:
+        return None
+    source, dim, index = split.args["self"], split.args["dim"], node.args["1"]
+    if split.kind == "unbind":
+        return network.insert(node, "select.int", self=source, dim=dim, index=index)
+    sizes = split.args.get("split_sizes") or [split.args["split_size"]] * (index + 1)
+    return network.insert(
+        node, "slice.Tensor", self=source, dim=dim, start=sum(sizes[:index]), end=sum(sizes[: index + 1])
+    )
+
+
+def _expand_batch_norm(network: Network, node: Node, shapes: Shapes) -> Ref | None:
+    norm = network.producer(node.args["0"]) if node.kind == "getitem" else None
+    if norm is None or norm.kind != "_native_batch_norm_legit_no_training":
+        return None
+    weight, bias, mean, variance = (
+        network.tensors.get(norm.args[key], default)
+        for key, default in (("weight", 1), ("bias", 0), ("running_mean", 0), ("running_var", 1))
+    )
+    scale = weight * torch.rsqrt(variance + norm.args["eps"])
+    shape = (-1, *[1] * (len(shapes[node.name]) - 2))
+    scaled = network.insert(
+        node, "mul.Tensor", self=norm.args["input"], other=network.add_tensor("scale", scale.view(shape))
+    )
+    return network.insert(
+        node, "add.Tensor", self=scaled, other=network.add_tensor("shift", (bias - mean * scale).view(shape))
+    )
+
+
+def _to_linear(network: Network, node: Node, _: Shapes) -> Ref | None:
+    """Keras's `Dense` and GPT-2's `Conv1D` multiply by a matrix, which no quantizer takes for a layer."""
+    if node.kind == "addmm" and node.args["alpha"] == node.args["beta"] == 1:
+        bias, source, matrix = node.args["self"], node.args["mat1"], node.args["mat2"]
+        if bias not in network.tensors or network.tensors[bias].ndim != 1:
+            return None
+    elif node.kind in ("matmul", "mm"):
+        bias, source, matrix = None, node.args["self"], node.args.get("other") or node.args["mat2"]
+    else:
+        return None
+    if matrix in network.tensors and network.tensors[matrix].ndim == 2:
+        return network.insert(
+            node,
+            "linear.default",
+            input=source,
+            weight=network.add_tensor(matrix, network.tensors[matrix].T),
+            bias=bias,
+        )
+    flip = network.producer(matrix)
+    if flip and flip.kind in ("permute", "t") and flip.args["self"] in network.weights:
+        return network.insert(node, "linear.default", input=source, weight=flip.args["self"], bias=bias)
+    return None
+
+
+def _sink_permute(network: Network, node: Node, _: Shapes) -> Ref | None:
+    """Keras turns channels last after every convolution and back before the next. Moved together, the two cancel."""
+    live = [ref for ref in node.refs if ref not in network.tensors]
+    if not (node.pointwise or node.kind in ("permute", "mean")) or not live:
+        return None
+    turns = [each for each in map(network.producer, live) if each and each.kind == "permute"]
+    if len(turns) < len(live) or any(each.args["dims"] != turns[0].args["dims"] for each in turns):
+        return None
+    source, order = turns[0].args["self"], [dim % len(turns[0].args["dims"]) for dim in turns[0].args["dims"]]
+    if node.kind == "permute":
+        return network.insert(node, node.op, self=source, dims=[order[dim] for dim in node.args["dims"]])
+    if order != [0, 2, 3, 1]:
+        return None
+    if node.kind == "mean":
+        if sorted(dim % 4 for dim in node.args.get("dim") or ()) != [1, 2]:
+            return None
+        mean = network.insert(node, node.op, **node.args | {"self": source, "dim": [2, 3]})
+        return network.insert(node, "permute.default", self=mean, dims=order) if node.args["keepdim"] else mean
+
+    def unturned(value: Any) -> Any:
+        if not isinstance(value, Ref):
+            return value
+        if value in network.tensors:
+            tensor = network.tensors[value]
+            return network.add_tensor(value, tensor[(None,) * (4 - tensor.ndim)].permute(0, 3, 1, 2))
+        return turns[live.index(value)].args["self"]
+
+    inner = network.insert(node, node.op, **{key: unturned(value) for key, value in node.args.items()})
+    return network.insert(node, "permute.default", self=inner, dims=order)
+
+
+def _fold_affine(network: Network, node: Node, shapes: Shapes) -> Ref | None:
+    """A layer, then one factor or offset for each of its channels, is just a layer."""
+    if node.op not in ("mul.Tensor", "add.Tensor", "sub.Tensor", "div.Tensor") or node.args.get("alpha", 1) != 1:
+        return None
+    layer, constant = network.producer(node.args["self"]), network.tensors.get(node.args["other"])
+    if layer is None or constant is None or layer.kind not in LAYERS or network.sole_user(layer.name) is not node:
+        return None
+    weight = network.tensors.get(layer.args["weight"])
+    if weight is None or (layer.args["bias"] and layer.args["bias"] not in network.tensors):
+        return None
+    after_channels = weight.ndim - 2
+    per_channel = constant.ndim > after_channels and constant.numel() == constant.shape[-1 - after_channels]
+    if not per_channel or constant.numel() != len(weight) or shapes.get(layer.name) != shapes[node.name]:
+        return None
+    constant = constant.flatten()
+    constant = {"sub": -constant, "div": 1 / constant}.get(node.kind, constant)
+    bias = network.tensors.get(layer.args["bias"], torch.zeros(len(weight)))
+    if node.kind in ("mul", "div"):
+        if len(network.users(layer.args["weight"])) > 1:
+            return None
+        network.tensors[layer.args["weight"]] = weight * constant.view(-1, *[1] * (weight.ndim - 1))
+    layer.args["bias"] = network.add_tensor("bias", bias * constant if node.kind in ("mul", "div") else bias + constant)
+    return Ref(layer.name)
+
+
+def _select_early(network: Network, node: Node, shapes: Shapes) -> Ref | None:
+    """A language model's head need not score the positions that are thrown away."""
+    head = network.producer(node.args["self"]) if node.kind == "select" and node.args["dim"] == 1 else None
+    if head is None or head.kind != "linear" or len(shapes[node.name]) != 2 or network.sole_user(head.name) is not node:
+        return None
+    position = network.insert(node, node.op, **node.args | {"self": head.args["input"]})
+    return network.insert(node, head.op, **head.args | {"input": position})
+
+
+def _select_from_cat(network: Network, node: Node, shapes: Shapes) -> Ref | None:
+    """One step of an unrolled recurrence need not wait for all the steps to be joined."""
+    cat = network.producer(node.args["self"]) if node.kind == "select" and len(node.refs) == 1 else None
+    if cat is None or cat.kind != "cat" or cat.args["dim"] != node.args["dim"] or node.args["dim"] == 0:
+        return None
+    if any(piece not in shapes or shapes[piece][cat.args["dim"]] != 1 for piece in cat.args["tensors"]):
+        return None
+    piece = cat.args["tensors"][node.args["index"]]
+    return network.insert(node, "reshape.default", self=piece, shape=[-1, *shapes[node.name][1:]])
+
+
+def _crop_kernel(network: Network, node: Node, shapes: Shapes) -> Ref | None:
+    """On a small image, the deep layers of a large network see one pixel: most of each kernel meets only padding."""
+    if node.op != "conv2d.default" or node.args["weight"] not in network.tensors or shapes[node.name][2:] != (1, 1):
+        return None
+    if not any(node.args["padding"]) or set(node.args["dilation"]) != {1} or node.args["input"] not in shapes:
+        return None
+    (top, left), (height, width) = node.args["padding"], shapes[node.args["input"]][2:]
+    weight = network.tensors[node.args["weight"]][:, :, top : top + height, left : left + width]
+    if weight.shape[2:] != (height, width):
+        return None
+    cropped = {"weight": network.add_tensor(node.args["weight"], weight), "padding": [0, 0], "stride": [1, 1]}
+    return network.insert(node, node.op, **node.args | cropped)

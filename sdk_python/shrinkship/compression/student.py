@@ -1,0 +1,55 @@
+"""A model between stages, and the way in for any model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shrinkship.compression.capture import Dynamic, capture, split_off_softmax
+from shrinkship.compression.data import Rows
+from shrinkship.compression.hardware import Forward
+from shrinkship.compression.network import Network
+from shrinkship.compression.tasks import Classification, NextWord, Task
+from shrinkship_bridge.errors import InputError
+
+
+class Student(nn.Module):
+    """What `distill`, `prune` and `quantize` return. Call it like the teacher, or hand it to the next stage.
+
+    It simulates quantized weights, but not quantized activations: only the exported file shows those.
+    """
+
+    def __init__(self, network: Network, sample: Rows) -> None:
+        super().__init__()
+        self.network, self.sample = network, sample
+
+    @property
+    def weight_count(self) -> int:
+        return self.network.parameters
+
+    def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
+        return Forward(self.network, torch.device("cpu"))(
+            [*inputs, *(named[key] for key in self.sample.keywords or () if named)]
+        )
+
+
+def network_of(
+    model: nn.Module, rows: Rows, task: Task, dynamic: Dynamic | None = None, role: str = "teacher"
+) -> Network:
+    if isinstance(model, Student):
+        return model.network
+    network = capture(model, rows.inputs, rows.keywords, dynamic, isinstance(task, NextWord), role)
+    if isinstance(task, Classification):
+        split_off_softmax(network)
+    return network
+
+
+def as_student_of(teacher: Network, student: Network, inputs: Sequence[Tensor]) -> Network:
+    """The student with the teacher's kind of output, so that the contract holds for both."""
+    ours, theirs = ([each.shapes(inputs)[name][1:] for name in each.outputs] for each in (student, teacher))
+    if ours != theirs:
+        raise InputError(f"a student gives outputs of shape {ours}, and the teacher {theirs}")
+    student = student.copy()
+    student.tail = teacher.tail
+    return student

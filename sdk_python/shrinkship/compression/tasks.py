@@ -1,0 +1,190 @@
+"""What a model is for: the loss that a student learns by, and the metric that its floor is set in."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.utils._pytree import tree_map
+
+from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.wire import File, Name
+from shrinkship_registry.records import Score
+
+RESAMPLES = 200
+
+
+class Task:
+    """Subclass it with `metric`, and with `loss` unless matching the teacher's outputs by squared error will do.
+
+    Outputs are one tensor, or a tuple for a model with several, with rows as the first dimension.
+    """
+
+    name = "metric"
+    batch_size = 128
+    meaning = ""
+    outcomes: tuple[str, ...] = ()
+    assets: Mapping[str, bytes] = {}
+
+    def metric(self, outputs: Any, labels: Tensor) -> float:
+        """The quality of `outputs` for a whole split. Higher is better."""
+        raise InputError(f"{type(self).__name__} must define metric(outputs, labels)")
+
+    def loss(self, student: Any, teacher: Any, labels: Tensor | None) -> Tensor:
+        """The loss for a batch. `labels` is None for unlabelled rows."""
+        pairs = zip(student, teacher, strict=True) if isinstance(student, tuple) else [(student, teacher)]
+        return torch.stack([F.mse_loss(ours.float(), theirs.float()) for ours, theirs in pairs]).sum()
+
+    def check(self, outputs: Any, labels: Tensor, split: str) -> None:
+        """Raise InputError if the teacher's outputs for a few rows, or a split's labels, do not suit the task."""
+
+    def lesson(self, teacher: Any) -> Any:
+        """What `loss` needs of the teacher's outputs, which is all that is cached."""
+        return teacher
+
+    def answer(self, outputs: Any) -> Any:
+        """What `metric` needs of a model's outputs, which is all that is held for a split."""
+        return outputs
+
+    def score(self, outputs: Any, labels: Tensor) -> Score:
+        """The metric, with a bootstrap interval."""
+        draws = torch.randint(len(labels), (RESAMPLES, len(labels)), generator=torch.Generator().manual_seed(0))
+        resampled = (self.metric(tree_map(itemgetter(rows), outputs), labels[rows]) for rows in draws)
+        return interval(float(self.metric(outputs, labels)), map(float, resampled))
+
+
+class Classification(Task):
+    """Accuracy of the first output. The loss is `hard_weight` parts labels, and the rest the softened teacher."""
+
+    name = "accuracy"
+    top_k = 1
+
+    def __init__(self, temperature: float = 4.0, hard_weight: float = 0.3, labels: Sequence[str] = ()) -> None:
+        if not temperature > 0 or not 0 <= hard_weight <= 1:
+            raise InputError("temperature must be above 0, and hard_weight from 0 to 1")
+        self.temperature, self.hard_weight = temperature, hard_weight
+        self.assets = {"labels.txt": _lines(labels)} if labels else {}
+
+    def check(self, outputs: Any, labels: Tensor, split: str) -> None:
+        logits = _first(outputs)
+        if logits.ndim != 2 or logits.shape[1] < 2:
+            raise InputError(
+                f"{type(self).__name__} needs a score for each class, and the model gives {list(logits.shape[1:])} a row"
+            )
+        if labels.ndim != 1 or labels.is_floating_point():
+            raise InputError(
+                f"the labels of {split} must be one class number a row, not {labels.dtype}{list(labels.shape[1:])}"
+            )
+        if labels.min() < 0 or labels.max() >= logits.shape[1]:
+            raise InputError(
+                f"the labels of {split} run from {labels.min()} to {labels.max()}, and the model has classes 0 to {logits.shape[1] - 1}"
+            )
+
+    def loss(self, student: Any, teacher: Any, labels: Tensor | None) -> Tensor:
+        heat = self.temperature
+        softened = F.log_softmax(_first(student) / heat, 1), F.log_softmax(_first(teacher) / heat, 1)
+        soft = heat**2 * F.kl_div(*softened, reduction="batchmean", log_target=True)
+        if isinstance(student, tuple):
+            soft = soft + super().loss(student[1:], teacher[1:], None)
+        return (
+            soft
+            if labels is None
+            else torch.lerp(soft, F.cross_entropy(_first(student), labels.long()), self.hard_weight)
+        )
+
+    def answer(self, outputs: Any) -> Tensor:
+        return _first(outputs).topk(self.top_k).indices
+
+    def metric(self, outputs: Tensor, labels: Tensor) -> float:
+        return float((outputs == labels[:, None]).any(1).double().mean())
+
+    def score(self, outputs: Tensor, labels: Tensor) -> Score:
+        """With Wilson's interval."""
+        share, slack = self.metric(outputs, labels), 1.96**2 / len(labels)
+        reach = math.sqrt(slack * share * (1 - share) + slack**2 / 4)
+        return Score(share, (share + slack / 2 - reach) / (1 + slack), (share + slack / 2 + reach) / (1 + slack))
+
+
+class NextWord(Classification):
+    """How often the next token is among the `top_k` suggestions. A model that scores every position gives its last.
+
+    `vocabulary`, a list of words or a file with one on each line, ships as the asset `vocabulary.txt`. Its hash is the
+    contract's meaning, so an app never gets a model whose token numbers stand for other words. Where the app has its
+    own tokenizer, name it as `tokenizer`.
+    """
+
+    batch_size = 256
+    outcomes = ("accepted",)
+    KEPT = 24  # of the teacher's probabilities for each row: all of them would not fit in memory
+
+    def __init__(
+        self,
+        top_k: int = 3,
+        vocabulary: Sequence[str] | Path | None = None,
+        tokenizer: str = "",
+        hard_weight: float = 0.3,
+    ) -> None:
+        super().__init__(1, hard_weight)
+        self.name, self.top_k, self.meaning = f"top-{top_k}", top_k, tokenizer
+        if isinstance(vocabulary, str | Path):
+            vocabulary = Path(vocabulary).read_text("utf-8-sig").rstrip("\n").split("\n")
+        if vocabulary is not None:
+            self.assets = {"vocabulary.txt": _lines(vocabulary)}
+            self.meaning = f"{tokenizer} vocabulary:{File.of_bytes(self.assets['vocabulary.txt']).sha256}".strip()
+
+    def check(self, outputs: Any, labels: Tensor, split: str) -> None:
+        super().check(outputs, labels, split)
+        tokens = _first(outputs).shape[1]
+        if self.assets and (words := self.assets["vocabulary.txt"].count(b"\n")) != tokens:
+            raise InputError(f"the vocabulary has {words} words, and the model scores {tokens}")
+
+    def lesson(self, teacher: Any) -> tuple[Tensor, ...]:
+        logits = _first(teacher)
+        likeliest, tokens = logits.softmax(1).topk(min(self.KEPT, logits.shape[1]))
+        return likeliest.half(), tokens.int(), *(teacher[1:] if isinstance(teacher, tuple) else ())
+
+    def loss(self, student: Any, teacher: Any, labels: Tensor | None) -> Tensor:
+        """Cross-entropy against the teacher's likeliest words, with all the other words as one more class."""
+        wanted, tokens = teacher[0].float(), teacher[1].long()
+        asked = tokens if labels is None else torch.cat([tokens, labels.long()[:, None]], 1)
+        logs = F.log_softmax(_first(student), 1).gather(1, asked).float()
+        kept = logs[:, : tokens.shape[1]]
+        rest = (1 - wanted.sum(1)).clamp(min=0) * (1 - kept.exp().sum(1)).clamp(min=1e-2).log()
+        soft = -((wanted * kept).sum(1) + rest).mean()
+        if isinstance(student, tuple):
+            soft = soft + Task.loss(self, student[1:], teacher[2:], None)
+        return soft if labels is None else torch.lerp(soft, -logs[:, -1].mean(), self.hard_weight)
+
+
+def gather_assets(task: Task, files: Mapping[str, str | Path] | None) -> dict[str, bytes]:
+    """The task's own assets, and the user's files."""
+    try:
+        assets = {**task.assets, **{name: Path(path).read_bytes() for name, path in (files or {}).items()}}
+        msgspec.convert([*assets, *task.outcomes], list[Name])
+    except OSError as error:
+        raise InputError(f"cannot read the asset {error.filename}: {error.strerror}") from error
+    except msgspec.ValidationError as error:
+        raise InputError("name assets and outcomes with up to 64 letters, digits, '.', '_' and '-'") from error
+    return assets
+
+
+def interval(value: float, resampled: Iterable[float]) -> Score:
+    low, high = np.nanpercentile(list(resampled), [2.5, 97.5])
+    return Score(value, min(float(low), value), max(float(high), value))
+
+
+def _first(outputs: Any) -> Tensor:
+    first: Tensor = outputs[0] if isinstance(outputs, tuple) else outputs
+    return first
+
+
+def _lines(words: Sequence[str]) -> bytes:
+    if any("\n" in word for word in words):
+        raise InputError("a word or label cannot hold a line break")
+    return "".join(f"{word}\n" for word in words).encode()

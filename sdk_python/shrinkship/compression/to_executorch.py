@@ -1,0 +1,91 @@
+"""Lowers a network to a `.pte` file for XNNPACK."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
+from executorch.devtools.backend_debug import get_delegation_info
+from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+from torch import Tensor, fx, nn
+from torch.export import Dim
+from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+from shrinkship.compression.network import LAYERS, Network
+from shrinkship.compression.quantization import Deployed
+from shrinkship.compression.signature import example, varying
+from shrinkship_bridge.contract import Contract
+
+
+def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> float:
+    """Returns the share of the operators that XNNPACK took. Leaves calibrated ranges in `network.ranges`."""
+    module: nn.Module = Deployed(network)
+    if integer := network.quantization.integer:
+        module = _quantized(module, network, contract, calibration)
+    dims = varying(contract)
+    program = torch.export.export(module, example(contract), dynamic_shapes=dims if integer else (dims,))
+    edge = to_edge_transform_and_lower(
+        program, partitioner=[XnnpackPartitioner()], compile_config=EdgeCompileConfig(_check_ir_validity=False)
+    )
+    counts = get_delegation_info(edge.exported_program().graph_module)
+    with path.open("wb") as file:
+        edge.to_executorch().write_to_file(file)
+    return float(counts.num_delegated_nodes / max(counts.num_delegated_nodes + counts.num_non_delegated_nodes, 1))
+
+
+def _quantized(module: nn.Module, network: Network, contract: Contract, calibration: Sequence[Tensor]) -> nn.Module:
+    any_batch = tuple(dict.fromkeys((0, *(dims or ())), Dim.AUTO) for dims in varying(contract))
+    rows = tuple(each[torch.arange(2) % len(each)] for each in calibration)
+    graph = torch.export.export(module, rows, dynamic_shapes=(any_batch,)).module(check_guards=False)
+    prepared = prepare_pt2e(graph, _quantizer(network))
+    observed = [
+        (node.args[0], prepared.get_submodule(node.target)) for node in prepared.graph.find_nodes(op="call_module")
+    ]
+    activations = list(dict.fromkeys(each for _, each in observed if isinstance(each, MinMaxObserver)))
+    if len(network.ranges) == len(activations):  # an update keeps the shipped ranges, or every int32 bias would change
+        for observer, bounds in zip(activations, network.ranges, strict=True):
+            observer(torch.tensor(bounds))
+    else:
+        for chunk in zip(*(each.split(32) for each in calibration), strict=True):
+            prepared(*chunk)
+        network.ranges = [(float(each.min_val), float(each.max_val)) for each in activations]
+    for source, observer in observed:
+        if isinstance(observer, _GridObserver):
+            observer.steps = network.scales[source.target]
+    converted: nn.Module = convert_pt2e(prepared)
+    return converted
+
+
+def _quantizer(network: Network) -> Any:
+    how = network.quantization
+    limits = {"weight_qmin": -8, "weight_qmax": 7} if how.precision == "int4" else {}
+    config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=how.precision != "int8", **limits)
+    changes = {"weight": dataclasses.replace(config.weight, observer_or_fake_quant_ctr=_GridObserver)}
+    if how.precision == "int8":
+        ranged = dataclasses.replace(
+            config.input_activation, observer_or_fake_quant_ctr=MinMaxObserver.with_args(eps=2**-20)
+        )
+        changes |= {"input_activation": ranged, "output_activation": ranged}
+
+    def wanted(node: fx.Node) -> bool:
+        kind = getattr(node.target, "__name__", "").partition(".")[0]
+        if not kind.startswith(("conv", "linear")):
+            return not how.layers_only or kind in ("relu", "hardtanh")
+        weight = getattr(node.args[1], "target", None)
+        # XNNPACK has no 4-bit convolution, and says so only when the file is loaded.
+        return kind in (("linear",) if limits else LAYERS) and weight in network.scales
+
+    return XNNPACKQuantizer().set_global(dataclasses.replace(config, **changes)).set_filter_function(wanted)
+
+
+class _GridObserver(PerChannelMinMaxObserver):  # type: ignore[misc]
+    """Gives the steps that the weights are already on, so that their codes reach the file unchanged."""
+
+    steps: Tensor
+
+    def calculate_qparams(self) -> tuple[Tensor, Tensor]:
+        return self.steps, torch.zeros(len(self.steps), dtype=torch.int64)

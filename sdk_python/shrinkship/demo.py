@@ -1,0 +1,111 @@
+"""The whole path in one go, on scikit-learn's digits: teacher, family, release, fleet, update and field latency."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from shrinkship.client import Client
+from shrinkship.compression.digits import Digits
+from shrinkship.family import Family
+from shrinkship.fleet import Fleet, Phone
+from shrinkship.keys import make_key
+from shrinkship.summary import size
+from shrinkship_bridge import UpdateResult
+from shrinkship_bridge.errors import ShrinkshipError
+from shrinkship_registry.registry import Registry
+from shrinkship_registry.sums import close_simulated_day
+from shrinkship_registry.tiers import Tier
+from shrinkship_server.home import admin_token
+
+MODEL = "digits"
+TIERS = (
+    Tier("entry", max_drop=0.1),
+    Tier("mid", min_ram_mb=3000, max_drop=0.03),
+    Tier("flagship", min_ram_mb=6000, max_drop=0.01),
+)
+# For each tier: a made-up chip, its RAM, and how many times slower than this machine it pretends to be.
+CHIPS = {"entry": ("simulated-a", 2048, 8), "mid": ("simulated-b", 4096, 4), "flagship": ("simulated-c", 8192, 1.5)}
+PHONES_IN_A_TIER = 24  # a little over the 20 reports under which a figure is withheld
+
+
+def run_demo(home: Path, url: str, console: Console) -> None:
+    """Against the server at `url`, which serves `home`."""
+    steps = iter(range(1, 7))
+    step: Callable[[str], None] = lambda text: console.print(f"\n[bold]{next(steps)}/6 {text}")  # noqa: E731
+    client, key, digits = Client(url, admin_token(home)), home / "signing.pem", Digits()
+    if not key.exists():
+        make_key(key)
+
+    def ship(family: Family) -> int:
+        console.print(family.summary(), markup=False, highlight=False, soft_wrap=True)
+        release = client.publish(MODEL, family, signing_key=key, quiet=True)
+        client.rollout(MODEL, release, percent=100)
+        console.print(f"Signed, published and rolled out release {int(release)}.", highlight=False)
+        return release
+
+    step("Train a teacher on half of the digits, and compress it for three tiers")
+    first = digits.family(TIERS, previous=None)
+    step("Publish it")
+    ship(first)
+    config = client.device_config([MODEL], trusted_keys=key)
+    (home / "device.json").write_bytes(msgspec.json.format(msgspec.json.encode(config)))
+
+    step(f"Update {len(TIERS) * PHONES_IN_A_TIER} simulated phones, each a real bridge, over HTTP")
+    shutil.rmtree(home / "fleet", ignore_errors=True)
+    with Fleet(config, MODEL, home / "fleet", _phones()) as fleet:
+        _describe(fleet.update(), console)
+        step("Retrain the teacher on more data, and update the shipped students from it")
+        second = digits.family(TIERS, previous=first)
+        step("Publish that, and update the phones again")
+        release = ship(second)
+        updates = fleet.update()
+        _describe(updates, console)
+        step("Use the model for a simulated day, and read the phones' reports")
+        fleet.use(digits.calls(60))
+        fleet.next_day()
+    shutil.rmtree(home / "fleet")
+    registry = Registry.open(home)
+    close_simulated_day(registry)
+    registry.close()
+    console.print(_table(client, release, second, updates))
+
+
+def _phones() -> list[Phone]:
+    spread = np.random.default_rng(0).lognormal(0, 0.2, PHONES_IN_A_TIER).tolist()
+    return [
+        Phone({"chip": chip, "ram_mb": ram}, slowdown * each)
+        for chip, ram, slowdown in CHIPS.values()
+        for each in spread
+    ]
+
+
+def _describe(results: Sequence[UpdateResult], console: Console) -> None:
+    if failed := [result for result in results if result.status != "activated"]:
+        raise ShrinkshipError(f"{len(failed)} phones did not update: {failed[0]}")
+    total, patched = sum(result.downloaded_bytes for result in results), sum(result.patched for result in results)
+    console.print(
+        f"All {len(results)} updated, {patched} of them by patch, with {size(total)} in all.", highlight=False
+    )
+
+
+def _table(client: Client, release: int, family: Family, updates: Sequence[UpdateResult]) -> Table:
+    field = client.latency(MODEL, by=["release", "tier"]).set_index(["release", "tier"])
+    sent = {each.variant: each for each in client.release(MODEL, release).downloads}
+    metrics = {variant.name: variant.metric for variant in family.variants}
+    columns = ("tier", "variant", "accuracy", "full", "patch", "saving", "p50*", "p95*")
+    caption = "* From the phones' reports. Device speeds are simulated: real timings on this machine, times "
+    caption += ", ".join(f"{slowdown:g} for {tier}" for tier, (_, _, slowdown) in CHIPS.items()) + "."
+    table = Table(*columns, title=f"{MODEL}, release {int(release)}", caption=caption, box=box.SIMPLE)
+    for tier, update in zip(CHIPS, updates[::PHONES_IN_A_TIER], strict=True):
+        variant = str(update.variant)
+        full, patch = sent[variant].full_bytes, sent[variant].patch_bytes
+        saving = "-" if patch is None else f"{full / patch:.1f}x" if patch else "unchanged"
+        times = (f"{field.loc[(release, tier), column]:.3f} ms" for column in ("p50_ms", "p95_ms"))
+        table.add_row(tier, variant, f"{metrics[variant]:.1%}", size(full), size(patch), saving, *times)
+    return table

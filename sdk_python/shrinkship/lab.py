@@ -1,0 +1,85 @@
+"""Runs a model file in a process of its own, as a device would: no torch, clean memory, and a crash kills only it."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import IO, Any
+
+from shrinkship_bridge import engines
+from shrinkship_bridge.contract import Array
+from shrinkship_bridge.errors import EngineError
+from shrinkship_bridge.profile import Runtime
+from shrinkship_bridge.speed import measure_speed
+from shrinkship_bridge.trial import run_trial
+
+
+@dataclass(frozen=True)
+class Timing:
+    runtime: Runtime
+    peak_memory_bytes: int
+    p50_ms: float
+    p95_ms: float
+    speed: float
+
+
+class Running:
+    """A file that is loaded in the other process."""
+
+    def __init__(self, process: subprocess.Popen[bytes], pipe: Connection, log: IO[bytes], *job: Any) -> None:
+        self._process, self._pipe, self._log = process, pipe, log
+        self.timing = Timing(*self._ask(job))
+
+    def run(self, calls: list[list[Array]]) -> list[list[Array]]:
+        outputs: list[list[Array]] = self._ask(calls)
+        return outputs
+
+    def _ask(self, request: Any) -> Any:
+        try:
+            self._pipe.send(request)
+            return self._pipe.recv()
+        except (EOFError, ConnectionError):
+            code = self._process.wait()
+            self._log.seek(0)
+            said = " ".join(self._log.read().decode(errors="replace").splitlines()[-3:])[-400:]
+            raise EngineError(
+                f"the runtime died of {signal.Signals(-code).name}: {said}" if code < 0 else said
+            ) from None
+
+
+@contextlib.contextmanager
+def running(runtime: str, path: Path, inputs: list[Array]) -> Iterator[Running]:
+    """Load the file and time it on `inputs`. Raises EngineError if the runtime refuses it, or dies."""
+    ours, theirs = Pipe()
+    # Not multiprocessing's own child, which would import the user's script again.
+    command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+    with (
+        ours,
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stdout=log, stderr=log, pass_fds=[theirs.fileno()]) as process,
+    ):
+        theirs.close()
+        try:
+            yield Running(process, ours, log, runtime, path, inputs)
+        finally:
+            process.kill()
+
+
+def _serve(pipe: Connection) -> None:
+    runtime, path, inputs = pipe.recv()
+    trial = run_trial(runtime, path, inputs)
+    pipe.send((engines.start(runtime), trial.peak_memory_bytes, trial.p50_ms, trial.p95_ms, measure_speed()))
+    while True:
+        pipe.send([trial.engine(call) for call in pipe.recv()])
+
+
+if __name__ == "__main__":
+    try:
+        _serve(Connection(int(sys.argv[1])))
+    except EngineError as error:
+        sys.exit(str(error))
