@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from shrinkship.compression.deployed import Deployed
 from shrinkship.compression.errors import ExportError, first_line
 from shrinkship.compression.network import Network, as_tuple
-from shrinkship.compression.quantization import Deployed
 from shrinkship.compression.quiet import quietly
 from shrinkship.compression.signature import example
 from shrinkship.family import SUFFIXES

@@ -163,7 +163,7 @@ class Network:
         """Make everything that reads `old` read `new`."""
         for node in self.users(old):
             if node.name != new:
-                node.args = {key: _renamed(value, old, Ref(new)) for key, value in node.args.items()}
+                node.args = {key: renamed(value, old, Ref(new)) for key, value in node.args.items()}
         self.outputs = [new if name == old else name for name in self.outputs]
 
     def drop_unused(self) -> None:
@@ -246,9 +246,9 @@ def _look_up(value: Any, values: Mapping[str, Any], device: torch.device) -> Any
     return device if isinstance(value, torch.device) else value
 
 
-def _renamed(value: Any, old: str, new: Ref) -> Any:
+def renamed(value: Any, old: str, new: Any) -> Any:
     if isinstance(value, list):
-        return [_renamed(each, old, new) for each in value]
+        return [renamed(each, old, new) for each in value]
     return new if isinstance(value, Ref) and value == old else value
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from shrinkship.compression.balance import balanced
-from shrinkship.compression.grid import Grid, codes_of, on_grid
-from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network, Node, Ref, as_tuple
+from shrinkship.compression.grid import Grid, on_grid
+from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network, Node, as_tuple
 from shrinkship.compression.precision import Precision, Quantization
 from shrinkship.compression.training import fake_int8
 
@@ -48,38 +48,3 @@ def by_sensitivity(network: Network, inputs: Sequence[Tensor]) -> list[str]:
 
     layers = [layer for layer in network.layers if layer.kind in LAYERS]
     return list(dict.fromkeys(layer.args["weight"] for layer in sorted(layers, key=harm, reverse=True)))
-
-
-class Deployed(nn.Module):
-    """A network as the exporters take it: a module, with its softmax back and its tables stored as int8."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network, self.fp16 = network.copy(), network.quantization.precision == "fp16"
-        graph = self.network
-        for table in [n for n in graph.layers if n.kind == "embedding" and n.args["weight"] in network.scales]:
-            name, indices = table.args["weight"], table.args["indices"]
-            codes = graph.insert(
-                table, table.op, weight=graph.add_tensor("codes", codes_of(network, name)), indices=indices
-            )
-            steps = graph.insert(
-                table, table.op, weight=graph.add_tensor("steps", network.scales[name][:, None]), indices=indices
-            )
-            floats = graph.insert(table, "_to_copy.default", self=codes, dtype=torch.float32)
-            graph.redirect(table.name, graph.insert(table, "mul.Tensor", self=floats, other=steps))
-        if graph.tail:
-            graph.outputs[0] = graph.insert(None, f"{graph.tail}.int", self=Ref(graph.outputs[0]), dim=-1)
-        graph.drop_unused()
-        for node in graph.nodes:
-            if self.fp16 and node.args.get("dtype") == torch.float32:
-                node.args["dtype"] = torch.float16
-        for name, tensor in graph.tensors.items():
-            self.register_parameter(name, nn.Parameter(self._narrow(tensor), requires_grad=False))
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        tensors = {name: getattr(self, name) for name in self.network.tensors}
-        outputs = as_tuple(self.network(*map(self._narrow, inputs), tensors=tensors))
-        return tuple(each.float() if each.dtype == torch.float16 else each for each in outputs)
-
-    def _narrow(self, tensor: Tensor) -> Tensor:
-        return tensor.half() if self.fp16 and tensor.is_floating_point() else tensor

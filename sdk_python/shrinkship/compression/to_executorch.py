@@ -11,23 +11,27 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuant
 from executorch.devtools.backend_debug import get_delegation_info
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from torch import Tensor, fx, nn
-from torch.export import Dim
+from torch.export import Dim, ExportedProgram
 from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+from shrinkship.compression.deployed import Deployed
 from shrinkship.compression.network import LAYERS, Network
-from shrinkship.compression.quantization import Deployed
 from shrinkship.compression.signature import example, varying
 from shrinkship_bridge.contract import Contract
 
 
 def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> float:
     """Returns the share of the operators that XNNPACK took. Leaves calibrated ranges in `network.ranges`."""
-    module: nn.Module = Deployed(network)
-    if integer := network.quantization.integer:
-        module = _quantized(module, network, contract, calibration)
-    dims = varying(contract)
-    program = torch.export.export(module, example(contract), dynamic_shapes=dims if integer else (dims,))
+    how, inputs, dims = network.quantization, example(contract), varying(contract)
+    module: nn.Module = Deployed(network, None if any(dims) or how.precision == "int8" else inputs)
+    if how.precision == "int8":  # calibrated in batches, whatever the file will take
+        rows = tuple(each[torch.arange(2) % len(each)] for each in calibration)
+        any_batch = tuple(dict.fromkeys((0, *(each or ())), Dim.AUTO) for each in dims)
+        module = _quantized(torch.export.export(module, rows, dynamic_shapes=(any_batch,)), network, calibration)
+    elif how.integer:
+        module = _quantized(torch.export.export(module, inputs, dynamic_shapes=(dims,)), network, calibration)
+    program = torch.export.export(module, inputs, dynamic_shapes=dims if how.integer else (dims,))
     edge = to_edge_transform_and_lower(
         program, partitioner=[XnnpackPartitioner()], compile_config=EdgeCompileConfig(_check_ir_validity=False)
     )
@@ -37,11 +41,8 @@ def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor
     return float(counts.num_delegated_nodes / max(counts.num_delegated_nodes + counts.num_non_delegated_nodes, 1))
 
 
-def _quantized(module: nn.Module, network: Network, contract: Contract, calibration: Sequence[Tensor]) -> nn.Module:
-    any_batch = tuple(dict.fromkeys((0, *(dims or ())), Dim.AUTO) for dims in varying(contract))
-    rows = tuple(each[torch.arange(2) % len(each)] for each in calibration)
-    graph = torch.export.export(module, rows, dynamic_shapes=(any_batch,)).module(check_guards=False)
-    prepared = prepare_pt2e(graph, _quantizer(network))
+def _quantized(program: ExportedProgram, network: Network, calibration: Sequence[Tensor]) -> nn.Module:
+    prepared = prepare_pt2e(program.module(check_guards=False), _quantizer(network))
     observed = [
         (node.args[0], prepared.get_submodule(node.target)) for node in prepared.graph.find_nodes(op="call_module")
     ]

@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import torch
 
+from shrinkship.compression.deployed import Deployed
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.grid import codes_of
 from shrinkship.compression.network import Network
-from shrinkship.compression.quantization import Deployed
 from shrinkship.compression.signature import calls, example, varying
 from shrinkship_bridge import engines
 from shrinkship_bridge.contract import Array, Contract
