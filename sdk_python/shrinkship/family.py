@@ -71,6 +71,12 @@ class Family:
     def summary(self) -> str:
         return summarise(self.record)
 
+    def report(self, path: str | Path) -> None:
+        """Write the trade-off plot and the stage tables as one HTML file that needs no other."""
+        from shrinkship.report import write_report
+
+        write_report(self.record, Path(path))
+
     def __repr__(self) -> str:
         return self.summary()
 
