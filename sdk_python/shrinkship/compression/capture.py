@@ -11,7 +11,7 @@ from torch.export import Dim
 from torch.utils import _pytree
 
 from shrinkship.compression.errors import ExportError, first_line
-from shrinkship.compression.network import PYTHON_OPERATORS, Network, Node, Ref, as_tuple, defaults
+from shrinkship.compression.network import PYTHON_OPERATORS, TAILS, Network, Node, Ref, as_tuple, defaults
 from shrinkship.compression.quiet import quietly
 from shrinkship.compression.simplify import simplify
 from shrinkship_bridge.errors import InputError
@@ -38,6 +38,8 @@ class _Flat(nn.Module):
         if isinstance(result, Mapping) and "logits" in result:
             result = result["logits"]
         outputs = [leaf for leaf in _pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
+        if not outputs:
+            raise TypeError("it returns no tensor")
         if self.last_position and outputs[0].ndim == 3:
             outputs[0] = outputs[0][:, -1]
         return tuple(outputs)
@@ -54,6 +56,12 @@ def capture(
     """The model in inference mode, checked against the original on `inputs`: a few rows of real data."""
     if not isinstance(model, nn.Module):
         raise InputError(f"the {role} must be a torch.nn.Module, not {type(model).__name__}")
+    fixed_shapes = not any(dim for sizes in dynamic or () for dim in sizes)
+    if not fixed_shapes and any(isinstance(each, nn.RNNBase) for each in model.modules()):
+        raise ExportError(
+            f"the {role} has a recurrent layer, which is unrolled, so only its batch size may vary: "
+            "pad to a fixed window, or pass its state as an input and an output"
+        )
     flat = _Flat(model, keywords, last_position)
     device = next((each.device for each in model.parameters()), torch.device("cpu"))
     rows = tuple(each[torch.arange(3) % len(each)].to(device) for each in inputs)  # export fixes a size of 0 or 1
@@ -74,7 +82,7 @@ def capture(
                 "which rules out Python branches and loops on a tensor's values."
             ) from error
     rows = tuple(each.cpu() for each in rows)
-    simplify(network, rows, fixed_shapes=not any(dynamic or ()))
+    simplify(network, rows, fixed_shapes)
     _check(network, rows, [each.cpu() for each in expected], role)
     return network
 
@@ -82,7 +90,7 @@ def capture(
 def split_off_softmax(network: Network) -> None:
     """Distillation needs logits: a softmax of a softmax is nearly flat."""
     last = network.producer(Ref(network.outputs[0]))
-    if last and last.kind.lstrip("_") in ("softmax", "log_softmax") and last.args["dim"] in (1, -1):
+    if last and last.kind.lstrip("_") in TAILS and last.args["dim"] in (1, -1):
         network.tail, network.outputs[0] = last.kind.lstrip("_"), last.args["self"]
         network.drop_unused()
 

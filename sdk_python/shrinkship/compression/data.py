@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
+from shrinkship.compression.errors import first_line
 from shrinkship_bridge.errors import InputError
 
 READ_ROWS = 256
@@ -52,7 +53,7 @@ class Rows:
 
 
 class Split:
-    """A DataLoader, a Dataset, `(inputs, labels)` or, if not `labelled`, inputs alone."""
+    """A DataLoader, a Dataset, a list of pairs, `(inputs, labels)` or, if not `labelled`, inputs alone."""
 
     def __init__(self, data: Any, name: str, labelled: bool = True) -> None:
         self.name, self.labelled = name, labelled
@@ -60,9 +61,11 @@ class Split:
         self.loader: Iterable[Any] = ()
         if isinstance(data, DataLoader):
             self.loader = data
-        elif isinstance(data, Dataset) or (hasattr(data, "__getitem__") and not isinstance(data, _IN_MEMORY)):
-            shuffle = name not in ("val", "test") and not isinstance(data, IterableDataset) and len(data) > 0  # type: ignore[arg-type]
-            self.loader = DataLoader(data, READ_ROWS, shuffle=shuffle)
+        elif _holds_single_rows(data):
+            shuffle = name not in ("val", "test") and not isinstance(data, IterableDataset) and len(data) > 0
+            self.loader = DataLoader(data, READ_ROWS, shuffle=shuffle, collate_fn=self._collate)
+        elif isinstance(data, str) or not isinstance(data, _IN_MEMORY):
+            raise InputError(f"{name} must be a DataLoader, a Dataset or arrays, not {type(data).__name__}")
         else:
             self.whole = self._rows(data)
         first = self.whole[:READ_ROWS] if self.whole is not None else next(map(self._rows, self.loader), None)
@@ -89,6 +92,12 @@ class Split:
         inputs = tuple(map(torch.cat, zip(*(batch.inputs for batch in batches), strict=True)))
         labels = [batch.labels for batch in batches if batch.labels is not None]
         return Rows(inputs, torch.cat(labels) if labels else None, self.first.keywords)
+
+    def _collate(self, rows: list[Any]) -> Any:
+        try:
+            return default_collate(rows)
+        except (RuntimeError, TypeError) as error:
+            raise InputError(f"the rows of {self.name} must be arrays of one shape: {first_line(error)}") from error
 
     def _like_first(self, rows: Rows) -> Rows:
         if rows.form != self.first.form:
@@ -131,3 +140,9 @@ class Split:
         if tensor.is_floating_point() and not tensor.isfinite().all():
             raise InputError(f"{self.name} holds NaN or infinity")
         return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _holds_single_rows(data: Any) -> bool:
+    if isinstance(data, list):
+        return all(isinstance(row, tuple | Mapping) for row in data)
+    return isinstance(data, Dataset) or (hasattr(data, "__getitem__") and not isinstance(data, _IN_MEMORY))

@@ -22,4 +22,6 @@ class UnmetTierError(ShrinkshipError):
 
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, many of which run to pages."""
+    while type(error) is Exception and error.__cause__:  # ExecuTorch's passes wrap what went wrong
+        error = error.__cause__
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)[:300]

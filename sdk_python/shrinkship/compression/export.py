@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from shrinkship.compression.deployed import Deployed
 from shrinkship.compression.errors import ExportError, first_line
+from shrinkship.compression.hardware import Forward
 from shrinkship.compression.network import Network, as_tuple
 from shrinkship.compression.quiet import quietly
 from shrinkship.compression.signature import example
@@ -15,6 +15,8 @@ from shrinkship.family import SUFFIXES
 from shrinkship.lab import running
 from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import EngineError, InputError
+
+_DISAGREEMENT = 0.3  # of an output's size: more than int8 activations explain
 
 
 def runtime_of(path: Path) -> str:
@@ -62,9 +64,9 @@ def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tenso
             [outputs] = model.run([arrays])
     except EngineError as error:
         raise ExportError(str(error)) from error
-    for got, wanted in zip(map(torch.from_numpy, outputs), as_tuple(Deployed(network)(*inputs)), strict=True):
-        if (
-            got.shape != wanted.shape
-            or not (got.double() - wanted.double()).norm() <= 0.3 * wanted.double().norm() + 1e-3
-        ):
-            raise ExportError(f"the file disagrees with the model on inputs of shape {[each.shape for each in arrays]}")
+    expected = as_tuple(Forward(network, torch.device("cpu"))(inputs))
+    for got, wanted in zip(map(torch.from_numpy, outputs), (each.double() for each in expected), strict=True):
+        if got.shape != wanted.shape or not (got - wanted).norm() <= _DISAGREEMENT * wanted.norm() + 1e-3:
+            advice = ": leave sensitive layers wide, or try another precision" if network.quantization.integer else ""
+            shapes = [each.shape for each in arrays]
+            raise ExportError(f"the file disagrees with the model on inputs of shape {shapes}{advice}")

@@ -62,9 +62,14 @@ def on_grid(network: Network, grid: Grid, wide: Collection[str] = ()) -> Network
         result.tensors[name], result.scales[name] = (codes * steps).view_as(network.tensors[name]), steps.flatten()
     if grid.bits < 8:
         for name, tensor in network.tensors.items():
-            if name not in result.scales and tensor.is_floating_point() and tensor.abs().lt(6e4).all():
+            if name not in result.scales and tensor.is_floating_point() and _survives_fp16(tensor):
                 result.tensors[name] = tensor.half().float()
     return result
+
+
+def _survives_fp16(tensor: Tensor) -> bool:
+    """Not a mask of huge values, nor an epsilon."""
+    return tensor.numel() > 1 and bool(tensor.abs().lt(6e4).all())
 
 
 def codes_of(network: Network, name: str) -> Tensor:

@@ -30,7 +30,8 @@ LAYERS = (*CONVOLUTIONS, "linear")
 PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     name: getattr(operator, name) for name in ("getitem", "add", "sub", "mul", "floordiv", "truediv", "mod", "neg")
 } | {"sym_max": torch.sym_max, "sym_min": torch.sym_min, "sym_float": torch.sym_float, "trunc": math.trunc}
-_REACH_OUTSIDE = ("from_file", "save", "_print", "warn")
+_REACH_OUTSIDE = ("from_file", "_print")
+TAILS = ("softmax", "log_softmax")
 
 
 class Ref(str):
@@ -181,7 +182,7 @@ class Network:
             "outputs": self.outputs,
             "tail": self.tail,
             "ranges": self.ranges,
-            "quantization": msgspec.to_builtins(self.quantization, order="sorted"),
+            "quantization": msgspec.to_builtins(self.quantization, order="sorted", enc_hook=str),
             "nodes": [[node.name, node.op, {k: _to_json(v) for k, v in node.args.items()}] for node in self.nodes],
         }
         tensors = self.tensors | {f"scale:{name}": scale for name, scale in self.scales.items()}
@@ -199,15 +200,25 @@ class Network:
                     raise FormatError(f"{path} comes from a newer Shrinkship: upgrade it")
                 stored = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
             nodes = [Node(name, op, {k: _from_json(v) for k, v in args.items()}) for name, op, args in graph["nodes"]]
-            for node in nodes:
-                resolve(node.op)
             tensors = {name: tensor for name, tensor in stored.items() if not name.startswith("scale:")}
             scales = {name.removeprefix("scale:"): stored[name] for name in stored if name not in tensors}
             ranges = [(low, high) for low, high in graph["ranges"]]
             how = msgspec.convert(graph["quantization"], Quantization)
-            return cls(graph["inputs"], graph["outputs"], nodes, tensors, graph["tail"], scales, ranges, how)
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
+            network = cls(graph["inputs"], graph["outputs"], nodes, tensors, graph["tail"], scales, ranges, how)
+            network._check()
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
             raise FormatError(f"{path} holds no network that can be read: {error!r}") from error
+        return network
+
+    def _check(self) -> None:
+        known = {*self.inputs, *self.tensors}
+        for node in self.nodes:
+            resolve(node.op)
+            if not known.issuperset(node.refs):
+                raise ValueError(f"{node.name} reads a value that nothing gives")
+            known.add(node.name)
+        if not known.issuperset([*self.outputs, *self.scales]) or self.tail not in (None, *TAILS):
+            raise ValueError("its outputs or steps belong to nothing")
 
     def _unused(self, hint: str) -> Ref:
         taken = {*self.inputs, *self.tensors, *(node.name for node in self.nodes)}
@@ -221,7 +232,8 @@ def resolve(op: str) -> Any:
     packet, overload = op.split(".")
     if packet == "python":
         return PYTHON_OPERATORS[overload]
-    if packet in _REACH_OUTSIDE or overload not in getattr(torch.ops.aten, packet).overloads():
+    # TorchScript's own operators, such as `save`, share the namespace but have no kernel.
+    if packet in _REACH_OUTSIDE or not torch._C._dispatch_has_kernel(f"aten::{op.removesuffix('.default')}"):
         raise ValueError(f"{op} is no tensor operator")
     return getattr(getattr(torch.ops.aten, packet), overload)
 

@@ -21,30 +21,29 @@ def read_dynamic(declared: Any, inputs: Sequence[Tensor], keywords: Sequence[str
     if declared is None:
         return [{} for _ in inputs]
     if isinstance(declared, Mapping):
-        by_name = keywords and set(declared) <= set(keywords)
-        declared = (
-            [declared.get(name) for name in keywords or ()]
-            if by_name
-            else [declared]
-            if all(isinstance(k, int) for k in declared)
-            else list(declared.values())
-        )
+        if keywords and set(declared) <= set(keywords):
+            declared = [declared.get(name) for name in keywords]
+        else:
+            declared = [declared] if all(isinstance(key, int) for key in declared) else list(declared.values())
+    if not isinstance(declared, tuple | list) or not all(isinstance(each, Mapping | None) for each in declared):
+        raise InputError("give dynamic_shapes as [{dimension: (least, greatest)}, ...], with an entry for each input")
     if len(declared) != len(inputs):
         raise InputError(f"dynamic_shapes has {len(declared)} entries, and the model has {len(inputs)} input(s)")
-    dynamic = []
-    for dims, tensor in zip(declared, inputs, strict=True):
-        sizes = {}
-        for dim, size in (dims or {}).items():
-            least, greatest = size if isinstance(size, tuple | list) else (size.min, size.max)
-            if not isinstance(greatest, int) or not 0 <= dim < tensor.ndim:
-                raise InputError("each entry of dynamic_shapes needs a dimension of the input and a greatest size")
+    return [
+        {dim: _bounds(dim, size, tensor) for dim, size in (dims or {}).items()}
+        for dims, tensor in zip(declared, inputs, strict=True)
+    ]
+
+
+def _bounds(dim: int, size: Any, tensor: Tensor) -> tuple[int, int]:
+    match size if isinstance(size, tuple | list) else (getattr(size, "min", None), getattr(size, "max", None)):
+        case (int(least), int(greatest)) if dim in range(tensor.ndim) and max(least, 1) <= greatest:
             if dim and not least <= tensor.shape[dim] <= greatest:
                 raise InputError(
                     f"the data has size {tensor.shape[dim]} in dimension {dim}, outside {least} to {greatest}"
                 )
-            sizes[dim] = (max(least or 1, 1), greatest)
-        dynamic.append(sizes)
-    return dynamic
+            return max(least, 1), greatest
+    raise InputError("each entry of dynamic_shapes needs a dimension of the input, and its least and greatest size")
 
 
 def contract_of(

@@ -20,7 +20,12 @@ _SYNONYMS = {"subtract.Tensor": "sub.Tensor", "multiply.Tensor": "mul.Tensor", "
 def simplify(network: Network, inputs: Sequence[Tensor], fixed_shapes: bool) -> None:
     """Rewrite in place. With `fixed_shapes`, only the batch size may differ from that of `inputs` from now on."""
     rules = [_rename, _skip_no_op, _fold_constant, _split_to_slice, _expand_batch_norm, _to_linear, _sink_permute]
-    rules += [_fold_affine, _select_early, *([unroll, _select_from_cat, _crop_kernel] if fixed_shapes else [])]
+    rules += [
+        _fold_affine,
+        _merge_affine,
+        _select_early,
+        *([unroll, _select_from_cat, _crop_kernel] if fixed_shapes else []),
+    ]
     changed = True
     while changed:
         network.drop_unused()
@@ -45,6 +50,10 @@ def _rename(network: Network, node: Node, shapes: Shapes) -> Ref | None:
         reach = [(size - 1) * dilation for size, dilation in sizes]
         if not any(each % 2 for each in reach):
             return network.insert(node, "conv2d.default", **node.args | {"padding": [each // 2 for each in reach]})
+    if node.kind == "glu" and node.name in shapes:
+        half, cut = shapes[node.name][node.args["dim"]], node.args
+        value, gate = (network.insert(node, "slice.Tensor", **cut, start=at, end=at + half) for at in (0, half))
+        return network.insert(node, "mul.Tensor", self=value, other=network.insert(node, "sigmoid.default", self=gate))
     return network.insert(node, _SYNONYMS[node.op], **node.args) if node.op in _SYNONYMS else None
 
 
@@ -178,6 +187,23 @@ def _fold_affine(network: Network, node: Node, shapes: Shapes) -> Ref | None:
         network.tensors[layer.args["weight"]] = weight * constant.view(-1, *[1] * (weight.ndim - 1))
     layer.args["bias"] = network.add_tensor("bias", bias * constant if node.kind in ("mul", "div") else bias + constant)
     return Ref(layer.name)
+
+
+def _merge_affine(network: Network, node: Node, _: Shapes) -> Ref | None:
+    """Keras normalises as `(x - mean) * scale + offset`, which is one step too many."""
+    steps = [node]
+    for op in ("mul.Tensor", "sub.Tensor"):
+        before = network.producer(steps[-1].args.get("self"))
+        if before is None or before.op != op or network.sole_user(before.name) is None:
+            return None
+        steps.append(before)
+    if node.op != "add.Tensor" or any(
+        n.args["other"] not in network.tensors or n.args.get("alpha", 1) != 1 for n in steps
+    ):
+        return None
+    offset, scale, mean = (network.tensors[step.args["other"]] for step in steps)
+    scaled = network.insert(node, "mul.Tensor", self=steps[2].args["self"], other=steps[1].args["other"])
+    return network.insert(node, "add.Tensor", self=scaled, other=network.add_tensor("shift", offset - mean * scale))
 
 
 def _select_early(network: Network, node: Node, shapes: Shapes) -> Ref | None:

@@ -1,12 +1,17 @@
-"""Each technique on its own. They take a teacher or an earlier stage's `Student`, and never change it."""
+"""Each technique on its own. They take a teacher or an earlier stage's `Student`, and never change it.
+
+Give `dynamic_shapes` to the first stage. Its student remembers them.
+"""
 
 import math
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from shrinkship.compression.capture import Dynamic
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.export import check_other_shape, runtime_of, write_model
 from shrinkship.compression.hardware import Forward, pick_device, seeded
@@ -34,17 +39,16 @@ def distill(
     unlabeled: Any = None,
     task: Task | None = None,
     epochs: float = 5,
+    dynamic_shapes: Any = None,
     device: str | torch.device = "cpu",
     seed: int = 0,
 ) -> Student:
     """Train `student` to answer as the teacher does. It is a module, or the kind of student to derive."""
-    task = task or Classification()
     with seeded(seed):
-        network, lessons, rows = _classroom(teacher, train, unlabeled, task, device)
+        setting = _Setting(teacher, "teacher", train, unlabeled, task, dynamic_shapes)
+        network, rows = setting.network, setting.rows
         if not isinstance(student, str):
-            start: Network | None = as_student_of(
-                network, network_of(student, rows, task, role="student"), rows[:2].inputs
-            )
+            start: Network | None = as_student_of(network, setting.capture(student, "student"), rows[:2].inputs)
         elif student == "narrower":
             start = prune_share(network, rows.inputs, 0.5)
         elif student in STUDENTS:
@@ -53,7 +57,9 @@ def distill(
             raise InputError(f"student is a module, or one of {', '.join(['narrower', *STUDENTS])}")
         if start is None:
             raise InputError(f"the teacher has no layers from which to make a {student} student")
-        return Student(train_cycle(start, lessons, Cycle(epochs=epochs)), rows)
+        if epochs:
+            start = train_cycle(start, setting.lessons(None, device), Cycle(epochs=epochs))
+        return setting.student(start)
 
 
 def prune(
@@ -68,29 +74,28 @@ def prune(
     teacher: nn.Module | None = None,
     task: Task | None = None,
     epochs: float = 1,
+    dynamic_shapes: Any = None,
     device: str | torch.device = "cpu",
     seed: int = 0,
 ) -> Student:
     """Remove `amount` of each layer's channels, neurons or heads in each round, and distil for `epochs` after it.
 
-    With `sparsity` or `threshold`, zero single weights instead. That shrinks the download, but not the file or its time.
+    With `sparsity` or `threshold`, zero single weights instead: a smaller download, but no smaller or faster file.
     """
     if not (0 < amount < 1 and 0 < (sparsity or 0.5) < 1 and rounds > 0 and by in get_args(Importance)):
         raise InputError('amount and sparsity are shares between 0 and 1, rounds is 1 or more, and by is "l1" or "bn"')
-    task, sparse = task or Classification(), sparsity is not None or threshold is not None
+    sparse = sparsity is not None or threshold is not None
     with seeded(seed):
-        network, lessons, rows = _classroom(teacher or model, train, None, task, device)
-        network = network_of(model, rows, task, role="model") if teacher else network
+        setting = _Setting(model, "model", train, None, task, dynamic_shapes)
+        network, lessons = setting.network, setting.lessons(teacher, device) if epochs else None
         for done in range(1, rounds + 1):
             if sparse:
-                network = prune_weights(
-                    network, sparsity and sparsity * done / rounds, threshold and threshold * done / rounds
-                )
+                network = prune_weights(network, *(each and each * done / rounds for each in (sparsity, threshold)))
             else:
-                network = prune_share(network, rows.inputs, amount, by)
-            if epochs:
+                network = prune_share(network, setting.rows.inputs, amount, by)
+            if lessons:
                 network = train_cycle(network, lessons, Cycle(epochs=epochs, rate=RATE / 2, sparse=sparse))
-        return Student(network, rows)
+        return setting.student(network)
 
 
 def quantize(
@@ -103,6 +108,7 @@ def quantize(
     epochs: float = 0,
     teacher: nn.Module | None = None,
     task: Task | None = None,
+    dynamic_shapes: Any = None,
     device: str | torch.device = "cpu",
     seed: int = 0,
 ) -> Student:
@@ -110,33 +116,32 @@ def quantize(
 
     `bits` under 8 coarsens the weights for a smaller download. `epochs` of quantization-aware training come first.
     """
-    if precision not in (None, *get_args(Precision)) or not 1 <= bits <= 8:
-        raise InputError(f"precision is one of {', '.join(get_args(Precision))}, and bits runs from 1 to 8")
-    task = task or Classification()
+    if precision not in (None, *get_args(Precision)) or not 1 <= bits <= 8 or keep_wide < 0:
+        choices = ", ".join(get_args(Precision))
+        raise InputError(f"precision is one of {choices}, bits runs from 1 to 8, and keep_wide counts layers")
     with seeded(seed):
-        rows = Split(train, "train").read(CALIBRATION_ROWS)
-        network = network_of(model, rows, task, role="model")
+        setting = _Setting(model, "model", train, None, task, dynamic_shapes)
+        network, rows = setting.network, setting.rows
         wide = by_sensitivity(network, rows[:16].inputs)[:keep_wide] if keep_wide else ()
         how = Quantization(precision or natural_precision(network), frozenset(wide))
         if epochs and how.integer:
-            lessons = _classroom(teacher or model, train, None, task, device)[1]
             cycle = Cycle(epochs=epochs, rate=RATE / 8, grid=grid_for(how, bits), int8_activations=True, sparse=True)
-            network = train_cycle(network, lessons, cycle)
-        return Student(quantized(network, how, bits, rows[:64].inputs), rows)
+            network = train_cycle(network, setting.lessons(teacher, device), cycle)
+        return setting.student(quantized(network, how, bits, rows[:64].inputs))
 
 
 def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dynamic_shapes: Any = None) -> Path:
-    """Write a `.pte` or `.onnx` file, and check that it runs. A `Student` needs no `example_inputs`: it takes one row."""
+    """Write a `.pte` or `.onnx` file, and check it. Without `example_inputs`, a `Student`'s file takes one row."""
     path = Path(path)
     runtime_of(path)
     given = None if example_inputs is None else Split(example_inputs, "example_inputs", labelled=False).first
     rows = model.sample if isinstance(model, Student) else given
     if rows is None:
         raise InputError("export needs example_inputs for a model that came from no earlier stage")
-    call = (given or rows[:1]).inputs
-    dynamic = read_dynamic(dynamic_shapes, call, rows.keywords)
+    call = given or rows[:1]
+    dynamic = _dynamic(model, dynamic_shapes, call)
     network = network_of(model, rows, Task(), dynamic, role="model")
-    contract = contract_of(network, call, rows.keywords, dynamic, Task())
+    contract = contract_of(network, call.inputs, rows.keywords, dynamic, Task())
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_stem(f"{path.stem}.part")
     try:
@@ -147,15 +152,36 @@ def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dy
         draft.unlink(missing_ok=True)
 
 
-def _classroom(
-    teacher: nn.Module, train: Any, unlabeled: Any, task: Task, device: str | torch.device
-) -> tuple[Network, Lessons, Rows]:
-    given = (("train", train), ("unlabeled", unlabeled))
-    splits = [Split(data, name, labelled=name == "train") for name, data in given if data is not None]
-    if not splits:
-        raise InputError("give train, unlabeled or both")
-    rows = splits[0].read(CALIBRATION_ROWS)
-    network = network_of(teacher, rows, task)
-    lessons = Lessons(Forward(network, pick_device(device), teaching=True), task, splits)
-    lessons.prepare(math.inf, timed=False)
-    return network, lessons, rows
+class _Setting:
+    """What each stage starts from: the data, and the model as a network."""
+
+    def __init__(self, model: nn.Module, role: str, train: Any, unlabeled: Any, task: Task | None, shapes: Any) -> None:
+        given = (("train", train, not isinstance(train, Tensor | np.ndarray)), ("unlabeled", unlabeled, False))
+        self.splits = [Split(data, name, labelled) for name, data, labelled in given if data is not None]
+        if not self.splits:
+            raise InputError("give train, unlabeled or both")
+        self.rows, self.task = self.splits[0].read(CALIBRATION_ROWS), task or Classification()
+        self.dynamic = _dynamic(model, shapes, self.rows)
+        self.network = self.capture(model, role)
+
+    def capture(self, model: nn.Module, role: str) -> Network:
+        return network_of(model, self.rows, self.task, self.dynamic, role)
+
+    def lessons(self, teacher: nn.Module | None, device: str | torch.device) -> Lessons:
+        network = self.network if teacher is None else network_of(teacher, self.rows, self.task)
+        as_student_of(network, self.network, self.rows[:2].inputs)  # refuses a teacher with other outputs
+        forward = Forward(network, pick_device(device), teaching=True)
+        if (labels := (self.splits[0].whole or self.rows).labels) is not None:
+            self.task.check(forward(self.rows[:2].inputs), labels, "train")
+        lessons = Lessons(forward, self.task, self.splits)
+        lessons.prepare(math.inf, timed=False)
+        return lessons
+
+    def student(self, network: Network) -> Student:
+        return Student(network, self.rows, self.dynamic)
+
+
+def _dynamic(model: nn.Module, declared: Any, rows: Rows) -> Dynamic:
+    if declared is None and isinstance(model, Student):
+        return model.dynamic
+    return read_dynamic(declared, rows.inputs, rows.keywords)

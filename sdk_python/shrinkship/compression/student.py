@@ -20,24 +20,26 @@ class Student(nn.Module):
     It simulates quantized weights, but not quantized activations: only the exported file shows those.
     """
 
-    def __init__(self, network: Network, sample: Rows) -> None:
+    def __init__(self, network: Network, sample: Rows, dynamic: Dynamic | None = None) -> None:
         super().__init__()
         self.network, self.sample = network, sample
+        self.dynamic = dynamic or [{} for _ in sample.inputs]
 
     @property
     def weight_count(self) -> int:
         return self.network.parameters
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
-        return Forward(self.network, torch.device("cpu"))(
-            [*inputs, *(named[key] for key in self.sample.keywords or () if named)]
-        )
+        by_name = [named[key] for key in self.sample.keywords or () if key in named]
+        return Forward(self.network, torch.device("cpu"))([*inputs, *by_name])
 
 
 def network_of(
     model: nn.Module, rows: Rows, task: Task, dynamic: Dynamic | None = None, role: str = "teacher"
 ) -> Network:
     if isinstance(model, Student):
+        if any(set(asked) - {0, *free} for asked, free in zip(dynamic or (), model.dynamic, strict=False)):
+            raise InputError(f"the {role}'s shapes are fixed by now: give dynamic_shapes to the first stage")
         return model.network
     network = capture(model, rows.inputs, rows.keywords, dynamic, isinstance(task, NextWord), role)
     if isinstance(task, Classification):

@@ -30,6 +30,28 @@ def strided(network: Network, shapes: Shapes) -> Network | None:
     return _if_changed(network, student)
 
 
+def early_stride(network: Network, shapes: Shapes) -> Network | None:
+    """Halve the image in the first convolution, not at the first pooling. The layers between cost a quarter."""
+    student = network.copy()
+    first = next((layer for layer in student.layers if layer.op == "conv2d.default"), None)
+    if first is None or set(first.args["stride"]) != {1}:
+        return None
+    node: Node | None = first
+    while node and shapes.get(node.name, ())[2:] == shapes[first.name][2:]:
+        node = student.sole_user(node.name)
+    if node is None or shapes.get(node.name, ())[2:] != tuple(math.ceil(size / 2) for size in shapes[first.name][2:]):
+        return None
+    if node.kind in ("max_pool2d", "avg_pool2d"):
+        student.redirect(node.name, node.args["self"])
+    elif node.op == "conv2d.default" and shapes[node.name][2:] != (1, 1):
+        node.args["stride"] = [1, 1]
+    else:
+        return None
+    first.args["stride"] = [2, 2]
+    student.drop_unused()
+    return student
+
+
 def shallower(network: Network, shapes: Shapes) -> Network | None:
     """Drop every other residual branch or, in a plain stack, the costliest convolution that feeds another."""
     student = network.copy()
@@ -101,6 +123,7 @@ def derive(network: Network, inputs: Sequence[Tensor], kind: str) -> Network | N
 
 STUDENTS: dict[str, Callable[[Network, Shapes], Network | None]] = {
     "strided": strided,
+    "early-stride": early_stride,
     "shallower": shallower,
     "depthwise": depthwise,
     "low-rank": low_rank,

@@ -16,7 +16,9 @@ from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from shrinkship.compression.deployed import Deployed
+from shrinkship.compression.lowering import for_xnnpack
 from shrinkship.compression.network import LAYERS, Network
+from shrinkship.compression.segments import without_repeats
 from shrinkship.compression.signature import example, varying
 from shrinkship_bridge.contract import Contract
 
@@ -24,7 +26,7 @@ from shrinkship_bridge.contract import Contract
 def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> float:
     """Returns the share of the operators that XNNPACK took. Leaves calibrated ranges in `network.ranges`."""
     how, inputs, dims = network.quantization, example(contract), varying(contract)
-    module: nn.Module = Deployed(network, None if any(dims) or how.precision == "int8" else inputs)
+    module: nn.Module = Deployed(for_xnnpack(network, inputs, fixed=not any(dims) and how.precision != "int8"))
     if how.precision == "int8":  # calibrated in batches, whatever the file will take
         rows = tuple(each[torch.arange(2) % len(each)] for each in calibration)
         any_batch = tuple(dict.fromkeys((0, *(each or ())), Dim.AUTO) for each in dims)
@@ -36,8 +38,7 @@ def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor
         program, partitioner=[XnnpackPartitioner()], compile_config=EdgeCompileConfig(_check_ir_validity=False)
     )
     counts = get_delegation_info(edge.exported_program().graph_module)
-    with path.open("wb") as file:
-        edge.to_executorch().write_to_file(file)
+    path.write_bytes(without_repeats(edge.to_executorch().buffer))
     return float(counts.num_delegated_nodes / max(counts.num_delegated_nodes + counts.num_non_delegated_nodes, 1))
 
 

@@ -1,23 +1,25 @@
 """Writes a network as an `.onnx` file, for the phones that ExecuTorch is not built for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import torch
+from torch.onnx.ops import symbolic, symbolic_multi_out
 
-from shrinkship.compression.deployed import Deployed
+from shrinkship.compression.deployed import Deployed, quantized_parts
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.grid import codes_of
-from shrinkship.compression.network import Network
+from shrinkship.compression.network import Network, Node
 from shrinkship.compression.signature import calls, example, varying
 from shrinkship_bridge import engines
 from shrinkship_bridge.contract import Array, Contract
 
 # An x86 core without VNNI adds pairs of products in 16 bits, which overflows, silently, past 7-bit weights.
 _SAFE_CODE = 64
+_LAYERS = ("Conv", "Gemm", "MatMul")
 
 
 def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch.Tensor], path: Path) -> None:
@@ -26,7 +28,7 @@ def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch
         raise ExportError("4-bit weights are for ExecuTorch only")
     names = [spec.name for spec in contract.inputs]
     program = torch.onnx.export(
-        Deployed(network).eval(),
+        (_DynamicInt8 if how.precision == "dynamic" else Deployed)(network).eval(),
         example(contract),
         input_names=names,
         output_names=[spec.name for spec in contract.outputs],
@@ -36,47 +38,98 @@ def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch
     )
     assert program is not None
     model = program.model_proto
-    if how.integer:
-        _quantize(
-            _stripped(model),
-            network,
-            (dict(zip(names, call, strict=True)) for call in calls(contract, calibration)),
-            path,
-        )
+    if how.precision == "int8":
+        feeds = (dict(zip(names, call, strict=True)) for call in calls(contract, calibration))
+        _calibrate(_stripped(model), network, feeds, path)
         model = onnx.load(path)
     onnx.save(_stripped(model), path)
 
 
-def _quantize(model: onnx.ModelProto, network: Network, feeds: Any, path: Path) -> None:
+def _calibrate(model: onnx.ModelProto, network: Network, feeds: Iterator[dict[str, Array]], path: Path) -> None:
     engines.start("onnxruntime")  # which turns its telemetry off
     from onnxruntime import quantization
-
-    how = network.quantization
-    wide = [node.name for node in model.graph.node if how.wide.intersection(node.input)]
-    options = {"per_channel": True, "reduce_range": True, "nodes_to_exclude": wide}
-    if how.precision == "dynamic":
-        quantization.quantize_dynamic(model, path, op_types_to_quantize=["MatMul", "Gemm"], **options)
-        return
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> dict[str, Array] | None:
             return next(feeds, None)
 
-    direct = {node.input[1] for node in model.graph.node if node.op_type == "Conv"}
+    origins = _origins(model, network)
+    wide = {stored for stored, (name, _) in origins.items() if name in network.quantization.wide}
     coarse = {  # keep the grid that the weights are on, and with it the small download
-        name: [{"axis": 0, "scale": np.array(step), "zero_point": np.zeros((), np.int8)} for step in steps.numpy()]
-        for name, steps in network.scales.items()
-        if name in direct and codes_of(network, name).abs().max() <= _SAFE_CODE
+        stored: [
+            {"axis": axis, "scale": np.array(step), "zero_point": np.zeros((), np.int8)}
+            for step in network.scales[name].numpy()
+        ]
+        for stored, (name, axis) in origins.items()
+        if name in network.scales and codes_of(network, name).abs().max() <= _SAFE_CODE
     }
     quantization.quantize_static(
         model,
         path,
         Reader(),
+        per_channel=True,
+        reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,
-        op_types_to_quantize=["Conv", "Gemm", "MatMul", "Relu", "Clip"] if how.layers_only else None,
+        nodes_to_exclude=[node.name for node in model.graph.node if wide.intersection(node.input)],
+        op_types_to_quantize=[*_LAYERS, "Relu", "Clip"] if network.quantization.layers_only else None,
         extra_options={"TensorQuantOverrides": coarse},
-        **options,
     )
+
+
+def _origins(model: onnx.ModelProto, network: Network) -> dict[str, tuple[str, int]]:
+    """For each layer's weight in the file: its name in the network, and the axis of its rows.
+
+    They are matched by value, since the exporter transposes some weights and then renames them.
+    """
+    used = {node.input[1] for node in model.graph.node if node.op_type in _LAYERS}
+    stored = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer if each.name in used}
+    return {
+        key: (name, axis)
+        for key, array in stored.items()
+        for name, weight in network.weights.items()
+        for axis in (1, 0)
+        if np.array_equal(array, weight.transpose(0, axis).numpy())
+    }
+
+
+class _DynamicInt8(Deployed):
+    """Linear layers as integer products of the network's own codes, which a tied table then shares."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        linear = {node.args["weight"] for node in network.layers if node.kind == "linear"}
+        self.parts = {
+            name: [self.stored(*part) for part in quantized_parts(network, name).items()]
+            for name in network.scales
+            if name in linear
+        }
+        self.fine = {name for name in self.parts if codes_of(network, name).abs().max() > _SAFE_CODE}
+        self.values: dict[str, Any] = {}
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        self.values = {name: getattr(self, name) for name in self.network.tensors}
+        self.values |= zip(self.network.inputs, inputs, strict=True)
+        try:
+            return super().forward(*inputs)
+        finally:
+            self.values = {}
+
+    def after(self, node: Node, value: Any) -> Any:
+        if node.kind == "linear" and node.args["weight"] in self.parts:
+            value = self._product(node, value.shape)
+        return self.values.setdefault(node.name, value)
+
+    def _product(self, layer: Node, shape: torch.Size) -> torch.Tensor:
+        source, bias = self.values[layer.args["input"]], self.values.get(layer.args["bias"])
+        codes, steps = (self.values[part] for part in self.parts[layer.args["weight"]])
+        kinds, shapes = (torch.uint8, torch.float32, torch.uint8), (source.shape, (), ())
+        narrow, step, zero = symbolic_multi_out("DynamicQuantizeLinear", [source], dtypes=kinds, shapes=shapes)
+        operands = [narrow, codes.T, zero]
+        if layer.args["weight"] in self.fine:  # unsigned products do not overflow; the runtime converts as it loads
+            operands = [narrow, (codes.T.int() + 128).byte(), zero, torch.tensor(128, dtype=torch.uint8)]
+        sums = symbolic("MatMulInteger", operands, dtype=torch.int32, shape=shape)
+        result = sums.float() * (step * steps.flatten())
+        return result if bias is None else result + bias
 
 
 def _stripped(model: onnx.ModelProto) -> onnx.ModelProto:

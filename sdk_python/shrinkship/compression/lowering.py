@@ -1,0 +1,108 @@
+"""Last rewrites for ExecuTorch, so that as little as possible runs outside XNNPACK."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shrinkship.compression.network import Network, Node, Ref, renamed
+
+_MASKED = -3e4  # an attention score that counts for nothing, and fits in fp16
+
+
+@torch.no_grad()
+def for_xnnpack(network: Network, inputs: Sequence[Tensor], fixed: bool) -> Network:
+    """The same function. If `fixed`, it takes only the shapes of `inputs`, batch size included."""
+    graph = dataclasses.replace(network.copy(), scales=network.scales, quantization=network.quantization)
+    known: dict[str, Any] = {**graph.tensors, **dict(zip(graph.inputs, inputs, strict=True))}
+    graph(*inputs, hook=lambda node, value: known.setdefault(node.name, value))
+    for node in list(graph.nodes):
+        if plain := _any_shape(graph, node, known) or (fixed and _fixed_shape(graph, node, known)):
+            known[plain] = known[node.name]
+            graph.redirect(node.name, plain)
+    graph.drop_unused()
+    if fixed:
+        _precompute(graph, inputs)
+    return graph
+
+
+def _any_shape(graph: Network, node: Node, known: dict[str, Any]) -> Ref | None:
+    source = node.args.get("self")
+    if node.op == "pow.Tensor_Scalar" and node.args["exponent"] == 3:
+        square = graph.insert(node, "mul.Tensor", self=source, other=source)
+        return graph.insert(node, "mul.Tensor", self=square, other=source)
+    if node.kind == "prelu" and (rank := known[node.name].ndim) != 4:  # XNNPACK claims it, and then fails
+        slope = graph.add_tensor("slope", known[node.args["weight"]].view(-1, *[1] * (rank - 2)))
+        above = graph.insert(node, "relu.default", self=source)
+        below = graph.insert(node, "sub.Tensor", self=source, other=above)
+        leak = graph.insert(node, "mul.Tensor", self=below, other=slope)
+        return graph.insert(node, "add.Tensor", self=above, other=leak)
+    return None
+
+
+def _fixed_shape(graph: Network, node: Node, known: dict[str, Any]) -> Ref | None:
+    args = node.args
+    if node.op == "select.int" and len(node.refs) == 1 and known[node.name].is_floating_point():
+        dim = args["dim"] % known[args["self"]].ndim
+        start = args["index"] % known[args["self"]].shape[dim]
+        piece = graph.insert(node, "slice.Tensor", self=args["self"], dim=dim, start=start, end=start + 1)
+        return graph.insert(node, "reshape.default", self=piece, shape=list(known[node.name].shape))
+    if node.kind == "scaled_dot_product_attention" and known[args["query"]].shape[:-2] == known[args["key"]].shape[:-2]:
+        return _attention(graph, node, known)
+    return None
+
+
+def _attention(graph: Network, node: Node, known: dict[str, Any]) -> Ref:
+    """Left to the exporter, it gains a guard for fully masked rows, in operators that XNNPACK lacks."""
+    args, mask = node.args, node.args["attn_mask"]
+    query, key = known[args["query"]], known[args["key"]]
+    scaled = graph.insert(node, "mul.Tensor", self=args["query"], other=args["scale"] or query.shape[-1] ** -0.5)
+
+    def stacked(value: Ref, *matrix: int) -> Ref:
+        return graph.insert(node, "reshape.default", self=value, shape=[-1, *matrix])
+
+    turned = graph.insert(node, "permute.default", self=stacked(args["key"], *key.shape[-2:]), dims=[0, 2, 1])
+    scores = graph.insert(node, "bmm.default", self=stacked(scaled, *query.shape[-2:]), mat2=turned)
+    square = [*query.shape[:-1], key.shape[-2]]
+    if args["is_causal"]:
+        mask = graph.add_tensor("causal", torch.full((query.shape[-2], key.shape[-2]), _MASKED).triu(1))
+    elif mask and known[mask].dtype == torch.bool:
+        hidden = graph.insert(node, "logical_not.default", self=mask)
+        hidden = graph.insert(node, "_to_copy.default", self=hidden, dtype=torch.float32)
+        mask = graph.insert(node, "mul.Tensor", self=hidden, other=_MASKED)
+    elif mask:
+        mask = graph.insert(node, "clamp.default", self=mask, min=_MASKED)
+    if mask:
+        scores = graph.insert(node, "reshape.default", self=scores, shape=square)
+        scores = stacked(graph.insert(node, "add.Tensor", self=scores, other=mask), *square[-2:])
+    shares = graph.insert(node, "softmax.int", self=scores, dim=-1)
+    mixed = graph.insert(
+        node, "bmm.default", self=shares, mat2=stacked(args["value"], *known[args["value"]].shape[-2:])
+    )
+    return graph.insert(node, "reshape.default", self=mixed, shape=list(known[node.name].shape))
+
+
+@torch.no_grad()
+def _precompute(graph: Network, inputs: Sequence[Tensor]) -> None:
+    """Work out now what depends on the inputs' shapes alone: sizes, positions, masks and initial states."""
+    constant, layers, values = set(graph.tensors), graph.layers, {}
+
+    def note(node: Node, value: Any) -> Any:
+        # A float copy of most of a table would outweigh the table's codes.
+        bulky = node in layers and 4 * value.numel() > graph.tensors[node.args["weight"]].numel()
+        if node.kind == "sym_size" or (constant.issuperset(node.refs) and not bulky):
+            constant.add(node.name)
+            values[node.name] = value
+        return value
+
+    graph(*inputs, hook=note)
+    for node in list(graph.nodes):
+        value = values.get(node.name)
+        if isinstance(value, Tensor) and node.name not in graph.outputs:
+            graph.tensors[node.name] = value.clone(memory_format=torch.contiguous_format)
+            graph.nodes.remove(node)
+        elif isinstance(value, int | float):
+            for user in graph.users(node.name):
+                user.args = {key: renamed(each, node.name, value) for key, each in user.args.items()}

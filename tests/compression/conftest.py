@@ -1,0 +1,11 @@
+import os
+
+import pytest
+import torch
+
+os.environ["KERAS_BACKEND"] = "torch"
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
