@@ -120,6 +120,8 @@ def test_every_key_reaches_compress_from_a_file_saved_on_windows(folder):
         ('[[tiers]]\nname = "a"\nseed = 1', "move it above"),
         ('[[tiers]]\nname = "a"\nmax_drop = 3', "for 3%, write 0.03"),
         ('[[tiers]]\nname = "a"\n[[tiers]]\nname = "b"', "match the same devices"),
+        ('[[tiers]]\nname = "entrée"', "name a tier with 1 to 64 ASCII letters"),
+        ('[assets]\nwords.txt = "broken.py"', "starts with 'words' in quotes"),
         ('teacher = "model.pt"', "must be file.py:function"),
         ('teacher = "mon modèle.py:techer"', "defines no 'techer'. Did you mean 'teacher'?"),
         ('teacher = "broken.py:teacher"', "broken.py, line 2"),

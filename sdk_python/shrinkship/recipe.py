@@ -61,7 +61,7 @@ class Keys(Struct):
     task: ClassificationTask | VerificationTask | NextWordTask | str = msgspec.field(default_factory=ClassificationTask)
     tiers: tuple[Tier, ...] = (Tier("all"),)
     previous: str | None = None
-    assets: dict[Name, str] = {}
+    assets: dict[str, str] = {}
     max_minutes: Annotated[float, Meta(gt=0, le=MAX_MINUTES)] = 10
     runtimes: Annotated[tuple[str, ...], Meta(min_length=1)] = ("executorch",)
     dynamic_shapes: list[dict[int, tuple[Count, Count]]] | None = None
@@ -113,6 +113,11 @@ def _keys(table: dict[str, Any]) -> Keys:
     for tier in tiers if isinstance(tiers, list) else ():
         if isinstance(tier, dict):
             _known(tier, Tier.__struct_fields__, "a tier")
+            _check_name(tier.get("name", ""), "a tier")
+    for name in assets if isinstance(assets := table.get("assets"), dict) else ():
+        _check_name(name, "an asset")
+        if isinstance(assets[name], dict):
+            raise InputError(f'put the name of the asset that starts with {name!r} in quotes, as in "words.txt" = ...')
     if missing := [each.name for each in msgspec.structs.fields(Keys) if each.required and each.name not in table]:
         raise InputError(f"give {' and '.join(missing)}, above the first [table]")
     return msgspec.convert(table, Keys, str_keys=True)
@@ -149,6 +154,13 @@ def _task(folder: Path, table: Struct) -> tuple[str, dict[str, Any]]:
     if "vocabulary" in arguments:
         arguments["vocabulary"] = _file(folder, arguments["vocabulary"], "task.vocabulary")
     return arguments.pop("kind"), arguments
+
+
+def _check_name(name: object, what: str) -> None:
+    try:
+        msgspec.convert(name, Name)
+    except msgspec.ValidationError as error:
+        raise InputError(f"name {what} with 1 to 64 ASCII letters, digits, '.', '_' and '-', not {name!r}") from error
 
 
 def _check_floor(tier: Tier, is_share: bool) -> None:
