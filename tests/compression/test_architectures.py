@@ -74,7 +74,9 @@ def test_rounds_compound():
 
 def test_heads_of_multihead_attention_are_pruned(tmp_path):
     block = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
-    model = Lambda(lambda m, x: m.head(m.block(m.stem(x))[:, 0]), stem=nn.Linear(6, 32), block=block, head=nn.Linear(32, 10))  # fmt: skip
+    model = Lambda(
+        lambda m, x: m.head(m.block(m.stem(x))[:, 0]), stem=nn.Linear(6, 32), block=block, head=nn.Linear(32, 10)
+    )
     data = labelled(5, 6)
     student = ss.prune(model, train=data, amount=0.5)
     assert heads(student, data[0]) == {2}
@@ -151,7 +153,9 @@ def test_students_of_a_keyboard_keep_its_table_tied(kind):
 
 
 def test_an_unrolled_lstm_runs_almost_wholly_inside_the_delegate(tmp_path):
-    model = Lambda(lambda m, x: m.head(m.lstm(x)[1][0][-1]), lstm=nn.LSTM(4, 8, batch_first=True), head=nn.Linear(8, 10))  # fmt: skip
+    model = Lambda(
+        lambda m, x: m.head(m.lstm(x)[1][0][-1]), lstm=nn.LSTM(4, 8, batch_first=True), head=nn.Linear(8, 10)
+    )
     x, path = torch.randn(48, 3, 4), tmp_path / "model.pte"
     network = ss.quantize(model, train=x).network
     assert write_model(network, contract_of(network, [x[:1]], None, [{}], ss.Task()), [x], path) > 0.95

@@ -14,7 +14,7 @@ from shrinkship_bridge.errors import FormatError, InputError
 from tests.compression.specimens import Lambda, cnn, error, keyboard, labelled, mlp
 
 
-@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM, nn.RNN])
 @pytest.mark.parametrize(
     "options", [{"batch_first": True, "bias": False}, {"num_layers": 2, "bidirectional": True}], ids=["plain", "deep"]
 )
@@ -26,11 +26,29 @@ def test_recurrent_layers_unroll_into_linear_ones_that_can_be_pruned(kind, optio
     width = 16 if "bidirectional" in options else 8
     model, data = Lambda(forward, cell=kind(5, 8, **options), head=nn.Linear(width, 10)), labelled(3, 5)
     network = capture(model, data[:1])
-    assert not {"gru", "lstm"} & {node.kind for node in network.nodes}
+    assert not {"gru", "lstm", "rnn_tanh"} & {node.kind for node in network.nodes}
     assert error(network(data[0]), model(data[0])) < 1e-5
     pruned = ss.prune(model, train=data, amount=0.5)
     assert pruned.weight_count < 0.5 * network.parameters
     assert pruned(data[0]).shape == (48, 10)
+
+
+@pytest.mark.parametrize("kind", [nn.GRUCell, nn.LSTMCell, nn.RNNCell])
+def test_cells_become_linear_layers_too(kind):
+    def forward(m, x):
+        state = m.cell(x[:, 1], m.cell(x[:, 0]))
+        return sum(state) if kind is nn.LSTMCell else state
+
+    model, x = Lambda(forward, cell=kind(5, 8)), torch.randn(4, 2, 5)
+    network = capture(model, [x])
+    assert len(network.weights) == 2
+    assert error(network(x), model(x)) < 1e-5
+
+
+def test_a_bfloat16_teacher_is_read_as_float_and_left_as_it_is():
+    teacher, x = mlp().bfloat16(), torch.randn(4, 64)
+    assert error(capture(teacher, [x])(x), teacher(x.bfloat16()).float()) < 0.02
+    assert teacher[0].weight.dtype == torch.bfloat16
 
 
 def test_no_stage_changes_the_teacher_or_the_random_state(tmp_path):

@@ -1,6 +1,7 @@
 """From a user's module to a `Network`, through `torch.export`."""
 
 import contextlib
+import copy
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -62,6 +63,8 @@ def capture(
             f"the {role} has a recurrent layer, which is unrolled, so only its batch size may vary: "
             "pad to a fixed window, or pass its state as an input and an output"
         )
+    if any(each.is_floating_point() and each.dtype != torch.float32 for each in model.parameters()):
+        model = copy.deepcopy(model).float()  # Hugging Face loads many models in bfloat16
     flat = _Flat(model, keywords, last_position)
     device = next((each.device for each in model.parameters()), torch.device("cpu"))
     rows = tuple(each[torch.arange(3) % len(each)].to(device) for each in inputs)  # export fixes a size of 0 or 1

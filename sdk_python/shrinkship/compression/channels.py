@@ -25,6 +25,7 @@ Dims = list[Numbers | None]  # None: this dimension keeps its size
 _PINNED = 0
 _SPATIAL = ("pool2d", "pool1d", "upsample_nearest2d", "upsample_bilinear2d")
 _SIZE_ARGUMENT = {"reshape": "shape", "expand": "size", "zeros": "size", "ones": "size", "full": "size"}
+_SIZE_ARGUMENT |= {"layer_norm": "normalized_shape", "rms_norm": "normalized_shape"}
 
 
 @dataclass
@@ -69,30 +70,21 @@ def remove_units(network: Network, units: Units, keep: NDArray[np.bool_]) -> Net
                 tensor = tensor.index_select(dim, torch.from_numpy(np.flatnonzero(keep[each])))
         pruned.tensors[name] = tensor
 
-    def resized(sizes: Sequence[Any], dims: Dims) -> list[Any]:
-        return [
-            size
-            if each is None or size == -1 or keep[each].all()
-            else -1
-            if isinstance(size, Ref)
-            else int(keep[each].sum())
-            for size, each in zip(sizes, dims[-len(sizes) :], strict=True)
-        ]
+    def resized(size: Any, along: Numbers | None) -> Any:
+        if along is None or size == -1 or keep[along].all():
+            return size
+        return -1 if isinstance(size, Ref) else int(keep[along].sum())
 
     for node in pruned.nodes:
         args, dims = node.args, units.of.get(node.name, [])
-        if key := _SIZE_ARGUMENT.get(
-            node.kind, "normalized_shape" if node.kind.endswith(("layer_norm", "rms_norm")) else None
-        ):
-            args[key] = resized(args[key], dims) if args[key] and dims else args[key]
+        if (key := _SIZE_ARGUMENT.get(node.kind)) and args[key] and dims:
+            args[key] = list(map(resized, args[key], dims[-len(args[key]) :]))
         elif node.kind in CONVOLUTIONS and args["groups"] > 1:
-            [args["groups"]] = resized([args["groups"]], dims[1:2])
-        elif node.kind == "slice" and (along := units.of[args["self"]][args["dim"]]) is not None:
-            if not keep[along].all():
-                args["start"], args["end"] = (
-                    int(keep[along[: args["start"] or 0]].sum()),
-                    int(keep[along[: args["end"]]].sum()),
-                )
+            args["groups"] = resized(args["groups"], dims[1])
+        elif node.kind == "slice":
+            along = units.of[args["self"]][args["dim"]]
+            if along is not None and not keep[along].all():
+                args["start"], args["end"] = (int(keep[along[:end]].sum()) for end in (args["start"] or 0, args["end"]))
     return pruned
 
 
@@ -241,7 +233,7 @@ class _Flow:
         varying = [axis for axis in range(grid.ndim) if np.diff(grid, axis=axis).any()]
         if len(varying) < 2:
             return varying[0] if varying else 0
-        # Channels split into (heads, size of a head), except that `nn.MultiheadAttention` first parts them into q, k, v.
+        # Channels split into (heads, size of a head), but `nn.MultiheadAttention` first parts them into q, k, v.
         return -1 if any(user.kind == "unsqueeze" for user in self.network.users(node.name)) else -2
 
 

@@ -131,7 +131,7 @@ class Split:
             tensor = (
                 value.detach().cpu()
                 if isinstance(value, Tensor)
-                else torch.from_numpy(np.require(value, requirements="CW"))
+                else torch.from_numpy(np.require(value, requirements=("C", "W")))
             )
         except (TypeError, ValueError) as error:
             raise InputError(f"{self.name} holds a {type(value).__name__} that is no array of numbers") from error

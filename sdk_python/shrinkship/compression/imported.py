@@ -31,7 +31,7 @@ def from_files(
     assets: Mapping[str, str | Path] | None,
 ) -> Family:
     task, tiers, files = task or Classification(), check_tiers(tiers), [Path(path) for path in paths]
-    if missing := [str(path) for path in files if not path.is_file()] or not files:
+    if (missing := [str(path) for path in files if not path.is_file()]) or not files:
         raise InputError(f"no such model file: {', '.join(missing)}" if files else "give at least one model file")
     rows = Split(val, "val").read()
     examiner = Examiner(_contract(files[0], rows, task, ranges), task, rows)

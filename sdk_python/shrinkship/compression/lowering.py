@@ -33,6 +33,10 @@ def _any_shape(graph: Network, node: Node, known: dict[str, Any]) -> Ref | None:
     if node.op == "pow.Tensor_Scalar" and node.args["exponent"] == 3:
         square = graph.insert(node, "mul.Tensor", self=source, other=source)
         return graph.insert(node, "mul.Tensor", self=square, other=source)
+    if node.kind == "hardsigmoid":  # the exporter's own form casts two integers at every call
+        sixth = graph.insert(node, "div.Tensor", self=source, other=6.0)
+        shifted = graph.insert(node, "sub.Tensor", self=sixth, other=-0.5)
+        return graph.insert(node, "clamp.default", self=shifted, min=0.0, max=1.0)
     if node.kind == "prelu" and (rank := known[node.name].ndim) != 4:  # XNNPACK claims it, and then fails
         slope = graph.add_tensor("slope", known[node.args["weight"]].view(-1, *[1] * (rank - 2)))
         above = graph.insert(node, "relu.default", self=source)

@@ -1,4 +1,4 @@
-"""The mean and variance of each convolution's output channels: what batch normalisation knew before it was folded in."""
+"""The mean and variance of each convolution's channels: what batch normalisation knew before it was folded in."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -35,7 +35,7 @@ def measure_moments(network: Network, inputs: Sequence[Tensor]) -> Moments:
 
 @torch.no_grad()
 def restore_moments(network: Network, inputs: Sequence[Tensor], wanted: Mapping[str, tuple[Tensor, Tensor]]) -> None:
-    """Rescale and shift each channel in place. With its inputs pruned, many a channel would otherwise never fire again."""
+    """Rescale and shift each channel in place. With its inputs pruned, many a channel would never fire again."""
     layers = [layer for layer in own_convolutions(network) if layer.name in wanted]
     fixes: dict[Node, tuple[Tensor, Tensor]] = {}
 

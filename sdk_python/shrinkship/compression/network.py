@@ -95,12 +95,12 @@ class Network:
         values: dict[str, Any] = {**self.tensors, **(tensors or {}), **dict(zip(self.inputs, inputs, strict=True))}
         device = inputs[0].device
         reads = [node.refs for node in self.nodes]
-        last_use = {ref: index for index, refs in enumerate([*reads, self.outputs]) for ref in refs}
+        last_use = {ref: index for index, refs in enumerate(reads) for ref in refs}
         for index, node in enumerate(self.nodes):
             result = node.call(values, device)
             values[node.name] = hook(node, result) if hook else result
             for ref in reads[index]:
-                if last_use[ref] == index:
+                if last_use[ref] == index and ref not in self.outputs:
                     values.pop(ref, None)
         outputs = tuple(values[name] for name in self.outputs)
         return outputs if len(outputs) > 1 else outputs[0]

@@ -27,7 +27,7 @@ def grid_for(how: Quantization, bits: float) -> Grid:
 
 
 def natural_precision(network: Network) -> Precision:
-    """Static int8 suits convolutions and plain stacks. Tables, attention and recurrence want ranges found at each call."""
+    """Static int8 suits convolutions and plain stacks. Tables, attention and recurrence want dynamic ranges."""
     kinds = {node.kind for node in network.nodes}
     shared = len(network.weights) < len(network.layers)
     sequential = shared or kinds & {"embedding", "scaled_dot_product_attention", "matmul", "bmm"}
@@ -37,14 +37,16 @@ def natural_precision(network: Network) -> Precision:
 
 @torch.no_grad()
 def by_sensitivity(network: Network, inputs: Sequence[Tensor]) -> list[str]:
-    """The layers' weights, from the layer whose int8 input and output move the result most to the one that moves it least."""
+    """The layers' weights, by how far an int8 input and output of that layer move the result: furthest first."""
     reference = as_tuple(network(*inputs))[0].float()
 
     def harm(layer: Node) -> float:
         def rounded(node: Node, value: Any) -> Any:
             return fake_int8(value) if node is layer or node.name == layer.args["input"] else value
 
-        return float((as_tuple(network(*inputs, hook=rounded))[0] - reference).square().mean())
+        named = zip(network.inputs, inputs, strict=True)
+        given = (fake_int8(each) if name == layer.args["input"] else each for name, each in named)
+        return float((as_tuple(network(*given, hook=rounded))[0] - reference).square().mean())
 
     layers = [layer for layer in network.layers if layer.kind in LAYERS]
     return list(dict.fromkeys(layer.args["weight"] for layer in sorted(layers, key=harm, reverse=True)))

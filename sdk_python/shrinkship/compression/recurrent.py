@@ -1,4 +1,4 @@
-"""Unrolls a GRU or LSTM over a fixed window into linear layers, which can be pruned, quantized and delegated."""
+"""Unrolls a recurrent layer over a fixed window into linear layers, to be pruned, quantized and delegated."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 from shrinkship.compression.network import Network, Node, Ref, Shapes
 
-RECURRENT = ("gru.input", "lstm.input")
+RECURRENT = ("gru.input", "lstm.input", "rnn_tanh.input", "rnn_relu.input")
 
 Emit = Callable[..., Ref]
 
@@ -18,11 +18,29 @@ def unroll(network: Network, node: Node, shapes: Shapes) -> Ref | None:
         return None
     if len(layer.args["params"]) != _cells(layer) * (4 if layer.args["has_biases"] else 2):
         return None  # an LSTM with projections
-    results = _unrolled(network, layer, shapes)
+    return _hand_out(network, layer, node, _unrolled(network, layer, shapes))
+
+
+def open_cell(network: Network, node: Node, _: Shapes) -> Ref | None:
+    """A rule of `simplify`, for the single step of an `nn.GRUCell`, `nn.LSTMCell` or `nn.RNNCell`."""
+    cell = network.producer(node.args["0"]) if node.kind == "getitem" else node
+    if cell is None or f"{cell.kind.removesuffix('_cell')}.input" not in RECURRENT or not cell.kind.endswith("_cell"):
+        return None
+    if cell is node and cell.kind == "lstm_cell":
+        return None  # it has two results, which are replaced where they are picked
+    emit, args = functools.partial(network.insert, cell), cell.args
+    state = args["hx"] if cell.kind == "lstm_cell" else [args["hx"]]
+    driven = emit("linear.default", input=args["input"], weight=args["w_ih"], bias=args["b_ih"])
+    recurred = emit("linear.default", input=state[0], weight=args["w_hh"], bias=args["b_hh"])
+    results = _step(cell.kind, emit, driven, recurred, state, network.tensors[args["w_hh"]].shape[1])
+    return results[0] if cell is node else _hand_out(network, cell, node, results)
+
+
+def _hand_out(network: Network, layer: Node, asking: Node, results: list[Ref]) -> Ref:
     for other in network.users(layer.name):
-        if other is not node:
+        if other is not asking:
             network.redirect(other.name, results[other.args["1"]])
-    index: int = node.args["1"]
+    index: int = asking.args["1"]
     return results[index]
 
 
@@ -46,14 +64,14 @@ def _unrolled(network: Network, layer: Node, shapes: Shapes) -> list[Ref]:
         sides = []
         for backward in range(directions):
             cell = depth * directions + backward
-            w_in, w_state, b_in, b_state = [*args["params"][cell * each : (cell + 1) * each], None, None][:4]
+            w_in, w_state, *biases = args["params"][cell * each : (cell + 1) * each]
+            b_in, b_state = biases or (None, None)
             width = network.tensors[w_state].shape[1]
             driven = emit("linear.default", input=sequence, weight=w_in, bias=b_in)
             state, steps = [_piece(emit, start, 1, cell, 1) for start in starts], {}
             for time in reversed(range(length)) if backward else range(length):
                 recurred = emit("linear.default", input=state[0], weight=w_state, bias=b_state)
-                step = _lstm_step if layer.kind == "lstm" else _gru_step
-                state = step(emit, _piece(emit, driven, 1, time, 1), recurred, state, width)
+                state = _step(layer.kind, emit, _piece(emit, driven, 1, time, 1), recurred, state, width)
                 steps[time] = state[0]
             sides.append(_join(emit, [steps[time] for time in range(length)], 1))
             finals.append(state)
@@ -62,12 +80,20 @@ def _unrolled(network: Network, layer: Node, shapes: Shapes) -> list[Ref]:
     return [sequence if args["batch_first"] else swap(sequence), *states]
 
 
+def _step(kind: str, emit: Emit, driven: Ref, recurred: Ref, state: list[Ref], width: int) -> list[Ref]:
+    if kind.startswith("rnn"):
+        return [emit(f"{kind.split('_')[1]}.default", self=emit("add.Tensor", self=driven, other=recurred))]
+    return (_lstm_step if kind.startswith("lstm") else _gru_step)(emit, driven, recurred, state, width)
+
+
 def _gru_step(emit: Emit, driven: Ref, recurred: Ref, state: list[Ref], width: int) -> list[Ref]:
-    both = emit("add.Tensor", self=_piece(emit, driven, 2, 0, 2 * width), other=_piece(emit, recurred, 2, 0, 2 * width))
+    both = emit(
+        "add.Tensor", self=_piece(emit, driven, -1, 0, 2 * width), other=_piece(emit, recurred, -1, 0, 2 * width)
+    )
     gates = emit("sigmoid.default", self=both)
-    reset, keep = _piece(emit, gates, 2, 0, width), _piece(emit, gates, 2, 1, width)
-    gated = emit("mul.Tensor", self=reset, other=_piece(emit, recurred, 2, 2, width))
-    new = emit("tanh.default", self=emit("add.Tensor", self=_piece(emit, driven, 2, 2, width), other=gated))
+    reset, keep = _piece(emit, gates, -1, 0, width), _piece(emit, gates, -1, 1, width)
+    gated = emit("mul.Tensor", self=reset, other=_piece(emit, recurred, -1, 2, width))
+    new = emit("tanh.default", self=emit("add.Tensor", self=_piece(emit, driven, -1, 2, width), other=gated))
     change = emit("mul.Tensor", self=keep, other=emit("sub.Tensor", self=state[0], other=new))
     return [emit("add.Tensor", self=new, other=change)]
 
@@ -75,7 +101,7 @@ def _gru_step(emit: Emit, driven: Ref, recurred: Ref, state: list[Ref], width: i
 def _lstm_step(emit: Emit, driven: Ref, recurred: Ref, state: list[Ref], width: int) -> list[Ref]:
     gates = emit("add.Tensor", self=driven, other=recurred)
     admit, keep, new, show = (
-        emit("tanh.default" if index == 2 else "sigmoid.default", self=_piece(emit, gates, 2, index, width))
+        emit("tanh.default" if index == 2 else "sigmoid.default", self=_piece(emit, gates, -1, index, width))
         for index in range(4)
     )
     kept = emit("mul.Tensor", self=keep, other=state[1])

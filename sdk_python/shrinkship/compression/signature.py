@@ -13,7 +13,7 @@ from shrinkship_bridge.contract import Array, Contract, TensorSpec
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.sample import sample_inputs
 
-_KEEPS_VALUES = ("reshape", "slice", "select", "permute", "unsqueeze", "squeeze", "expand", "_to_copy")
+_KEEPS_VALUES = ("reshape", "slice", "select", "permute", "unsqueeze", "squeeze", "expand", "_to_copy", "where")
 
 
 def read_dynamic(declared: Any, inputs: Sequence[Tensor], keywords: Sequence[str] | None) -> Dynamic:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from shrinkship.compression.network import LAYERS, Network, Node, Ref, Shapes
-from shrinkship.compression.recurrent import unroll
+from shrinkship.compression.recurrent import open_cell, unroll
 
 _SYNONYMS = {"subtract.Tensor": "sub.Tensor", "multiply.Tensor": "mul.Tensor", "divide.Tensor": "div.Tensor"}
 
@@ -20,17 +20,15 @@ _SYNONYMS = {"subtract.Tensor": "sub.Tensor", "multiply.Tensor": "mul.Tensor", "
 def simplify(network: Network, inputs: Sequence[Tensor], fixed_shapes: bool) -> None:
     """Rewrite in place. With `fixed_shapes`, only the batch size may differ from that of `inputs` from now on."""
     rules = [_rename, _skip_no_op, _fold_constant, _split_to_slice, _expand_batch_norm, _to_linear, _sink_permute]
-    rules += [
-        _fold_affine,
-        _merge_affine,
-        _select_early,
-        *([unroll, _select_from_cat, _crop_kernel] if fixed_shapes else []),
-    ]
+    rules += [_fold_affine, _merge_affine, _select_early, open_cell]
+    rules += [unroll, _select_from_cat, _crop_kernel] if fixed_shapes else []
     changed = True
     while changed:
         network.drop_unused()
         shapes, changed = network.shapes(inputs), False
         for node in list(network.nodes):
+            if node.kind == "getitem" and node.name not in network.outputs and not network.users(node.name):
+                continue  # its twin's rule has replaced it already
             replacement = next((found for rule in rules if (found := rule(network, node, shapes))), None)
             if replacement:
                 network.redirect(node.name, replacement)
@@ -69,6 +67,8 @@ def _skip_no_op(network: Network, node: Node, _: Shapes) -> Ref | None:
 
 def _fold_constant(network: Network, node: Node, shapes: Shapes) -> Ref | None:
     """Only where that does not add bytes, or part a tied weight from its twin."""
+    if node.kind == "full" and not node.args["size"]:  # how Keras writes a number
+        return network.add_tensor("number", node.call({}, torch.device("cpu")))
     if not node.refs or node.name not in shapes or any(ref not in network.tensors for ref in node.refs):
         return None
     if node.kind in ("permute", "t") and any(user.kind == "embedding" for user in network.users(node.refs[0])):

@@ -94,7 +94,7 @@ def low_rank(network: Network, shapes: Shapes) -> Network | None:
     student, total = network.copy(), network.parameters
     for name, weight in network.weights.items():
         users, matrix = student.users(name), weight.flatten(1)
-        rank = int(matrix.numel() / sum(matrix.shape) / (2 if len(matrix) < 8 * matrix.shape[1] else 3)) // 8 * 8
+        rank = int(matrix.numel() / sum(matrix.shape) / 2) // 8 * 8
         plain = all(
             n.op in ("linear.default", "conv2d.default", "embedding.default") and n.args.get("groups", 1) == 1
             for n in users
@@ -145,7 +145,7 @@ def _skip(network: Network, add: Node, shapes: Shapes) -> str | None:
     for skip, branch in (("self", "other"), ("other", "self")):
         source = add.args[skip]
         if isinstance(source, Ref) and shapes.get(source) == shapes[add.name]:
-            plain, weighted = {str(source)}, set()
+            plain, weighted = {str(source)}, set[str]()
             for node in network.nodes:
                 if weighted.intersection(node.refs) or (plain.intersection(node.refs) and "weight" in node.args):
                     weighted.add(node.name)

@@ -81,7 +81,10 @@ def _quantizer(network: Network) -> Any:
         # XNNPACK has no 4-bit convolution, and says so only when the file is loaded.
         return kind in (("linear",) if limits else LAYERS) and weight in network.scales
 
-    return XNNPACKQuantizer().set_global(dataclasses.replace(config, **changes)).set_filter_function(wanted)
+    quantizer = XNNPACKQuantizer()
+    # Batch normalisation is folded away by now, and tracing its patterns would take half of a small export's time.
+    quantizer.SUPPORTED_PATTERNS = [each for each in quantizer.SUPPORTED_PATTERNS if "_bn" not in each.name]
+    return quantizer.set_global(dataclasses.replace(config, **changes)).set_filter_function(wanted)
 
 
 class _GridObserver(PerChannelMinMaxObserver):  # type: ignore[misc]

@@ -128,7 +128,7 @@ class _DynamicInt8(Deployed):
         if layer.args["weight"] in self.fine:  # unsigned products do not overflow; the runtime converts as it loads
             operands = [narrow, (codes.T.int() + 128).byte(), zero, torch.tensor(128, dtype=torch.uint8)]
         sums = symbolic("MatMulInteger", operands, dtype=torch.int32, shape=shape)
-        result = sums.float() * (step * steps.flatten())
+        result: torch.Tensor = sums.float() * (step * steps.flatten())
         return result if bias is None else result + bias
 
 
@@ -136,7 +136,8 @@ def _stripped(model: onnx.ModelProto) -> onnx.ModelProto:
     """Without the exporter's notes, which hold stack traces with the paths of the publisher's machine."""
     graph = model.graph
     del graph.value_info[:]
-    for each in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for each in parts:
         del each.metadata_props[:]
         each.ClearField("doc_string")
     return model
