@@ -79,6 +79,9 @@ def apply_patch(base: Path | None, patch: Path, out: Path, expected: File | None
                 raise _damaged("the result has the wrong hash")
             os.fsync(output.fileno())
         partial.replace(out)
+        # Until its folder is synced, a power cut can undo the rename.
+        stack.callback(os.close, folder := os.open(out.parent, os.O_RDONLY))
+        os.fsync(folder)
     return target
 
 

@@ -12,6 +12,8 @@ from shrinkship_registry.delta.layout import Layout
 from shrinkship_registry.delta.tensor import Tensor
 
 _MAX_CANDIDATES = 64
+# A file of countless tiny tensors gets fewer candidates for each, or a few megabytes would take many minutes.
+_ALL_CANDIDATES = 1 << 16
 _SAMPLE = 1024
 
 
@@ -57,18 +59,18 @@ def pair_tensors(base: Layout, target: Layout) -> dict[Tensor, list[Source]]:
         groups[_shape(tensor)].append(tensor)
         groups[_row(tensor)].append(tensor)
     earlier: dict[Hashable, list[Tensor]] = defaultdict(list)
-    pairs = {}
+    pairs, most = {}, min(_MAX_CANDIDATES, _ALL_CANDIDATES // (len(target.tensors) + 1) + 1)
     for tensor in target.tensors:
         twins = earlier[_shape(tensor)]
         alike = groups[_shape(tensor)] or groups[_row(tensor)]
         rank = min(len(twins), len(alike))
-        window = range(max(rank - _MAX_CANDIDATES, 0), min(rank + _MAX_CANDIDATES, len(alike)))
-        nearest = [alike[index] for _, index in heapq.nsmallest(_MAX_CANDIDATES, ((abs(i - rank), i) for i in window))]
+        window = range(max(rank - most, 0), min(rank + most, len(alike)))
+        nearest = [alike[index] for _, index in heapq.nsmallest(most, ((abs(i - rank), i) for i in window))]
         # Runtimes disagree on which half of a byte holds the first int4, so tied copies can differ in just that.
         kinds = (OUTPUT, SWAPPED) if tensor.width == 1 else (OUTPUT,)
         choices = (
             [Source(BASE, other.offset, base.of(other)) for other in nearest],
-            [Source(kind, twin.offset, target.of(twin)) for twin in twins[-_MAX_CANDIDATES:] for kind in kinds],
+            [Source(kind, twin.offset, target.of(twin)) for twin in twins[-most:] for kind in kinds],
         )
         pairs[tensor] = [_closest(target.of(tensor), sources, tensor.width) for sources in choices if sources]
         twins.append(tensor)
