@@ -91,12 +91,10 @@ def _attention(graph: Network, node: Node, known: dict[str, Any]) -> Ref:
 @torch.no_grad()
 def _precompute(graph: Network, inputs: Sequence[Tensor]) -> None:
     """Work out now what depends on the inputs' shapes alone: sizes, positions, masks and initial states."""
-    constant, layers, values = set(graph.tensors), graph.layers, {}
+    constant, values = set(graph.tensors), {}
 
     def note(node: Node, value: Any) -> Any:
-        # A float copy of most of a table would outweigh the table's codes.
-        bulky = node in layers and 4 * value.numel() > graph.tensors[node.args["weight"]].numel()
-        if node.kind == "sym_size" or (constant.issuperset(node.refs) and not bulky):
+        if node.kind == "sym_size" or (constant.issuperset(node.refs) and not _bulky(graph, node, value)):
             constant.add(node.name)
             values[node.name] = value
         return value
@@ -110,3 +108,10 @@ def _precompute(graph: Network, inputs: Sequence[Tensor]) -> None:
         elif isinstance(value, int | float):
             for user in graph.users(node.name):
                 user.args = {key: renamed(each, node.name, value) for key, each in user.args.items()}
+
+
+def _bulky(graph: Network, node: Node, value: Any) -> bool:
+    """Would the result take more bytes than the learned numbers that it comes from? A layer's are int8."""
+    learned = [graph.tensors[ref] for ref in node.refs if ref in graph.tensors]
+    count = sum(each.numel() for each in learned if each.is_floating_point() and each.numel() > 1)
+    return bool(count) and isinstance(value, Tensor) and value.numel() * (4 if "weight" in node.args else 1) > count
