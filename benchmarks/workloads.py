@@ -78,10 +78,10 @@ def sentences(path: Path) -> list[list[str]]:
     return [re.findall(r"[a-z0-9']+", line.lower()) for line in path.read_text("utf-8").splitlines()]
 
 
-def keyboard_data(data: Path) -> Splits:
+def keyboard_data(data: Path, keep=list) -> Splits:
     """Windows of the last 8 words (0 pads, 1 is unknown), for each next word in the vocabulary."""
     lines = sentences(data / "conversation_train.txt")
-    train, val = lines[:-4000], lines[-4000:]
+    train, test = lines[:-4000], sentences(data / "conversation_test.txt")
     common = collections.Counter(word for line in train for word in line).most_common(WORDS - 2)
     ids = {word: index + 2 for index, (word, _) in enumerate(common)}
 
@@ -91,7 +91,7 @@ def keyboard_data(data: Path) -> Splits:
         rows = rows[rows[:, -1] > 1]
         return rows[:, :-1].contiguous(), rows[:, -1].contiguous()
 
-    return Splits(windows(train), windows(val), windows(sentences(data / "conversation_test.txt")[:6000]))
+    return Splits(windows(keep(train)), windows(keep(lines[-4000:])), windows(keep(test)[:6000]))
 
 
 def _conv(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:

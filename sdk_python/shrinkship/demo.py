@@ -1,7 +1,7 @@
 """The whole path in one go, on scikit-learn's digits: teacher, family, release, fleet, update and field latency."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,9 +15,9 @@ from shrinkship.compression.digits import Digits
 from shrinkship.family import Family
 from shrinkship.fleet import Fleet, Phone
 from shrinkship.keys import make_key
-from shrinkship.summary import size
 from shrinkship_bridge import UpdateResult
 from shrinkship_bridge.errors import ShrinkshipError
+from shrinkship_registry.figures import size
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.sums import close_simulated_day
 from shrinkship_registry.tiers import Tier
@@ -37,7 +37,10 @@ PHONES_IN_A_TIER = 24  # a little over the 20 reports under which a figure is wi
 def run_demo(home: Path, url: str, console: Console) -> None:
     """Against the server at `url`, which serves `home`."""
     steps = iter(range(1, 7))
-    step: Callable[[str], None] = lambda text: console.print(f"\n[bold]{next(steps)}/6 {text}")  # noqa: E731
+
+    def step(text: str) -> None:
+        console.print(f"\n[bold]{next(steps)}/6 {text}", highlight=False)
+
     client, key, digits = Client(url, admin_token(home)), home / "signing.pem", Digits()
     if not key.exists():
         make_key(key)
@@ -49,7 +52,7 @@ def run_demo(home: Path, url: str, console: Console) -> None:
         console.print(f"Signed, published and rolled out release {int(release)}.", highlight=False)
         return release
 
-    step("Train a teacher on half of the digits, and compress it for three tiers")
+    step("Train a teacher on handwritten digits, and compress it for three tiers")
     first = digits.family(TIERS, previous=None)
     step("Publish it")
     ship(first)
@@ -60,7 +63,7 @@ def run_demo(home: Path, url: str, console: Console) -> None:
     shutil.rmtree(home / "fleet", ignore_errors=True)
     with Fleet(config, MODEL, home / "fleet", _phones()) as fleet:
         _describe(fleet.update(), console)
-        step("Retrain the teacher on more data, and update the shipped students from it")
+        step("Retrain the teacher to read faded scans too, and update the shipped students from it")
         second = digits.family(TIERS, previous=first)
         step("Publish that, and update the phones again")
         release = ship(second)
@@ -95,17 +98,25 @@ def _describe(results: Sequence[UpdateResult], console: Console) -> None:
 
 
 def _table(client: Client, release: int, family: Family, updates: Sequence[UpdateResult]) -> Table:
-    field = client.latency(MODEL, by=["release", "tier"]).set_index(["release", "tier"])
+    rows = client.latency(MODEL, by=["release", "tier"]).to_dict("records")
+    field = {row["tier"]: row for row in rows if row["release"] == release}
     sent = {each.variant: each for each in client.release(MODEL, release).downloads}
     metrics = {variant.name: variant.metric for variant in family.variants}
-    columns = ("tier", "variant", "accuracy", "full", "patch", "saving", "p50*", "p95*")
+    columns = ("tier", "variant", "accuracy", "full", "patch", "saving", "p50 ms*", "p95 ms*")
     caption = "* From the phones' reports. Device speeds are simulated: real timings on this machine, times "
     caption += ", ".join(f"{slowdown:g} for {tier}" for tier, (_, _, slowdown) in CHIPS.items()) + "."
-    table = Table(*columns, title=f"{MODEL}, release {int(release)}", caption=caption, box=box.SIMPLE)
+    table = Table(
+        *columns,
+        title=f"{MODEL}, release {int(release)}",
+        caption=caption,
+        box=box.SIMPLE_HEAD,
+        padding=(0, 1, 0, 0),
+        show_edge=False,
+    )
     for tier, update in zip(CHIPS, updates[::PHONES_IN_A_TIER], strict=True):
         variant = str(update.variant)
         full, patch = sent[variant].full_bytes, sent[variant].patch_bytes
         saving = "-" if patch is None else f"{full / patch:.1f}x" if patch else "unchanged"
-        times = (f"{field.loc[(release, tier), column]:.3f} ms" for column in ("p50_ms", "p95_ms"))
+        times = (f"{field[tier][column]:.3f}" for column in ("p50_ms", "p95_ms"))
         table.add_row(tier, variant, f"{metrics[variant]:.1%}", size(full), size(patch), saving, *times)
     return table

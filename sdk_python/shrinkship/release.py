@@ -1,7 +1,7 @@
 """What publishing returns."""
 
-from shrinkship.summary import size
 from shrinkship_registry.admin import ReleaseInfo
+from shrinkship_registry.figures import size
 
 
 class Release(int):

@@ -6,15 +6,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from shrinkship_registry.figures import size
 from shrinkship_registry.records import FamilyRecord
-
-
-def size(count: float | None) -> str:
-    """Bytes, in decimal units."""
-    if count is None:
-        return "-"
-    unit, scale = ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
-    return f"{count / scale:,.1f} {unit}"
 
 
 def summarise(record: FamilyRecord) -> str:

@@ -11,7 +11,7 @@ from shrinkship.extras import needs_extra
 
 @click.command()
 @click.option("--home", type=click.Path(file_okay=False, path_type=Path), default="shrinkship-demo", show_default=True)
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8470, show_default=True, help="0 picks a free one.")
 @click.option("--exit", "leave", is_flag=True, help="Stop the server at the end.")
 def demo(home: Path, port: int, leave: bool) -> None:
     """Take a digit reader from teacher to simulated phones and back."""

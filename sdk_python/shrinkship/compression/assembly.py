@@ -1,7 +1,7 @@
 """Chosen candidates become a family: named, given their operating points, and copied somewhere that lasts."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,8 @@ class Assembly:
         if names:
             honest = [c for c in names if all(d.meets_floor(c) for d in met if d.meets_val_floor(c))]
             kept = {each: names[each] for each in honest if any(demand.meets_floor(each) for demand in met)}
+        if dropped := [each for each in candidates if _passed_over(each, chosen, kept)]:
+            notes = [*notes, f"Left out {dropped[0]}: it clears a higher tier's floor on val, but not on test."]
         family = None
         if met:
             floors = {demand.tier.name: demand.floor for demand in met}
@@ -95,7 +97,7 @@ class Assembly:
     def _with_thresholds(
         self, signed: SignedVariant, probes: Any, enrolled: Sequence[tuple[str, Any]], floor: float
     ) -> SignedVariant:
-        """Each file is a space of its own. Templates from another get a threshold only if they still reach the floor."""
+        """Each file is a space of its own. Another's templates get a threshold only if they still reach the floor."""
         task, labels = self.examiner.task, self.examiner.val.labels
         if not isinstance(task, Verification) or labels is None:
             return signed
@@ -112,6 +114,18 @@ class Assembly:
         ):
             return []
         return [(File.of(each.path).sha256, self.examiner.measure(each.path).answers) for each in previous.variants]
+
+
+def _passed_over(
+    candidate: Candidate, chosen: Sequence[tuple[Demand, list[Candidate]]], kept: Container[Candidate]
+) -> bool:
+    """Whether some tier would have taken it, for being smaller than what it got."""
+    size, runtime = candidate.measured.download_bytes, candidate.measured.signed.runtime
+    return candidate not in kept and any(
+        demand.accepts(candidate) and each.measured.signed.runtime == runtime and size < each.measured.download_bytes
+        for demand, own in chosen
+        for each in own
+    )
 
 
 def _space(sha256: str) -> str:

@@ -9,7 +9,9 @@ from shrinkship.compression.data import Rows
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import Measured
 from shrinkship.compression.export import check_other_shape, write_model
+from shrinkship.compression.grid import on_grid
 from shrinkship.compression.job import Job
+from shrinkship.compression.moments import measure_moments, restore_moments
 from shrinkship.compression.network import Network
 from shrinkship.compression.planning import Goal
 from shrinkship.compression.precision import Quantization
@@ -101,7 +103,9 @@ class Finisher:
         network = self.search.network(index)
         precision = natural_precision(network)
         yield Quantization(precision), bits
-        yield Quantization(precision, layers_only=precision == "int8"), bits + 1 if bits < 7 else 8
+        # A trained student is at its best on its own grid. The teacher gets better with every bit.
+        finer = max(bits, GRID.bits) if index else min(bits + 1, 8)
+        yield Quantization(precision, layers_only=precision == "int8"), finer
         sensitive = by_sensitivity(network, self.job.sample(16))
         for share in SENSITIVE_SHARES:
             yield (
@@ -110,13 +114,21 @@ class Finisher:
             )
         yield Quantization("fp32"), 8
 
-    def _simulate(self, index: int, bits: float) -> float:
+    def _student(self, index: int, bits: float) -> Network:
+        """Training left the channels' statistics as they are on `GRID`. Off it, they need matching again."""
         network = self.search.network(index)
+        if index and bits != GRID.bits:
+            rows = self.job.sample(256)
+            restore_moments(network, rows, measure_moments(on_grid(network, GRID), rows))
+        return network
+
+    def _simulate(self, index: int, bits: float) -> float:
+        network = self._student(index, bits)
         return self.job.metric(quantized(network, Quantization(natural_precision(network)), bits, self.job.sample()))
 
     def _make(self, index: int, how: Quantization, bits: float, runtime: str) -> Candidate | None:
         if (key := (index, how, bits, runtime)) not in self._tried:
-            network = quantized(self.search.network(index), how, bits, self.job.sample())
+            network = quantized(self._student(index, bits), how, bits, self.job.sample())
             grid = f", about {bits:g} bits a weight to download" if bits < 8 else ""
             self._tried[key] = self.workshop.candidate(
                 network, runtime, self._float_stage(index), "quantize", f"{how}{grid}"
@@ -126,6 +138,6 @@ class Finisher:
     def _measure_float(self, index: int) -> tuple[Stage, ...]:
         if not index:
             return ()
-        network = self.search.network(index)
+        network = self._student(index, 8)
         detail = "; ".join(self.search.rungs[index].history)
         return (self.workshop.stage("distil and prune", detail, network, "executorch", self.job.score(network))[0],)

@@ -83,7 +83,8 @@ def compress(
             for each in students
         ]
         assembly = Assembly(Examiner(contract, task, val_rows), gather_assets(task, assets))
-        options = (task.name, tiers, seed, previous and previous.record.hash, splits[0].size, val_rows.fingerprint)
+        data = [split.fingerprint for split in splits], val_rows.fingerprint
+        options = (type(task).__name__, task.name, tiers, seed, previous and previous.record.hash, data)
         with work_folder([network, *given], options) as folder:
             job = Job(
                 network, lessons, assembly.examiner, folder, started + 60 * max_minutes, _reporter(progress, started)
@@ -111,7 +112,9 @@ def _run(
     score = job.score(job.teacher)
     scoring = time.monotonic() - started
     job.say(f"Teacher: {job.teacher.parameters:,} weights, {job.examiner.task.name} {score.value:.4f}")
+    before = job.seconds_left
     stage, exporting = _teacher_stage(workshop, score, runtimes[0])
+    job.deadline += max(before / 2 - job.seconds_left, 0)  # in a very short run, the exporter's start-up is not charged
     on_test = job.score(job.teacher, workshop.test).value if workshop.test else None
     demands = [
         Demand(tier, tier.floor(score.value), None if on_test is None else tier.floor(on_test)) for tier in tiers
@@ -119,15 +122,17 @@ def _run(
     goals = {each.floor: Goal(each.floor, score.value, (score.high - score.low) / 2) for each in demands}
     open_demands = sorted(demands, key=lambda each: -each.floor)
     if previous:
-        seconds = 0.6 * (job.seconds_left / len(demands) - exporting * len(runtimes))
+        seconds = 0.65 * max(
+            job.seconds_left / len(demands) - exporting * len(runtimes), job.seconds_left / len(demands) / 2
+        )
         open_demands = [
-            d for d in open_demands if not renew(workshop, previous, d, goals[d.floor], runtimes, max(seconds, 1))
+            d for d in open_demands if not renew(workshop, previous, d, goals[d.floor], runtimes, max(seconds, 2))
         ]
         if not open_demands:
             return stage, demands
     search = Search(job, score.value)
     floors = list(dict.fromkeys(each.floor for each in open_demands))
-    reserve = min(len(floors) * (exporting * (1 + 1.5 * len(runtimes)) + scoring), 0.6 * job.seconds_left)
+    reserve = min(len(floors) * (exporting * (1 + 1.5 * len(runtimes)) + 2 * scoring), 0.6 * job.seconds_left)
     rows_in_time = (job.seconds_left - reserve) * len(job.examiner.val) / scoring
     if job.teacher.parameters <= WEIGHTS_PER_ROW * rows_in_time or students:
         search.run([goals[floor] for floor in floors], students, reserve)

@@ -95,9 +95,9 @@ class Costs:
         return total
 
     def overall(self, widths: Floats | None = None) -> Floats:
-        """Halving the time is worth as much as halving the download."""
+        """Time counts for more than weights, since coarse codes cut the download but nothing else cuts the time."""
         widths = self.widths if widths is None else widths
-        return np.sqrt(self.time(widths) * self.weights(widths))
+        return self.time(widths) ** 0.7 * self.weights(widths) ** 0.3
 
 
 def _round_up(sizes: Floats, tile: int) -> Floats:

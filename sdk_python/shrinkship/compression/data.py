@@ -72,7 +72,8 @@ class Split:
         if first is None or not len(first):
             raise InputError(f"{name} is empty")
         self.first = first
-        self.size = len(self.whole) if self.whole else None
+        # Of evenly spaced rows. A loader has none, since it may give other rows each time.
+        self.fingerprint = self.whole and self.whole[:: len(self.whole) // 2000 + 1].fingerprint
 
     def __iter__(self) -> Iterator[Rows]:
         """One pass. Rows held in memory come shuffled, so that any part of a pass is a fair sample."""

@@ -13,11 +13,11 @@ from shrinkship.family import Family
 from shrinkship_bridge.contract import Array
 from shrinkship_registry.tiers import Tier
 
-VAL_ROWS, EARLY_ROWS = 500, 700
+VAL_ROWS = 500
 
 
 class Digits:
-    """The first teacher sees half of the training rows. Its successor sees them all, and is better for it."""
+    """The first teacher knows clean scans. Its successor also knows faded ones, which the shipped students misread."""
 
     def __init__(self) -> None:
         torch.set_num_threads(1)  # networks this small only wait for a second thread
@@ -32,15 +32,18 @@ class Digits:
             )  # fmt: skip
 
     def family(self, tiers: Sequence[Tier], previous: Family | None) -> Family:
-        rows = slice(VAL_ROWS, None if previous else VAL_ROWS + EARLY_ROWS)
-        self._train(self.images[rows], self.labels[rows])
+        images = self.images.clone()
+        if previous:
+            images[::2] = 0.3 + 0.5 * images[::2]
+        train = images[VAL_ROWS:], self.labels[VAL_ROWS:]
+        self._train(*train)
         return compress(
             self.teacher,
-            train=(self.images[rows], self.labels[rows]),
-            val=(self.images[:VAL_ROWS], self.labels[:VAL_ROWS]),
+            train=train,
+            val=(images[:VAL_ROWS], self.labels[:VAL_ROWS]),
             task=Classification(labels=list("0123456789")),
             tiers=tiers,
-            max_minutes=0.6 if previous else 0.8,
+            max_minutes=0.8,
             previous=previous,
         )
 

@@ -15,7 +15,8 @@ from shrinkship.compression.tasks import Task
 
 CACHE_BYTES = 2 * 2**30
 TEACHER_SHARE = 0.2  # of the training time, while the teacher still has rows that it has not seen
-BLEND_AFTER = 20  # passes over the images, by when a student has little more to learn from them as they are
+WEIGHTS_TO_MEMORISE = 2  # for each row
+VARY_AFTER, BLEND_AFTER = 3, 20  # passes over the images
 
 Lesson = tuple[tuple[Tensor, ...], Any, Tensor | None]  # inputs, the teacher's answer, labels
 View = Callable[[Tensor], Tensor]
@@ -83,13 +84,20 @@ class Lessons:
             self.views = [view for view in (_shift, _flip) if self._indifferent(view, inputs[0])]
             self._may_blend = timed
 
+    @property
+    def read_through(self) -> bool:
+        """Whether the teacher has seen every row."""
+        return not self._passing
+
     def sample(self, count: int) -> tuple[Tensor, ...]:
         """Real rows, for calibration and statistics."""
         return self.pools[0].draw(count)[0]
 
-    def draw(self, count: int) -> Lesson:
+    def draw(self, count: int, weights: int) -> Lesson:
+        """For a student with this many `weights`. Varied images help only one that could learn the rows by heart."""
         self._drawn += count
-        if self._may_blend and not self._passing and self._drawn > BLEND_AFTER * self.rows:
+        passes = self._drawn / self.rows if weights > WEIGHTS_TO_MEMORISE * self.rows and self.read_through else 0
+        if self._may_blend and passes > BLEND_AFTER:
             self._may_blend = False
             self.pools.append(_Pool(self._blends(), self._teach))
             self.pools[-1].grow()
@@ -101,7 +109,7 @@ class Lessons:
         self._last = time.perf_counter()
         sizes = torch.tensor([float(min(len(pool), self.rows)) for pool in self.pools])
         inputs, answer, labels = self.pools[int(torch.multinomial(sizes, 1))].draw(count)
-        for view in self.views:
+        for view in self.views if passes > VARY_AFTER else ():
             inputs = (view(inputs[0]),)
         return inputs, answer, labels
 
@@ -122,10 +130,14 @@ class Lessons:
             yield rows
         self._passing -= 1
         while split.whole is None or size > CACHE_BYTES:
+            empty = True  # as a stream is, the second time
             for rows in split:
                 if size < CACHE_BYTES and seen.issuperset(rows.checksums()):
                     return
+                empty = False
                 yield rows
+            if empty:
+                return
 
     def _blends(self) -> Iterator[Rows]:
         """Mixtures of two images. They have no label, but the teacher has an opinion, and the student can copy it."""

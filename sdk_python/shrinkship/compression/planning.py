@@ -4,15 +4,17 @@ The *gap* is how far a student is under a ceiling a little above the teacher. It
 time, and opens as a power of the cut in cost. Each cycle's result corrects the last forecast.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-CLOSES_WITH_TIME = 0.3
+CLOSES_WITH_TIME = 0.38
+CAUTION = 1.2  # on the cost, until some student has passed
 OPENS_WITH_CUTS = 0.6
-FIRST_CUT = 0.25
+FIRST_CUT, SMALLEST_CUT = 0.2, 0.88  # as the share of the cost that is left
 
 # Shares of a floor's time. The first floor starts with a race between kinds of student.
-FIRST_FLOOR = (0.15, 0.07, 0.1, 0.16, 0.22, 0.3)
+FIRST_FLOOR = (0.2, 0.1, 0.16, 0.24, 0.3)
 LATER_FLOOR = (0.2, 0.3, 0.5)
 
 
@@ -34,7 +36,7 @@ class Goal:
     @property
     def aim(self) -> float:
         """A little over the floor: a student picked for just clearing it on `val` would miss it on new data."""
-        return self.floor + min(0.3 * max(self.teacher - self.floor, 0), self.noise / 2)
+        return self.floor + min(0.2 * max(self.teacher - self.floor, 0), self.noise / 3)
 
     def gap(self, metric: float) -> float:
         scale = max(self.teacher - self.aim, self.noise / 2, 1e-9)
@@ -44,17 +46,22 @@ class Goal:
 def plan(rungs: Sequence[Reached], goal: Goal, cycles: Sequence[float]) -> tuple[int, float]:
     """Which rung to train next, and the cost to cut it to first. `rungs[0]` is the teacher; `cycles` are in seconds."""
     passed = [rung.cost for rung in rungs[1:] if rung.metric >= goal.aim]
-    # Until something has passed, hold the last cycle in reserve.
-    ahead = sum(cycles if passed or len(cycles) == 1 else cycles[:-1])
+    ahead, caution = sum(cycles), 1 if passed else CAUTION
+
+    def reachable(rung: Reached, seconds: float) -> float:
+        """The cost at which the rung's kind of student would just reach the aim, after `seconds` in all."""
+        gap = goal.gap(rung.metric) * math.pow(seconds / rung.seconds, -CLOSES_WITH_TIME)
+        return rung.cost * math.pow(gap / goal.gap(goal.aim), 1 / OPENS_WITH_CUTS)
+
     least = 0.0
     for index in range(len(rungs) - 1, 0, -1):
         rung = rungs[index]
-        forecast = goal.gap(rung.metric) * (1 + ahead / rung.seconds) ** -CLOSES_WITH_TIME
-        factor = (forecast / goal.gap(goal.aim)) ** (1 / OPENS_WITH_CUTS)
+        factor = reachable(rung, rung.seconds + ahead) / rung.cost
         if rung.metric >= goal.aim:
-            return index, min(max(rung.cost * max(factor**0.8, FIRST_CUT), least), 0.88 * min(passed))
-        if factor < 1 + 0.3 * len(cycles) and rung.cost < min(passed, default=rungs[0].cost):
-            cut = max(factor**0.6, 0.4) if len(cycles) > 1 else 1
-            return index, rung.cost if cut > 0.88 else min(max(rung.cost * cut, least), rung.cost)
-        least = max(least, rung.cost * min(factor, 2.5))
-    return 0, min(least or FIRST_CUT * rungs[0].cost, 0.8 * rungs[0].cost)
+            return index, min(max(rung.cost * max(factor**0.8, FIRST_CUT), least), SMALLEST_CUT * min(passed))
+        # The more training a fresh start would throw away, the more a student gets the benefit of the doubt.
+        if factor < 1.1 + rung.seconds / ahead / 3 and rung.cost < min(passed, default=rungs[0].cost):
+            cut = max((caution * factor) ** 0.6, 0.4) if len(cycles) > 2 or passed else 1
+            return index, rung.cost if cut > SMALLEST_CUT else min(max(rung.cost * cut, least), rung.cost)
+        least = max(least, min(caution * reachable(rung, ahead), 3 * rung.cost))
+    return 0, min(least or FIRST_CUT * rungs[0].cost, SMALLEST_CUT * rungs[0].cost)

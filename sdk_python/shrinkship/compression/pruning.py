@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -13,7 +14,6 @@ from shrinkship.compression.moments import measure_moments, restore_moments
 from shrinkship.compression.network import Network
 
 Importance = Literal["l1", "bn"]
-P = 1.0
 
 
 def prune_share(network: Network, inputs: Sequence[Tensor], share: float, by: Importance = "l1") -> Network:
@@ -54,7 +54,7 @@ def prune_to_cost(network: Network, inputs: Sequence[Tensor], target: float) -> 
         trials = np.array([widths - (kept[at] - count) * spans[at] for at, count in moves])
         saved = np.log(now / np.maximum(costs.overall(trials), 0.95 * target))
         # The harm grows ever faster as a layer thins, or every other layer would become a bottleneck.
-        lost = np.array([held[at][count] ** -P - held[at][kept[at]] ** -P for at, count in moves])
+        lost = np.array([1 / held[at][count] - 1 / held[at][kept[at]] for at, count in moves])
         best = int(np.argmax(saved / (lost + 1e-9)))
         widths, kept[moves[best][0]] = trials[best], moves[best][1]
     keep = np.ones(units.count, bool)
@@ -81,7 +81,8 @@ def _without(network: Network, inputs: Sequence[Tensor], units: Units, keep: NDA
     pruned, moments = remove_units(network, units, keep), measure_moments(network, inputs)
     for name, (variance, mean) in moments.items():
         if (channels := units.of[name][1]) is not None:
-            moments[name] = variance[keep[channels]], mean[keep[channels]]
+            kept = torch.from_numpy(keep[channels])
+            moments[name] = variance[kept], mean[kept]
     restore_moments(pruned, inputs, moments)
     return pruned
 

@@ -1,7 +1,7 @@
 """Updating a shipped family: for each tier, the smallest change to its variant that reaches the new floor."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from shrinkship.compression.candidates import Workshop
 from shrinkship.compression.examiner import patch_bytes
@@ -13,7 +13,8 @@ from shrinkship.compression.updates import nudge
 from shrinkship.family import Family
 from shrinkship_registry.records import VariantRecord
 
-SHARES = (0.02, 0.06, 0.2, 1.0)  # of the numbers that may move
+# Of the numbers, the share that may move. The first try is the second of these; how it goes decides which way to go on.
+SHARES = (0.01, 0.035, 0.15, 1.0)
 
 
 def renew(
@@ -50,14 +51,29 @@ def _renew(
 ) -> bool:
     assert shipped.state
     job, base = workshop.job, previous.paths[shipped.signed.file.sha256]
+    if any(each.previous == shipped.signed.file.sha256 and demand.accepts(each) for each in workshop.made):
+        return True  # a higher tier shares the variant
     start = Network.load(previous.paths[shipped.state.sha256])
-    for share in (0, *SHARES):
-        network = nudge(start, job.lessons, share, seconds / 3) if share else start
+
+    def attempt(share: float) -> tuple[float, Network, float]:
+        network = nudge(start, job.lessons, share, seconds / 2.5) if share else start
         metric = job.metric(network)
-        job.say(f"{shipped.signed.name} with {share:.0%} of its weights free: {job.examiner.task.name} {metric:.4f}")
-        if metric < (goal.aim if share < 1 else goal.floor):
+        job.say(f"{shipped.signed.name} with {share:.1%} of its numbers free: {job.examiner.task.name} {metric:.4f}")
+        return share, network, metric
+
+    def attempts() -> Iterator[tuple[float, Network, float]]:
+        """Fewest changes first."""
+        yield attempt(0)
+        usual = attempt(SHARES[1])
+        if usual[2] > goal.aim + goal.noise / 4:
+            yield attempt(SHARES[0])
+        yield usual
+        yield from map(attempt, SHARES[2:])
+
+    for share, network, metric in attempts():
+        if metric < goal.floor:
             continue
-        detail = f"{network.quantization}, with at most {share:.0%} of the shipped weights changed"
+        detail = f"{network.quantization}, with at most {share:.1%} of the shipped numbers changed"
         made = workshop.candidate(network, runtime_of(base), (), "update", detail)
         if made and demand.accepts(made):
             size = 0 if made.measured.signed.file == shipped.signed.file else patch_bytes(base, made.measured.path)

@@ -1,8 +1,9 @@
 """The search for students: cycles of cutting and distilling, from the highest floor down to the lowest."""
 
+import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -12,11 +13,22 @@ from shrinkship.compression.job import Job
 from shrinkship.compression.network import Network
 from shrinkship.compression.planning import FIRST_FLOOR, LATER_FLOOR, Goal, Reached, plan
 from shrinkship.compression.pruning import prune_to_cost
-from shrinkship.compression.students import STUDENTS, derive
+from shrinkship.compression.students import derive
 from shrinkship.compression.training import RATE, Cycle, train
 
 GRID = Grid(bits=3.5)
 GENTLE_RATE = RATE / 8  # for a teacher that knows more than the data could teach again
+ENTRANTS = (
+    ("early-stride", "strided"),
+    ("low-rank",),
+    (),
+    ("strided",),
+    ("early-stride",),
+    ("shallower",),
+    ("depthwise",),
+)
+HEAT_ROWS = 50_000  # with fewer, a race shows only which student was hurt least by its cut
+MILD_CUT = 0.75
 ROUND = 0.8  # of the cost is left after one round of pruning
 
 
@@ -68,52 +80,83 @@ class Search:
             if unit <= 0:
                 return
             cycles = [unit * share for place, share in rest if place == rest[0][0]]
-            index, cost = plan([rung.reached for rung in self.rungs], goals[rest[0][0]], cycles)
-            if len(self.rungs) == 1:
-                network, rung = self._race(students, cost, cycles[0])
-            else:
-                network, rung = self._cycle(
-                    self.network(index), self.rungs[index], cost, cycles[0], self.rungs[-1].rate
-                )
-            network.save(self._path(len(self.rungs)))
-            self.rungs.append(rung)
+            # A cycle shorter than the race's would undo more than it mends, so its time goes to the later ones.
+            if len(self.rungs) == 1 or len(cycles) <= 2 or cycles[0] > 1.2 * self.rungs[1].reached.seconds:
+                network, rung = self._step(goals[rest[0][0]], cycles, students)
+                network.save(self._path(len(self.rungs)))
+                self.rungs.append(rung)
             self._journal.cycles_done += 1
             self._journal.seconds += time.monotonic() - started
             draft = self._file.with_suffix(".part")
             draft.write_bytes(msgspec.json.encode(self._journal))
             draft.replace(self._file)
 
+    def _step(self, goal: Goal, cycles: Sequence[float], students: Sequence[Network]) -> tuple[Network, Rung]:
+        index, cost = plan([rung.reached for rung in self.rungs], goal, cycles)
+        parent = self.rungs[index]
+        if len(self.rungs) == 1:
+            # With no time for even a few passes over the data, a student must keep most of what it knows.
+            cost = cost if self.job.lessons.read_through else MILD_CUT * parent.reached.cost
+            return self._race(students, cost, cycles[0])
+        if index:
+            network = self.network(index)
+        else:
+            kind, network = self._fresh(students, cost)
+            parent = replace(parent, history=(kind,), rate=self.rungs[1].rate)
+        # The more that is left of what it has learned, the less it should be shaken.
+        calm = min(max(1.4 - cost / parent.reached.cost, 0.6), 1)
+        return self._cycle(network, parent, cost, Cycle(cycles[0], rate=calm * parent.rate))
+
     def _race(self, students: Sequence[Network], cost: float, seconds: float) -> tuple[Network, Rung]:
-        """Train each kind of student briefly, at one cost, and go on with the best."""
-        job, teacher, end = self.job, self.rungs[0], time.monotonic() + seconds
-        entrants = [(f"given student {number}", each, RATE) for number, each in enumerate(students, 1)]
-        if not students:
-            entrants = [("narrower", job.teacher, RATE), ("narrower", job.teacher, GENTLE_RATE)]
-            entrants += [(kind, each, RATE) for kind in STUDENTS if (each := derive(job.teacher, job.sample(), kind))]
-        results = []
-        for place, (kind, network, rate) in enumerate(entrants):
-            start = Rung(teacher.reached, rate, (kind,))
-            share = max(end - time.monotonic(), seconds / 2 / len(entrants)) / (len(entrants) - place)
-            results.append(self._cycle(network, start, job.cost(network) if students else cost, share, rate))
+        """Train kinds of student briefly, at one cost, for as many kinds as the time allows. Go on with the best."""
+        job, end, results = self.job, time.monotonic() + seconds, []
+        heat = Cycle(seconds / (len(students) or 2), math.inf if students else min(HEAT_ROWS / job.lessons.rows, 30))
+        for kind, network, rate in self._entrants(students):
+            started, start = time.monotonic(), Rung(self.rungs[0].reached, rate, (kind,))
+            results.append(self._cycle(network, start, math.inf if students else cost, replace(heat, rate=rate)))
+            heat = heat if len(results) > 1 or students else Cycle(time.monotonic() - started)
+            if not students and time.monotonic() + heat.seconds / 2 > end:
+                break
         return max(results, key=lambda result: result[1].reached.metric)
 
-    def _cycle(self, network: Network, parent: Rung, cost: float, seconds: float, rate: float) -> tuple[Network, Rung]:
-        job, end, rounds = self.job, time.monotonic() + seconds, 0
+    def _fresh(self, students: Sequence[Network], cost: float) -> tuple[str, Network]:
+        """Where to start again when a student has proved too small: from its own kind, if that has room to spare."""
+        winner = self.rungs[1].history[0]
+        network = next(network for kind, network, _ in self._entrants(students) if kind == winner)
+        return (winner, network) if students or cost < 0.7 * self.job.cost(network) else ("narrower", self.job.teacher)
+
+    def _entrants(self, students: Sequence[Network]) -> Iterator[tuple[str, Network, float]]:
+        """The likeliest winners come first."""
+        teacher = self.job.teacher
+        if students:
+            yield from ((f"given student {number}", each, RATE) for number, each in enumerate(students, 1))
+            return
+        attends = any(node.kind in ("scaled_dot_product_attention", "softmax") for node in teacher.nodes)
+        rate = GENTLE_RATE if attends else RATE if self.job.lessons.read_through else RATE / 3
+        for kinds in ENTRANTS:
+            network: Network | None = teacher
+            for kind in kinds:
+                network = network and derive(network, self.job.sample(), kind)
+            if network:
+                yield " and ".join(kinds) or "narrower", network, rate
+        yield "narrower", teacher, RATE if attends else GENTLE_RATE
+
+    def _cycle(self, network: Network, parent: Rung, cost: float, cycle: Cycle) -> tuple[Network, Rung]:
+        job, started, rounds = self.job, time.monotonic(), 0
         # The teacher is cut at one go: time spent on a large network is time that the student does not get.
         while (now := job.cost(network)) > cost * 1.05:
             last = not parent.reached.seconds or now * ROUND**2 < cost
             network, rounds = prune_to_cost(network, job.sample(), cost if last else now * ROUND), rounds + 1
             if last or job.cost(network) >= now:
                 break
-            network = train(network, job.lessons, Cycle(seconds=seconds / 25, rate=rate / 2))
-        network = train(
-            network, job.lessons, Cycle(seconds=max(end - time.monotonic(), seconds / 2), rate=rate, grid=GRID)
-        )
+            network = train(network, job.lessons, Cycle(cycle.seconds / 25, rate=cycle.rate / 2))
+        left = max(cycle.seconds - (time.monotonic() - started), cycle.seconds / 2)
+        network = train(network, job.lessons, replace(cycle, seconds=left, grid=GRID))
+        seconds = time.monotonic() - started
         reached = Reached(job.cost(network), job.metric(on_grid(network, GRID)), parent.reached.seconds + seconds)
         pruned = f"pruned to {network.parameters:,} weights in {rounds} round(s), " if rounds else ""
-        rung = Rung(reached, rate, (*parent.history, f"{pruned}distilled for {seconds:.0f} s"))
-        job.say(f"{rung.history[0]}: {network.parameters:,} weights, {job.examiner.task.name} {reached.metric:.4f}")
-        return network, rung
+        job.say(f"{parent.history[0]}: {network.parameters:,} weights, {job.examiner.task.name} {reached.metric:.4f}")
+        return network, Rung(reached, parent.rate, (*parent.history, f"{pruned}distilled for {seconds:.0f} s"))
 
     def _path(self, index: int) -> Path:
         return self.job.folder / f"rung-{index}.safetensors"

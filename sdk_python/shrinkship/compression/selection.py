@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from shrinkship.compression.examiner import Measured
 from shrinkship.compression.network import Network
-from shrinkship.summary import size
 from shrinkship_bridge import fit
 from shrinkship_bridge.wire import MB
+from shrinkship_registry.figures import size
 from shrinkship_registry.records import Score, Stage
 from shrinkship_registry.tiers import Tier
 
@@ -27,11 +27,6 @@ class Candidate:
     @property
     def metric(self) -> float:
         return self.measured.score.value
-
-    @property
-    def bytes_sent(self) -> int:
-        full = self.measured.download_bytes
-        return full if self.patch_bytes is None else min(full, self.patch_bytes)
 
     def __str__(self) -> str:
         signed, test = self.measured.signed, f" ({self.test.value:.4f} on test)" if self.test else ""
@@ -78,13 +73,13 @@ class Demand:
 
 
 def choose(demands: Sequence[Demand], candidates: Sequence[Candidate]) -> list[tuple[Demand, list[Candidate]]]:
-    """For each tier, the accepted candidate of each runtime that sends the fewest bytes.
+    """For each tier, the accepted candidate of each runtime with the smallest download.
 
     The server knows only `val` metrics. So a tier's floor rises above any other tier's choice that failed its `test`.
     """
     chosen = []
     for demand in demands:
-        accepted = sorted(filter(demand.accepts, candidates), key=lambda each: -each.bytes_sent)
+        accepted = sorted(filter(demand.accepts, candidates), key=lambda each: -each.measured.download_bytes)
         chosen.append((demand, list({each.measured.signed.runtime: each for each in accepted}.values())))
     kept = [each for _, own in chosen for each in own]
     for place, (demand, own) in enumerate(chosen):

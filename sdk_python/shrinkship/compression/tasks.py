@@ -27,7 +27,7 @@ class Task:
     """
 
     name = "metric"
-    batch_size = 128
+    batch_size = 64
     meaning = ""
     outcomes: tuple[str, ...] = ()
     assets: Mapping[str, bytes] = {}
@@ -75,7 +75,7 @@ class Classification(Task):
         logits = _first(outputs)
         if logits.ndim != 2 or logits.shape[1] < 2:
             raise InputError(
-                f"{type(self).__name__} needs a score for each class, and the model gives {list(logits.shape[1:])} a row"
+                f"{self.name} needs a score for each class, and the model gives {list(logits.shape[1:])} a row"
             )
         if labels.ndim != 1 or labels.is_floating_point():
             raise InputError(
@@ -83,7 +83,8 @@ class Classification(Task):
             )
         if labels.min() < 0 or labels.max() >= logits.shape[1]:
             raise InputError(
-                f"the labels of {split} run from {labels.min()} to {labels.max()}, and the model has classes 0 to {logits.shape[1] - 1}"
+                f"the labels of {split} run from {labels.min()} to {labels.max()}, "
+                f"and the model has classes 0 to {logits.shape[1] - 1}"
             )
 
     def loss(self, student: Any, teacher: Any, labels: Tensor | None) -> Tensor:
@@ -153,7 +154,7 @@ class NextWord(Classification):
         """Cross-entropy against the teacher's likeliest words, with all the other words as one more class."""
         wanted, tokens = teacher[0].float(), teacher[1].long()
         asked = tokens if labels is None else torch.cat([tokens, labels.long()[:, None]], 1)
-        logs = F.log_softmax(_first(student), 1).gather(1, asked).float()
+        logs = _first(student).softmax(1).gather(1, asked).clamp(min=1e-30).log()  # a quarter of log_softmax's time
         kept = logs[:, : tokens.shape[1]]
         rest = (1 - wanted.sum(1)).clamp(min=0) * (1 - kept.exp().sum(1)).clamp(min=1e-2).log()
         soft = -((wanted * kept).sum(1) + rest).mean()

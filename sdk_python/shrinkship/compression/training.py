@@ -1,5 +1,6 @@
 """One cycle of distillation: warm up, decay to zero, and on the way let the weights get used to their grid."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,10 +26,10 @@ _EPS = 1e-5
 
 @dataclass(frozen=True)
 class Cycle:
-    """It ends after `seconds` or `epochs`, whichever is given. `sparse` keeps zero weights at zero."""
+    """It ends after `seconds` or `epochs`, whichever comes first. `sparse` keeps zero weights at zero."""
 
-    seconds: float | None = None
-    epochs: float | None = None
+    seconds: float = math.inf
+    epochs: float = math.inf
     rate: float = RATE
     grid: Grid | None = None
     int8_activations: bool = False
@@ -40,10 +41,8 @@ def steps_of(cycle: Cycle, lessons: Lessons, batch: int) -> Iterator[tuple[float
     started, step = time.perf_counter(), 0
     while True:
         step += 1
-        if cycle.seconds is not None:
-            done = (time.perf_counter() - started) / cycle.seconds
-        else:
-            done = (step - 1) * min(batch, lessons.rows) / ((cycle.epochs or 1) * lessons.rows)
+        passes = (step - 1) * min(batch, lessons.rows) / lessons.rows
+        done = max((time.perf_counter() - started) / cycle.seconds, passes / cycle.epochs)
         if done >= 1:
             return
         yield done, min(step / 20, (1 - done) / 0.8, 1)
@@ -56,9 +55,11 @@ def batch_size(network: Network, lessons: Lessons) -> int:
     return max(min(lessons.task.batch_size, heavy, lessons.rows // 16), 16)
 
 
-def batch_loss(lessons: Lessons, batch: int, forward: Callable[..., Any]) -> Tensor:
+def batch_loss(lessons: Lessons, batch: int, weights: int, forward: Callable[..., Any]) -> Tensor:
     device = lessons.teacher.device
-    inputs, answer, labels = tree_map(lambda each: each if each is None else placed(each, device), lessons.draw(batch))
+    inputs, answer, labels = tree_map(
+        lambda each: each if each is None else placed(each, device), lessons.draw(batch, weights)
+    )
     with half_precision(device):
         outputs = forward(*inputs)
     return lessons.task.loss(widened(outputs), answer, labels)
@@ -67,12 +68,12 @@ def batch_loss(lessons: Lessons, batch: int, forward: Callable[..., Any]) -> Ten
 def train(network: Network, lessons: Lessons, cycle: Cycle) -> Network:
     """A trained copy, in floats. With a grid, it loses little when it is then put on that grid."""
     student, batch = _Student(network, lessons.sample(64), lessons.teacher.device, cycle), batch_size(network, lessons)
-    optimizers = student.optimizers()
+    optimizers, weights = student.optimizers(), network.parameters
     groups = [(group, group["lr"]) for each in optimizers for group in each.param_groups]
     with torch.enable_grad():
         for done, share in steps_of(cycle, lessons, batch):
             student.on_grid = done >= ON_GRID_FROM
-            loss = batch_loss(lessons, batch, student)
+            loss = batch_loss(lessons, batch, weights, student)
             if not loss.isfinite():
                 continue
             loss.backward()
@@ -192,7 +193,8 @@ class _Student:
 
     def _after(self, node: Node, value: Any) -> Any:
         if node.name in self.norms:
-            value = F.batch_norm(value, *self.norms[node.name], training=True, momentum=0.05, eps=_EPS)
+            mean, variance, gain, offset = self.norms[node.name]
+            value = F.batch_norm(value, mean, variance, gain, offset, training=True, momentum=0.05, eps=_EPS)
         if self.on_grid and self.cycle.int8_activations and node.name in self.layer_inputs:
             value = fake_int8(value)
         return value

@@ -1,4 +1,8 @@
-"""Training that keeps the patch small: start from the shipped codes, and let only a few of them move."""
+"""Training that keeps the patch small: start from the shipped numbers, and let only a few of them move.
+
+At first every number moves freely. Step by step, the moves that matter least to the loss are taken back, until only
+the allowed share is left. Those are then rounded to whole steps, the weights first, so that the biases can adapt.
+"""
 
 import dataclasses
 from typing import Any
@@ -12,61 +16,91 @@ from shrinkship.compression.lessons import Lessons
 from shrinkship.compression.network import Network
 from shrinkship.compression.training import Cycle, batch_loss, batch_size, steps_of, trainable
 
-RATE = 0.1  # of a move, in a step, for a number with a typical gradient
-DECAY = 0.002
+RATE = 0.07  # in whole steps, for each batch
+THINNED_BY, ROUNDED_BY = 0.5, 0.85  # as shares of the time
+REVIEW_EVERY = 5  # batches
 
 
 def nudge(shipped: Network, lessons: Lessons, share: float, seconds: float) -> Network:
     """A copy in which at most `share` of the numbers have moved, each by whole steps, towards the new teacher."""
-    moves, batch = _Moves(shipped, share, lessons.teacher.device), batch_size(shipped, lessons)
+    moves, batch = _Moves(shipped, lessons.teacher.device), batch_size(shipped, lessons)
+    optimizer, allowed = (
+        torch.optim.Adam([moves.moved], betas=(0.9, 0.995), eps=1e-12, fused=True),
+        share * len(moves.moved),
+    )
     with torch.enable_grad():
-        for done, rate in steps_of(Cycle(seconds=seconds), lessons, batch):
-            moves.learn(batch_loss(lessons, batch, moves), rate * RATE, done)
+        for count, (done, rate) in enumerate(steps_of(Cycle(seconds), lessons, batch)):
+            # The fewer that still move, the further each must go.
+            optimizer.param_groups[0]["lr"] = RATE * rate * min(share / moves.kept, 1) ** 0.5
+            batch_loss(lessons, batch, int(allowed), moves).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            if count % REVIEW_EVERY == 0:
+                moves.review(done, share, optimizer.state[moves.moved]["exp_avg_sq"])
+            moves.hold()
+    if optimizer.state:
+        moves.review(1, share, optimizer.state[moves.moved]["exp_avg_sq"])
     return moves.result()
 
 
 class _Moves:
-    def __init__(self, shipped: Network, share: float, device: torch.device) -> None:
-        self.shipped, self.share = shipped, share
+    """All the trainable numbers as one vector of moves, in units of each number's step."""
+
+    def __init__(self, shipped: Network, device: torch.device) -> None:
+        self.shipped, self.names = shipped, trainable(shipped)
         self.tensors = {name: placed(tensor, device) for name, tensor in shipped.tensors.items()}
-        self.names = trainable(shipped)
-        self.sizes = [shipped.tensors[name].numel() for name in self.names]
-        self.steps = torch.cat([self._step(name).flatten() for name in self.names]).to(device)
         self.base = torch.cat([shipped.tensors[name].flatten() for name in self.names]).to(device)
-        self.wish, self.mean, self.square = (torch.zeros_like(self.base) for _ in range(3))
+        self.steps = torch.cat([self._step(name).flatten() for name in self.names]).to(device)
+        coded = [torch.full([shipped.tensors[name].numel()], name in shipped.scales) for name in self.names]
+        self.coded = torch.cat(coded).to(device)
         self.moved = torch.zeros_like(self.base, requires_grad=True)
-        self.count = 0
-
-    def _step(self, name: str) -> Tensor:
-        tensor = self.shipped.tensors[name]
-        if name in self.shipped.scales:
-            codes = max(round(0.35 * float(codes_of(self.shipped, name).float().square().mean().sqrt())), 1)
-            return (codes * self.shipped.scales[name][:, None]).expand_as(tensor.flatten(1))
-        return torch.full_like(tensor, 2) ** (tensor.square().mean().sqrt().clamp(min=1e-2) / 8).log2().round()
-
-    def _now(self) -> dict[str, Tensor]:
-        flat = (self.base + self.moved * self.steps).split(self.sizes)
-        return {name: each.view(self.shipped.tensors[name].shape) for name, each in zip(self.names, flat, strict=True)}
+        self.free, self.held, self.kept = torch.ones_like(self.coded), torch.zeros_like(self.base), 1.0
 
     def __call__(self, *inputs: Tensor) -> Any:
-        return self.shipped(*inputs, tensors=self.tensors | self._now())
+        return self.shipped(*inputs, tensors=self.tensors | self._tensors(self.moved))
 
-    def learn(self, loss: Tensor, rate: float, done: float) -> None:
-        [gradient] = torch.autograd.grad(loss, self.moved)
-        self.count += 1
-        self.mean.lerp_(gradient, 0.1)
-        self.square.lerp_(gradient.square(), max(0.01, 1 / self.count))
-        self.wish.mul_(1 - DECAY * rate / RATE).addcdiv_(self.mean, self.square.sqrt() + 1e-12, value=-rate)
-        with torch.no_grad():
-            sizes = self.wish.abs()
-            sample = sizes[:: len(sizes) // 20_000 + 1]
-            bar = sample.kthvalue(max(int(len(sample) * (1 - self.share)), 1)).values.clamp(min=0.5)
-            self.moved.copy_(torch.where(sizes > bar, (self.wish / bar / 2).round(), 0))
+    @torch.no_grad()
+    def review(self, done: float, share: float, curvature: Tensor) -> None:
+        """Take back the least useful moves or, once few enough are left, fix those nearest to a whole step."""
+        if self.kept > share:
+            self.kept = share ** min(done / THINNED_BY, 1)
+            gain = self.moved.square() * curvature * self.free
+            # A move much under one step will be rounded away, however much it helps now.
+            gain *= self.moved.abs().clamp(max=1).square()
+            self.free &= gain > _quantile(gain, 1 - self.kept)
+        if done > THINNED_BY:
+            whole = self.moved.round()
+            reach = 0.5 * (done - THINNED_BY) / (ROUNDED_BY - THINNED_BY)
+            settled = self.free & self.coded & ((self.moved - whole).abs() <= reach)
+            self.held, self.free = torch.where(settled, whole, self.held), self.free & ~settled
+
+    @torch.no_grad()
+    def hold(self) -> None:
+        self.moved.copy_(torch.where(self.free, self.moved, self.held))
 
     @torch.no_grad()
     def result(self) -> Network:
-        tensors = {name: tensor.cpu().clone() for name, tensor in self._now().items()}
+        self.hold()
+        tensors = {name: tensor.cpu().clone() for name, tensor in self._tensors(self.moved.round()).items()}
         for name, scale in self.shipped.scales.items():
             limit = (7 if self.shipped.quantization.precision == "int4" else 127) * scale[:, None]
             tensors[name] = tensors[name].flatten(1).clamp(-limit, limit).view_as(tensors[name])
         return dataclasses.replace(self.shipped, tensors=self.shipped.tensors | tensors)
+
+    def _step(self, name: str) -> Tensor:
+        """For a weight, about a third of its layer's spread, in whole codes. For a bias, a power of two."""
+        tensor = self.shipped.tensors[name]
+        if name in self.shipped.scales:
+            codes = max(round(0.3 * float(codes_of(self.shipped, name).float().square().mean().sqrt())), 1)
+            return (codes * self.shipped.scales[name][:, None]).expand_as(tensor.flatten(1))
+        return torch.full_like(tensor, 2) ** (tensor.square().mean().sqrt().clamp(min=1e-2) / 16).log2().round()
+
+    def _tensors(self, moved: Tensor) -> dict[str, Tensor]:
+        like = [self.shipped.tensors[name] for name in self.names]
+        flat = (self.base + moved * self.steps).split([each.numel() for each in like])
+        return {name: each.view_as(shaped) for name, each, shaped in zip(self.names, flat, like, strict=True)}
+
+
+def _quantile(values: Tensor, share: float) -> Tensor:
+    sample = values[:: len(values) // 100_000 + 1]
+    return sample.kthvalue(max(int(len(sample) * share), 1)).values

@@ -39,14 +39,15 @@ class Verification(Task):
             raise InputError(f"{split} has {matching} same-person pairs, and at least {MIN_MATCHING_PAIRS} are needed")
         if others * self.far < MIN_FALSE_ACCEPTS:
             raise InputError(
-                f"{split} has {others:,} different-person pairs, too few to measure a false-accept rate of {self.far:g}: "
-                f"that takes {MIN_FALSE_ACCEPTS / self.far:,.0f}. Add people, or raise far."
+                f"{split} has {others:,} different-person pairs, too few to measure a false-accept rate of "
+                f"{self.far:g}: that takes {MIN_FALSE_ACCEPTS / self.far:,.0f}. Add people, or raise far."
             )
 
     def lesson(self, teacher: Tensor) -> Tensor:
         return F.normalize(teacher)
 
-    answer = lesson
+    def answer(self, outputs: Tensor) -> Tensor:
+        return F.normalize(outputs)
 
     def loss(self, student: Tensor, teacher: Tensor, labels: Tensor | None) -> Tensor:
         """Point where the teacher points, and rank the batch's other faces as the teacher does."""

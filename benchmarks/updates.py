@@ -1,0 +1,116 @@
+"""`previous=` against the best byte-level patch to an ordinary recompression, after the data has shifted.
+
+    python benchmarks/updates.py --data DIR [fashion] [keyboard] [ten]
+
+It starts from the families that `benchmarks/compression.py` leaves in `build/compression/`.
+"""
+
+import argparse
+import copy
+from pathlib import Path
+
+import patches
+import stock
+import torch
+import workloads
+from compression import MAX_DROP, OUT, TASKS
+from torchvision.transforms.v2 import functional as camera
+
+import shrinkship as ss
+from shrinkship.compression.data import Split
+from shrinkship.compression.examiner import Examiner, patch_bytes
+
+SPORTS = {"team", "game", "season", "football", "baseball", "basketball", "nfl", "nba", "hockey", "player", "playoffs"}
+
+
+def new_camera(splits: workloads.Splits, release: int) -> workloads.Splits:
+    """A simulated shift: each release's camera has another exposure, and is tilted by 1.5 degrees more."""
+
+    def shot(images: torch.Tensor, labels: torch.Tensor) -> workloads.Split:
+        exposed = ((images + 1) / 2) ** (1.8, 0.6)[release % 2]
+        return 2 * camera.rotate(exposed, 1.5 * release, camera.InterpolationMode.BILINEAR) - 1, labels
+
+    return workloads.Splits(shot(*splits.train), shot(*splits.val), shot(*splits.test))
+
+
+def about_sport(data: Path) -> workloads.Splits:
+    """A real shift: only the stretches of conversation, 20 sentences each, that are about sport."""
+
+    def keep(lines: list[list[str]]) -> list[list[str]]:
+        stretches = (lines[start : start + 20] for start in range(0, len(lines), 20))
+        return [
+            line for each in stretches if sum(bool(SPORTS.intersection(line)) for line in each) >= 3 for line in each
+        ]
+
+    return workloads.keyboard_data(data, keep)
+
+
+def compress(name: str, teacher: torch.nn.Module, splits: workloads.Splits, minutes: float, **options) -> ss.Family:
+    tiers = [ss.Tier("all", max_drop=MAX_DROP[name])]
+    data = {"train": splits.train, "val": splits.val}
+    return ss.compress(teacher, **data, task=TASKS.get(name), tiers=tiers, max_minutes=minutes, seed=1, **options)
+
+
+def retrained(name: str, teacher: torch.nn.Module, splits: workloads.Splits, seconds: float) -> torch.nn.Module:
+    return stock.fine_tune(name, copy.deepcopy(teacher), teacher, splits.train, seconds, rate=0.15)
+
+
+def metric(family: ss.Family, name: str, split: workloads.Split) -> float:
+    examiner = Examiner(family.contract, TASKS.get(name, ss.Classification()), Split(split, "val").read())
+    return examiner.measure(family.variants[0].path).score.value
+
+
+def describe(name: str, shipped: ss.Family, update: ss.Family, splits: workloads.Splits) -> str:
+    [variant], before, floor = update.variants, metric(shipped, name, splits.val), update.record.floors["all"]
+    sent = "a new student" if variant.patch_bytes is None else f"a patch of {variant.patch_bytes:,} B"
+    return (
+        f"floor {floor:.4f}, shipped {before:.4f}{' (which does not count)' if before >= floor else ''}, "
+        f"updated {variant.metric:.4f} by {sent}, full download {variant.download_bytes:,} B"
+    )
+
+
+def one_update(name: str, data: Path, minutes: float) -> None:
+    (teacher, splits), shipped = workloads.load(name, data), ss.Family.load(OUT / name)
+    splits = new_camera(splits, 2) if name == "fashion" else about_sport(data)
+    teacher = retrained(name, teacher, splits, 30)
+    update, ordinary = (
+        compress(name, teacher, splits, minutes, previous=shipped),
+        compress(name, teacher, splits, minutes),
+    )
+    old, new = shipped.variants[0].path, update.variants[0].path
+    peer = min(patches.peers(old, ordinary.variants[0].path, OUT / "patch"))
+    ours = patch_bytes(old, new)
+    print(
+        f"{name}: {describe(name, shipped, update, splits)}; residual entropy {patches.residual_entropy(old, new):,} B"
+    )
+    print(
+        f"{name}: {peer.name} to an ordinary recompression takes {peer.size:,} B, which is {peer.size / ours:.1f}x; on "
+        f"test the update has {metric(update, name, splits.test):.4f}, and the recompression "
+        f"{metric(ordinary, name, splits.test):.4f}",
+        flush=True,
+    )
+
+
+def ten_updates(data: Path, minutes: float) -> None:
+    (teacher, clean), shipped = workloads.load("fashion", data), ss.Family.load(OUT / "fashion")
+    for release in range(1, 11):
+        splits = new_camera(clean, release)
+        teacher = retrained("fashion", teacher, splits, 8)
+        update = compress("fashion", teacher, splits, minutes, previous=shipped, progress=False)
+        print(f"release {release}: {describe('fashion', shipped, update, splits)}", flush=True)
+        shipped = update
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["fashion", "keyboard", "ten"])
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--minutes", type=float, default=2)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    for chosen in arguments.names:
+        torch.manual_seed(0)
+        if chosen == "ten":
+            ten_updates(arguments.data, arguments.minutes)
+        else:
+            one_update(chosen, arguments.data, arguments.minutes)

@@ -1,0 +1,42 @@
+import hypothesis.strategies as st
+from hypothesis import given
+
+from shrinkship.compression.planning import FIRST_FLOOR, Goal, Reached, plan
+
+GOAL = Goal(floor=0.89, teacher=0.9, noise=0.006)
+TEACHER = Reached(1000, 0.9, 0)
+students = st.builds(Reached, st.floats(1, 800), st.floats(0.3, 0.95), st.floats(0.1, 500))
+
+
+def search(difficulty, seconds=300):
+    """Against a simulated learning curve whose exponents differ from the planner's."""
+    rungs, cycles = [TEACHER], [seconds * share for share in FIRST_FLOOR]
+    while cycles:
+        index, cost = plan(rungs, GOAL, cycles)
+        trained = rungs[index].seconds + cycles.pop(0)
+        rungs.append(Reached(cost, 0.905 - difficulty * (1000 / cost) ** 0.5 * trained**-0.3, trained))
+    return min(rung.cost for rung in rungs if rung.metric >= GOAL.floor)
+
+
+def test_the_search_mostly_ends_near_the_smallest_student_that_the_time_allows():
+    difficulties = [each / 1000 for each in range(4, 55)]
+    ideals = [1000 * (each * 300**-0.3 / (0.905 - GOAL.aim)) ** 2 for each in difficulties]
+    near = [search(each) < 1.4 * ideal for each, ideal in zip(difficulties, ideals, strict=True)]
+    assert sum(near) >= 0.9 * len(near)
+
+
+@given(st.lists(students, max_size=6), st.lists(st.floats(0.1, 100), min_size=1, max_size=5))
+def test_a_plan_never_asks_a_student_to_grow(rungs, cycles):
+    index, cost = plan([TEACHER, *rungs], GOAL, cycles)
+    assert 0 < cost <= [TEACHER, *rungs][index].cost
+
+
+def test_a_student_with_room_to_spare_is_cut_and_a_hopeless_one_is_given_up():
+    index, cost = plan([TEACHER, Reached(200, 0.9, 30)], GOAL, [30, 30])
+    assert (index, cost < 100) == (1, True)
+    index, cost = plan([TEACHER, Reached(200, 0.7, 30)], GOAL, [30, 30])
+    assert (index, cost > 200) == (0, True)
+
+
+def test_the_aim_is_over_the_floor_and_under_the_teacher():
+    assert GOAL.floor < GOAL.aim < GOAL.teacher
