@@ -16,6 +16,8 @@ HISTOGRAM = np.dtype("<u4")
 _BUCKET = "bucket:"
 
 Totals = Counter[str]
+# A release's trials, by (chip, speed class) and then by variant.
+ClassTrials = Mapping[tuple[str, int], Mapping[str, Totals]]
 
 
 class Cell(NamedTuple):
@@ -31,11 +33,11 @@ class Cell(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """What one report adds. A trial that says something about latency also gives its device's speed class and p95."""
+    """What one report adds. A trial also gives its device's speed class."""
 
     cell: Cell
     totals: Totals
-    speed_and_bucket: tuple[int, int] | None = None
+    speed: int | None = None
 
 
 def bucket_measure(bucket: int) -> str:
@@ -50,10 +52,23 @@ def fold(cells: Mapping[Cell, Totals]) -> dict[Cell, Totals]:
     return {cell: totals for cell, totals in folded.items() if totals["reports"] >= MIN_REPORTS}
 
 
+def teaches(measure: str) -> bool:
+    """Whether selection needs this measure of a trial."""
+    return measure == "reports" or measure.startswith((_BUCKET, "verdict:"))
+
+
+def histogram_of(totals: Totals) -> NDArray[np.int64]:
+    histogram = np.zeros(BUCKETS, np.int64)
+    for name, total in totals.items():
+        if name.startswith(_BUCKET):
+            histogram[int(name.removeprefix(_BUCKET))] = total
+    return histogram
+
+
 def split(totals: Totals) -> tuple[bytes, dict[str, int]]:
     """A cell's histogram as it is stored, and its other measures."""
-    histogram = np.array([totals[bucket_measure(bucket)] for bucket in range(BUCKETS)], HISTOGRAM)
-    return histogram.tobytes(), {name: total for name, total in totals.items() if not name.startswith(_BUCKET)}
+    stored = histogram_of(totals).astype(HISTOGRAM).tobytes()
+    return stored, {name: total for name, total in totals.items() if not name.startswith(_BUCKET)}
 
 
 def percentile_ms(histogram: NDArray[Any], percent: float) -> float:

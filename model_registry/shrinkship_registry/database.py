@@ -9,11 +9,12 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy.exc import DatabaseError, SQLAlchemyError
 
 from shrinkship_bridge.errors import FormatError
 
 Rows = Sequence[Mapping[str, Any]]
+DatabaseFailure = SQLAlchemyError  # for callers that hold no SQL
 
 
 def connect(path: Path) -> Engine:

@@ -7,21 +7,29 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
-from sqlalchemy import Connection, delete, func, insert, select, tuple_
+from sqlalchemy import Connection, Table, delete, func, insert, select, tuple_
 
 from shrinkship_bridge.report import BUCKETS
 from shrinkship_registry import tables
 from shrinkship_registry.admin import Dimension, LatencyRow
-from shrinkship_registry.cells import HISTOGRAM, MIN_REPORTS, OTHER, Cell, Tally, Totals, fold, percentile_ms, split
+from shrinkship_registry.cells import (
+    HISTOGRAM,
+    MIN_REPORTS,
+    OTHER,
+    Cell,
+    ClassTrials,
+    Tally,
+    Totals,
+    fold,
+    percentile_ms,
+    split,
+    teaches,
+)
 from shrinkship_registry.database import add_totals, insert_missing
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import require_model
 
 MAX_CHIPS = 2000  # for a model in a day
-
-# A variant's p95 in the field, by (variant, chip, speed class).
-FieldTimings = dict[tuple[str, str, int], float]
 
 
 def today() -> date:
@@ -33,15 +41,14 @@ def add_tallies(registry: Registry, tallies: Sequence[Tally]) -> None:
     sums: Counter[tuple[Any, ...]] = Counter()
     trials: Counter[tuple[Any, ...]] = Counter()
     with registry.database.begin() as connection:
-        for cell, totals, speed_and_bucket in tallies:
+        for cell, totals, speed in tallies:
             cell = cell._replace(chip=_admit_chip(connection, cell))
             sums.update({(*cell, measure): total for measure, total in totals.items() if total})
-            if speed_and_bucket and cell.chip != OTHER:
-                trials[cell.model, cell.release, cell.variant, cell.chip, *speed_and_bucket] += 1
-        for table, added in ((tables.open_sums, sums), (tables.class_trials, trials)):
-            # In key order, so that two writers lock rows in the same order.
-            rows = [dict(zip(table.c.keys(), (*key, added[key]), strict=True)) for key in sorted(added)]
-            add_totals(connection, table, rows)
+            if speed is not None:
+                key = (cell.model, cell.release, cell.variant, cell.chip, speed)
+                trials.update({(*key, measure): total for measure, total in totals.items() if teaches(measure)})
+        _add(connection, tables.open_sums, sums)
+        _add(connection, tables.class_trials, trials)
 
 
 def close_days(registry: Registry, before: date) -> None:
@@ -56,13 +63,12 @@ def close_simulated_day(registry: Registry, day: date | None = None) -> None:
     _close(registry, date.max, day or now - timedelta(days=1))
 
 
-def field_timings(registry: Registry, model: str, release: int) -> FieldTimings:
-    """The median trial's p95, for each class of device that has sent enough trials."""
-    histograms: dict[tuple[str, str, int], NDArray[np.int64]] = defaultdict(lambda: np.zeros(BUCKETS, np.int64))
+def class_trials(registry: Registry, model: str, release: int) -> ClassTrials:
+    found: dict[tuple[str, int], dict[str, Totals]] = defaultdict(lambda: defaultdict(Counter))
     with registry.database.connect() as connection:
         for row in connection.execute(select(tables.class_trials).filter_by(model=model, release=release)):
-            histograms[row.variant, row.chip, row.speed][row.bucket] = row.total
-    return {key: percentile_ms(each, 50) for key, each in histograms.items() if each.sum() >= MIN_REPORTS}
+            found[row.chip, row.speed][row.variant][row.measure] = row.total
+    return found
 
 
 def latency(registry: Registry, model: str, by: Sequence[Dimension]) -> list[LatencyRow]:
@@ -84,6 +90,12 @@ def latency(registry: Registry, model: str, by: Sequence[Dimension]) -> list[Lat
     return rows
 
 
+def _add(connection: Connection, table: Table, added: Counter[tuple[Any, ...]]) -> None:
+    # In key order, so that two writers lock rows in the same order.
+    rows = [dict(zip(table.c.keys(), (*key, added[key]), strict=True)) for key in sorted(added)]
+    add_totals(connection, table, rows)
+
+
 def _admit_chip(connection: Connection, cell: Cell) -> str:
     """Anyone can invent chip names, so a day takes only so many."""
     table, scope = tables.open_chips, {"day": cell.day, "model": cell.model}
@@ -95,7 +107,7 @@ def _admit_chip(connection: Connection, cell: Cell) -> str:
 
 
 def _close(registry: Registry, before: date, simulated_day: date | None) -> None:
-    sums, trials = tables.open_sums, tables.class_trials
+    sums = tables.open_sums
     cells: dict[Cell, Totals] = defaultdict(Counter)
     with registry.database.begin() as connection:
         # Whoever deletes a row is the one who counts it, so two closers count nothing twice.
@@ -106,9 +118,19 @@ def _close(registry: Registry, before: date, simulated_day: date | None) -> None
         if rows := [_closed_row(cell, totals, simulated_day) for cell, totals in fold(cells).items()]:
             connection.execute(insert(tables.cells), rows)
         connection.execute(delete(tables.open_chips).where(tables.open_chips.c.day < before))
-        key = [trials.c.model, trials.c.release, trials.c.variant, trials.c.chip, trials.c.speed]
-        rare = select(*key).group_by(*key).having(func.sum(trials.c.total) < MIN_REPORTS)
-        connection.execute(delete(trials).where(tuple_(*key).in_(rare)))
+        _fold_rare_classes(connection)
+
+
+def _fold_rare_classes(connection: Connection) -> None:
+    """A class with few trials loses its chip's name, and goes on teaching with the other rare chips of its speed."""
+    table = tables.class_trials
+    key = [table.c.model, table.c.release, table.c.chip, table.c.speed]
+    counts = select(*key).where(table.c.measure == "reports", table.c.chip != OTHER)
+    rare = counts.group_by(*key).having(func.sum(table.c.total) < MIN_REPORTS)
+    folded: Counter[tuple[Any, ...]] = Counter()
+    for row in connection.execute(delete(table).where(tuple_(*key).in_(rare)).returning(*table.c)):
+        folded[row.model, row.release, row.variant, OTHER, row.speed, row.measure] += row.total
+    _add(connection, table, folded)
 
 
 def _closed_row(cell: Cell, totals: Totals, simulated_day: date | None) -> dict[str, Any]:

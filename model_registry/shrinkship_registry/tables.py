@@ -101,7 +101,7 @@ open_chips = Table(
     Column("chip", String(64), primary_key=True),
 )
 
-# The p95 of trials in each class of device. Only selection reads it.
+# The count, verdicts and p95 buckets of trials in each class of device. Only selection reads it.
 class_trials = Table(
     "class_trials",
     metadata,
@@ -110,7 +110,7 @@ class_trials = Table(
     Column("variant", String(64), primary_key=True),
     Column("chip", String(64), primary_key=True),
     Column("speed", Integer, primary_key=True, autoincrement=False),
-    Column("bucket", Integer, primary_key=True, autoincrement=False),
+    Column("measure", String(80), primary_key=True),
     Column("total", BigInteger, nullable=False),
 )
 

@@ -51,6 +51,11 @@ def _offer(state: TierRollout, release: int, cohorts: int, min_releases: MinRele
     _check_min_release(state, release, min_releases)
     state = replace(state, withdrawn=_without(state.withdrawn, release))
     if cohorts < COHORTS:
+        if state.stable and release < state.stable:
+            raise InputError(
+                f"devices in tier {state.rule.name!r} would ignore release {release} as a candidate, because they have "
+                f"release {state.stable}; roll it out at 100% to go back, or publish that family again as a new release"
+            )
         return replace(state, candidate=release, cohorts=cohorts)
     # A device goes back to an older release only when its own is withdrawn.
     offered = [each for each in (*state.earlier, state.stable, state.candidate) if each]

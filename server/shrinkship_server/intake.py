@@ -34,10 +34,9 @@ def tally(report: Report, release: ReleaseInfo, live: LiveContract | None, day: 
         totals["downloaded_bytes"] = min(report.downloaded_bytes, 2 * variant.file.size)
         # A trial too slow to finish still counts, or the slowest devices would vanish from their class.
         p95 = BUCKETS - 1 if report.p95 is None and report.verdict == "slow" else report.p95
-        if p95 is None:
-            return Tally(cell, totals)
-        totals[bucket_measure(p95)] = 1
-        return Tally(cell, totals, (profile.speed, p95))
+        if p95 is not None:
+            totals[bucket_measure(p95)] = 1
+        return Tally(cell, totals, profile.speed)
     totals.update(map(bucket_measure, report.samples))
     totals["over_budget"] = report.over_budget
     for outcome in report.outcomes.keys() & set(release.family.contract.outcomes):

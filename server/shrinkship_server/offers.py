@@ -8,7 +8,8 @@ from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.wire import File
 from shrinkship_registry.admin import ReleaseInfo, Rollout
 from shrinkship_registry.tiers import Tier, tier_of
-from shrinkship_server.selection import Timings, select
+from shrinkship_server.learning import Lessons
+from shrinkship_server.selection import select
 
 FILES = "../../../files/"  # from /v1/offers/<model>/<contract>/<profile>
 CHECK_AFTER_S = 6 * 3600
@@ -21,7 +22,7 @@ class LiveRelease:
 
     info: ReleaseInfo
     routes: Mapping[File, tuple[Patch, ...]]
-    timings: Timings
+    lessons: Lessons
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def make_offer(live: LiveContract | None, profile: Profile) -> Offer:
 
 def _offered(release: LiveRelease, tier: Tier, profile: Profile) -> OfferedRelease:
     family = release.info.family
-    choices, rejected = select(family, tier, profile, release.timings)
+    choices, rejected = select(family, tier, profile, release.lessons)
     by_name = {variant.signed.name: variant.signed.file for variant in family.variants}
     files = [*(by_name[choice.variant] for choice in choices), *family.assets.values()] if choices else []
     patches = dict.fromkeys(patch for file in files for patch in release.routes[file])

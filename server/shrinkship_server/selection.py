@@ -1,20 +1,20 @@
 """Which of a release's variants a device should try, in what order, and why not the others. No I/O."""
 
-from collections.abc import Mapping
+import math
 from typing import NamedTuple
 
 from shrinkship_bridge.fit import cannot_load, over_latency, over_memory
 from shrinkship_bridge.offer import Choice
 from shrinkship_bridge.profile import Profile
-from shrinkship_bridge.speed import slowdown
 from shrinkship_bridge.wire import MB
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier, check_tiers, tier_of
+from shrinkship_server.learning import TUNING, Lesson, Lessons, Tuning, lab_guess_ms, lesson_for
 
-# Scaling a lab timing by a probe often misses by tens of percent, so a guess rules a variant out only beyond this.
-GUESS_SLACK = 1.5
-
-Timings = Mapping[tuple[str, str, int], float]
+# Devices of one class differ, so a variant stays as a last resort up to this far past the point where it sinks.
+LAST_RESORT = 1.15
+# A lab guess this many times the budget is not worth a download, even for a device that has nothing else.
+HOPELESS = 4
 
 
 class Selection(NamedTuple):
@@ -22,22 +22,45 @@ class Selection(NamedTuple):
     rejected: dict[str, str]
 
 
-def select(family: FamilyRecord, tier: Tier, profile: Profile, timings: Timings) -> Selection:
-    """`timings` has the p95 that field trials found, by (variant, chip, speed class)."""
-    floors = _floors(family, tier, profile)
-    ranked, rejected = [], {}
+class _Ranked(NamedTuple):
+    """Sorts best first. `late_ms` is the expected p95 of a variant that will probably miss the budget, or else 0."""
+
+    failing: bool
+    late_ms: float
+    step: int
+    preference: tuple[float, float]
+    name: str
+
+
+def select(family: FamilyRecord, tier: Tier, profile: Profile, lessons: Lessons, tuning: Tuning = TUNING) -> Selection:
+    floors, lesson = _floors(family, tier, profile), lesson_for(lessons, profile)
+    budget = profile.max_p95_ms or tier.max_p95_ms or math.inf
+    ranked, spares, rejected = [], [], {}
     for variant in family.variants:
-        name, metric = variant.signed.name, variant.signed.metric
+        name, metric, size = variant.signed.name, variant.signed.metric, variant.download_bytes
         step = next((step for step, (_, floor) in enumerate(floors) if metric >= floor), None)
-        if misfit := _misfit(variant, tier, profile, timings):
+        if misfit := _misfit(variant, tier, profile):
             rejected[name] = misfit
-        elif step is None:
+            continue
+        if step is None:
             lowest, floor = floors[-1]
             rejected[name] = f"has {family.metric} {metric:.4g}, under the floor of tier {lowest}, {floor:.4g}"
-        else:
-            size = variant.download_bytes
-            ranked.append((step, (-metric, size) if tier.prefer == "best" else (size, -metric), name))
-    choices = tuple(Choice(name, floors[step][0] if step else None) for step, _, name in sorted(ranked))
+            continue
+        expected = lesson.expected_ms(variant.signed, profile.speed)
+        doubt, source = _doubt(lesson, name, tuning)
+        preference = (-metric, size) if tier.prefer == "best" else (size, -metric)
+        entry = _Ranked(name in lesson.failing, expected if expected > budget * doubt else 0, step, preference, name)
+        if expected <= budget * doubt * LAST_RESORT:
+            ranked.append(entry)
+            continue
+        rejected[name] = f"{over_latency(expected, budget)} ({source})"
+        if lab_guess_ms(variant.signed, profile.speed) <= budget * HOPELESS:
+            spares.append(entry)
+    # Guesses can be wrong and reports forged, and only a trial can correct either.
+    if spares and all(each.failing for each in ranked):
+        ranked.append(min(spares))
+        del rejected[ranked[-1].name]
+    choices = tuple(Choice(each.name, floors[each.step][0] if each.step else None) for each in sorted(ranked))
     return Selection(choices, rejected)
 
 
@@ -54,12 +77,11 @@ def _floors(family: FamilyRecord, tier: Tier, profile: Profile) -> list[tuple[st
     return floors
 
 
-def _misfit(variant: VariantRecord, tier: Tier, profile: Profile, timings: Timings) -> str | None:
+def _misfit(variant: VariantRecord, tier: Tier, profile: Profile) -> str | None:
     return (
         cannot_load(variant.signed, profile)
         or over_memory(variant.signed.peak_memory_bytes, profile.max_memory_mb or tier.max_memory_mb)
         or _over_tier_limits(variant, tier)
-        or _too_slow(variant, profile, profile.max_p95_ms or tier.max_p95_ms, timings)
     )
 
 
@@ -71,12 +93,10 @@ def _over_tier_limits(variant: VariantRecord, tier: Tier) -> str | None:
     return None
 
 
-def _too_slow(variant: VariantRecord, profile: Profile, budget: float | None, timings: Timings) -> str | None:
-    signed = variant.signed
-    if measured := timings.get((signed.name, profile.chip, profile.speed)):
-        over = over_latency(measured, budget)
-        return over and f"{over} (from trials on such devices)"
-    guess = signed.p95_ms * slowdown(profile.speed, signed.lab_speed)
-    if budget is not None and guess > budget * GUESS_SLACK:
-        return f"{over_latency(guess, budget)} (a guess from the speed class)"
-    return None
+def _doubt(lesson: Lesson, variant: str, tuning: Tuning) -> tuple[float, str]:
+    """How far over the budget an expected time may be before the variant sinks, and where that time comes from."""
+    if variant in lesson.settled:
+        return 1, "from trials on such devices"
+    if lesson.ratios:
+        return tuning.class_doubt, "a guess from related trials"
+    return tuning.lab_doubt, "a guess from the speed class"

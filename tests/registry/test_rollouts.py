@@ -41,6 +41,19 @@ def test_rollbacks_go_back_through_the_stable_releases_until_none_is_left():
         roll_back(tiers)
 
 
+def test_an_older_release_at_100_percent_withdraws_the_newer_ones_in_that_tier():
+    steps = (1, None, 100), (2, None, 100), (3, None, 100), (4, None, 10)
+    entry, flagship = after(*steps, (2, "entry", 100))
+    assert (entry.stable, entry.candidate, entry.earlier, entry.withdrawn) == (2, None, (1,), (3, 4))
+    assert flagship == after(*steps)[1]
+
+
+def test_an_older_release_cannot_be_a_candidate():
+    with pytest.raises(InputError, match="tier 'flagship' would ignore release 2"):
+        after((1, None, 100), (3, "flagship", 100), (2, None, 10))
+    assert after((1, None, 100), (3, "flagship", 100), (2, "entry", 10))[0].candidate == 2
+
+
 def test_min_release_forbids_going_back_but_never_stopping_a_canary():
     raised = FREE | {2: 2}
     assert roll_back(after((1, None, 100), (2, None, 1), min_releases=raised), raised)[0].stable == 1
@@ -79,7 +92,7 @@ def test_no_sequence_of_changes_offers_a_withdrawn_release(steps):
                 tiers = roll_out(tiers, release, TIERS, tier, percent, FREE)
         for each in tiers:
             held = [number for number in (each.stable, each.candidate) if number]
-            assert len(set(held)) == len(held)
+            assert sorted(set(held)) == held
             assert not {*held, *each.earlier} & {*each.withdrawn}
 
 

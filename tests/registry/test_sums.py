@@ -18,7 +18,7 @@ def _published(publish, tmp_path):
 
 def add(registry, count, chip, days_ago=1, trial=False):
     cell = Cell(sums.today() - timedelta(days_ago), "m", "trial" if trial else "usage", 1, "small", "entry", chip)
-    tally = Tally(cell, Counter({"reports": 1, bucket_measure(80): 16}), (10, 80) if trial else None)
+    tally = Tally(cell, Counter({"reports": 1, bucket_measure(80): 16}), 10 if trial else None)
     sums.add_tallies(registry, [tally] * count)
 
 
@@ -63,11 +63,13 @@ def test_invented_chips_cannot_grow_a_day_without_limit(registry, monkeypatch):
     assert reports_by(registry, "chip") == {"a": 40, "b": 20, "other": 40}
 
 
-def test_a_rare_chip_leaves_no_trace_once_its_day_is_closed(registry):
+def test_a_rare_chip_keeps_its_trials_but_not_its_name_once_its_day_is_closed(registry):
     add(registry, 20, "commonchip", trial=True)
     add(registry, 1, "rarechip", trial=True)
+    add(registry, 19, "rarechip2", trial=True)
     sums.close_days(registry, sums.today())
-    assert list(sums.field_timings(registry, "m", 1)) == [("small", "commonchip", 10)]
+    kept = {key: each["small"]["reports"] for key, each in sums.class_trials(registry, "m", 1).items()}
+    assert kept == {("commonchip", 10): 20, ("other", 10): 20}
     with registry.database.connect() as connection:
         dump = "".join(connection.connection.iterdump())
     assert "commonchip" in dump

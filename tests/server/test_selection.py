@@ -1,10 +1,15 @@
+from collections import Counter
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from shrinkship_bridge.profile import Runtime
+from shrinkship_bridge.report import bucket_of
+from shrinkship_registry.cells import OTHER, bucket_measure
 from shrinkship_registry.tiers import Tier
+from shrinkship_server.learning import learn, with_earlier
 from shrinkship_server.selection import select
 from tests.families import LAB_SPEED, TIERS, Spec, make_family
 from tests.servers import phone
@@ -23,8 +28,24 @@ def family(tmp_path_factory):
     return make_family(tmp_path_factory.mktemp("family"), specs=SPECS).record
 
 
-def ranking(family, tier, timings=None, **device):
-    return [(each.variant, each.stepped_down) for each in select(family, tier, phone(**device), timings or {}).choices]
+def ranking(family, tier, lessons=None, **device):
+    return [(each.variant, each.stepped_down) for each in select(family, tier, phone(**device), lessons or {}).choices]
+
+
+def timed(ms, count=20):
+    return Counter({"reports": count, bucket_measure(bucket_of(ms)): count})
+
+
+def crashed(count, passed=0):
+    return Counter({"reports": count + passed, "verdict:crashed": count, "verdict:passed": passed})
+
+
+def taught(family, chip="sm8550", speed=LAB_SPEED, **trials):
+    return learn(family, {(chip, speed): trials})
+
+
+def names(*arguments, **device):
+    return [name for name, _ in ranking(*arguments, **device)]
 
 
 def test_the_smallest_variant_above_the_floor_comes_first(family):
@@ -53,16 +74,66 @@ def test_a_tiers_hard_limits_hold(family, limit):
 
 
 def test_a_variant_guessed_a_little_slow_stays_until_trials_settle_it(family):
-    assert ranking(family, FLAGSHIP, max_p95_ms=8)[0] == ("large", None)
-    trials = {("large", "sm8550", LAB_SPEED): 9.0}
-    assert ranking(family, FLAGSHIP, trials, max_p95_ms=8) == [("small", "entry")]
-    assert ranking(family, FLAGSHIP, trials, max_p95_ms=8, chip="another")[0] == ("large", None)
+    assert names(family, FLAGSHIP, max_p95_ms=9)[0] == "large"
+    lessons = taught(family, large=timed(12))
+    assert names(family, FLAGSHIP, lessons, max_p95_ms=9) == ["small"]
+    assert names(family, FLAGSHIP, lessons, max_p95_ms=9, chip="another")[0] == "large"
 
 
-def test_trials_overrule_a_guess_that_was_too_gloomy(family):
-    slow = {"max_p95_ms": 10, "speed": LAB_SPEED - 2}
-    assert ranking(family, FLAGSHIP, **slow) == [("small", "entry")]
-    assert ranking(family, FLAGSHIP, {("large", "sm8550", LAB_SPEED - 2): 9.0}, **slow)[0] == ("large", None)
+def test_a_variant_just_over_the_budget_is_a_last_resort(family):
+    assert names(family, FLAGSHIP, taught(family, large=timed(12)), max_p95_ms=11.5) == ["small", "large"]
+
+
+def test_too_few_trials_change_nothing_that_an_offer_shows(family):
+    device = phone(max_p95_ms=9)
+    assert select(family, ENTRY, device, taught(family, large=timed(99, 19))) == select(family, ENTRY, device, {})
+
+
+def test_trials_of_one_variant_bring_back_another_that_was_guessed_too_slow(family):
+    assert names(family, FLAGSHIP, max_p95_ms=6) == ["small"]
+    assert names(family, FLAGSHIP, taught(family, small=timed(2)), max_p95_ms=6)[0] == "large"
+
+
+def test_a_larger_variant_comes_first_where_it_is_the_faster_one(family):
+    assert names(family, ENTRY, taught(family, small=timed(30), large=timed(7)), max_p95_ms=8) == ["large"]
+
+
+def test_the_fastest_variant_is_still_tried_unless_the_guess_is_hopeless(family):
+    assert names(family, ENTRY, max_p95_ms=2) == ["small"]
+    choices, rejected = select(family, ENTRY, phone(max_p95_ms=0.5), {})
+    assert choices == ()
+    assert "takes 4 ms at p95" in rejected["small"]
+
+
+@pytest.mark.parametrize(("faults", "order"), [(19, ["large", "huge", "small"]), (15, ["small", "large", "huge"])])
+def test_a_variant_sinks_only_if_it_fails_on_nearly_all_of_a_class(family, faults, order):
+    assert names(family, ENTRY, taught(family, small=crashed(faults, 20 - faults))) == order
+
+
+def test_a_rare_chip_learns_from_the_other_rare_chips_of_its_speed(family):
+    lessons = taught(family, OTHER, small=timed(2))
+    assert names(family, FLAGSHIP, lessons, max_p95_ms=6, chip="rare")[0] == "large"
+    assert names(family, FLAGSHIP, lessons, max_p95_ms=6, chip="rare", speed=LAB_SPEED - 1) == ["small"]
+
+
+def test_an_earlier_release_teaches_speed_but_not_faults_until_this_one_has_trials(family):
+    earlier = taught(family, small=timed(2), large=crashed(20))
+    assert names(family, FLAGSHIP, with_earlier({}, earlier), max_p95_ms=6)[0] == "large"
+    assert names(family, FLAGSHIP, with_earlier(taught(family, large=timed(9)), earlier), max_p95_ms=6) == ["small"]
+
+
+@given(
+    st.sampled_from(TIERS),
+    st.floats(0.5, 200),
+    st.dictionaries(
+        st.sampled_from([spec.name for spec in SPECS]),
+        st.builds(timed, st.floats(0, 1e6), st.integers(1, 40)) | st.builds(crashed, st.integers(1, 40)),
+    ),
+)
+def test_no_reports_empty_an_offer_or_list_a_variant_under_the_floor(family, tier, ms, trials):
+    offered = names(family, tier, taught(family, **trials), max_p95_ms=ms)
+    assert offered or not names(family, tier, max_p95_ms=ms)
+    assert "tiny" not in offered
 
 
 def test_an_older_runtime_gets_nothing_and_is_told_why(family):

@@ -32,9 +32,9 @@ def upgrade() -> None:
         sa.Column("variant", sa.String(length=64), nullable=False),
         sa.Column("chip", sa.String(length=64), nullable=False),
         sa.Column("speed", sa.Integer(), autoincrement=False, nullable=False),
-        sa.Column("bucket", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("measure", sa.String(length=80), nullable=False),
         sa.Column("total", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("model", "release", "variant", "chip", "speed", "bucket"),
+        sa.PrimaryKeyConstraint("model", "release", "variant", "chip", "speed", "measure"),
     )
     op.create_table(
         "open_chips",

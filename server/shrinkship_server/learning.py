@@ -1,0 +1,87 @@
+"""What trials teach about each class of device, which is a chip at a speed class. No I/O."""
+
+from collections.abc import Mapping
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from shrinkship_bridge.manifest import SignedVariant
+from shrinkship_bridge.profile import Profile
+from shrinkship_bridge.speed import slowdown
+from shrinkship_registry.cells import MIN_REPORTS, OTHER, ClassTrials, Totals, histogram_of, percentile_ms
+from shrinkship_registry.records import FamilyRecord
+
+FAILING_SHARE = 0.9
+_FAULTS = ("memory", "wrong_output", "load_failed", "crashed")
+
+
+class Tuning(NamedTuple):
+    """The defaults are fitted by `benchmarks/selection.py --fit`.
+
+    A variant is settled by `settling_trials`, and is then expected to take their `percentile`. Until then it keeps its
+    rank up to a multiple of the budget: `lab_doubt` in a class that has taught nothing, and otherwise `class_doubt`.
+    """
+
+    lab_doubt: float = 1.15
+    class_doubt: float = 1.3
+    settling_trials: int = 3
+    percentile: float = 65
+
+
+TUNING = Tuning()
+
+
+class Lesson(NamedTuple):
+    """`ratios` has the field's p95 over the lab's guess, for each variant that was timed."""
+
+    ratios: Mapping[str, float] = {}
+    settled: frozenset[str] = frozenset()
+    failing: frozenset[str] = frozenset()
+
+    def expected_ms(self, variant: SignedVariant, speed: int) -> float:
+        """A variant that nobody has timed is taken to miss its guess as the others did."""
+        ratio = self.ratios.get(variant.name) or geometric_mean(self.ratios.values() or [1])
+        return lab_guess_ms(variant, speed) * ratio
+
+
+Lessons = Mapping[tuple[str, int], Lesson]
+
+
+def lab_guess_ms(variant: SignedVariant, speed: int) -> float:
+    # A record made by hand may give no time at all, and ratios divide by this.
+    return max(variant.p95_ms * slowdown(speed, variant.lab_speed), 1e-6)
+
+
+def learn(family: FamilyRecord, trials: ClassTrials, tuning: Tuning = TUNING) -> Lessons:
+    """Offers are public, so a class teaches nothing until its trials are too many to show one device."""
+    return {
+        (chip, speed): _lesson(family, speed, by_variant, tuning)
+        for (chip, speed), by_variant in trials.items()
+        if sum(totals["reports"] for totals in by_variant.values()) >= MIN_REPORTS
+    }
+
+
+def with_earlier(lessons: Lessons, earlier: Lessons) -> Lessons:
+    """An earlier release's trials improve the guess for a class that has not tried this one. They settle nothing."""
+    return {**{key: Lesson(lesson.ratios) for key, lesson in earlier.items()}, **lessons}
+
+
+def lesson_for(lessons: Lessons, profile: Profile) -> Lesson:
+    """A rare chip borrows from all the rare chips of its speed. They differ, so that settles nothing either."""
+    if profile.chip != OTHER and (own := lessons.get((profile.chip, profile.speed))):
+        return own
+    return lessons.get((OTHER, profile.speed), Lesson())._replace(settled=frozenset())
+
+
+def _lesson(family: FamilyRecord, speed: int, by_variant: Mapping[str, Totals], tuning: Tuning) -> Lesson:
+    ratios, settled, failing = {}, set(), set()
+    for variant in (each.signed for each in family.variants if each.signed.name in by_variant):
+        totals = by_variant[variant.name]
+        histogram = histogram_of(totals)
+        if timed := int(histogram.sum()):
+            ratios[variant.name] = percentile_ms(histogram, tuning.percentile) / lab_guess_ms(variant, speed)
+        if timed >= tuning.settling_trials:
+            settled.add(variant.name)
+        # One success is granted, so that it takes nine faults, and not one unlucky device.
+        if sum(totals[f"verdict:{each}"] for each in _FAULTS) >= FAILING_SHARE * (totals["reports"] + 1):
+            failing.add(variant.name)
+    return Lesson(ratios, frozenset(settled), frozenset(failing))
