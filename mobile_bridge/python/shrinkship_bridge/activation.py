@@ -6,13 +6,21 @@ from dataclasses import dataclass
 from msgspec.structs import asdict, replace
 
 from shrinkship_bridge import engines
+from shrinkship_bridge.choice import conditions, judge_trial, runtime_of
 from shrinkship_bridge.errors import EngineError
-from shrinkship_bridge.fit import over_latency, over_memory
-from shrinkship_bridge.holdings import Holding, conditions, holdings, label, runtime_of
+from shrinkship_bridge.holdings import Holding, holdings, label
 from shrinkship_bridge.report import TrialReport, Verdict, bucket_of
 from shrinkship_bridge.sample import matches, sample_inputs
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import MAX_ATTEMPTS, State, after_activation, after_failure, after_manifest, before_trial
+from shrinkship_bridge.state import (
+    MAX_ATTEMPTS,
+    ModelSet,
+    State,
+    after_activation,
+    after_failure,
+    after_manifest,
+    before_trial,
+)
 from shrinkship_bridge.usage import Subject, with_trial
 
 
@@ -48,7 +56,8 @@ def activate(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
             return _activate_locked(settings, reasons)
     except OSError as error:
         reasons["the cache"] = f"cannot be written: {error}"
-        return _activate_unrecorded(settings, reasons)
+    # Outside the handler, whose traceback would keep a half-activated model in memory.
+    return _activate_unrecorded(settings, reasons)
 
 
 def _activate_locked(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
@@ -56,26 +65,31 @@ def _activate_locked(settings: Settings, reasons: dict[str, str]) -> Loaded | No
     state = cache.state()
     for holding in holdings(settings, state, reasons):
         held, variant = holding.set, holding.variant
-        engine = _load_proven(settings, state, holding)
-        if engine is None:
-            if state.attempts.get(variant.file.sha256, 0) >= MAX_ATTEMPTS:
-                outcome = _Outcome("crashed", f"did not finish {MAX_ATTEMPTS} trials, as the process died")
-            else:
-                state = cache.save(before_trial(state, variant.file))
-                outcome = _try(settings, state, holding)
-            _report(settings, holding, outcome)
-            if outcome.engine is None:
-                under, now = conditions(settings, state, variant), settings.clock.now()
-                state = cache.save(
-                    after_failure(state, held, variant.file, under, outcome.verdict, outcome.reason, now)
-                )
-                reasons[label(held)] = outcome.reason
-                continue
-            engine = outcome.engine
-            held = replace(held, passed_on=runtime_of(settings, variant), p95_ms=outcome.p95_ms, downloaded_bytes=0)
-        state = cache.save(after_activation(after_manifest(state, holding.manifest), held, variant))
-        return Loaded(holding, engine, state.space)
+        if engine := _load_proven(settings, state, holding):
+            return Loaded(holding, engine, cache.save(_activated(state, holding, held)).space)
+        if state.attempts.get(variant.file.sha256, 0) >= MAX_ATTEMPTS:
+            outcome = _Outcome("crashed", f"did not finish {MAX_ATTEMPTS} trials, as the process died")
+        else:
+            state = cache.save(before_trial(state, variant.file))
+            outcome = _try(settings, state, holding)
+        profile = settings.profile_for(variant)
+        if outcome.engine:
+            passed = replace(held, passed_on=runtime_of(variant, profile), p95_ms=outcome.p95_ms, downloaded_bytes=0)
+            state = _activated(state, holding, passed)
+        else:
+            under, now = conditions(state, variant, profile), settings.clock.now()
+            state = after_failure(state, held, variant.file, under, outcome.verdict, outcome.reason, now)
+        # The state first: a process that dies in between must not make the rollout guard count a trial twice.
+        cache.save(state)
+        _report(settings, holding, outcome)
+        if outcome.engine:
+            return Loaded(holding, outcome.engine, state.space)
+        reasons[label(held)] = outcome.reason
     return None
+
+
+def _activated(state: State, holding: Holding, held: ModelSet) -> State:
+    return after_activation(after_manifest(state, holding.manifest), held, holding.variant)
 
 
 def _activate_unrecorded(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
@@ -90,7 +104,8 @@ def _activate_unrecorded(settings: Settings, reasons: dict[str, str]) -> Loaded 
 def _load_proven(settings: Settings, state: State, holding: Holding) -> engines.Engine | None:
     """The engine of a set that needs no new trial."""
     variant = holding.variant
-    if holding.set.passed_on == runtime_of(settings, variant) and variant.file.sha256 not in state.attempts:
+    proven = holding.set.passed_on == runtime_of(variant, settings.profile_for(variant))
+    if proven and variant.file.sha256 not in state.attempts:
         with contextlib.suppress(EngineError):  # the trial that follows records the cause
             return engines.load(variant.runtime, holding.path)
     return None
@@ -105,15 +120,9 @@ def _try(settings: Settings, state: State, holding: Holding) -> _Outcome:
     except EngineError as error:
         return _Outcome("load_failed", f"failed its trial: {error}")
     p95_ms = trial.p95_ms * settings.clock.slowdown
-    if not matches(variant.sample, trial.outputs):
-        return _Outcome("wrong_output", "gave another output for the trial's sample than the signed one", p95_ms)
-    # A set that has served here is not taken away for one slow trial. The next update looks for a faster one.
-    if not holding.set.passed_on:
-        if reason := over_memory(trial.peak_memory_bytes, settings.memory_budget(state)):
-            return _Outcome("memory", reason, p95_ms)
-        if reason := over_latency(p95_ms, settings.latency_budget(state)):
-            return _Outcome("slow", reason, p95_ms)
-    return _Outcome("passed", "", p95_ms, trial.engine)
+    right, profile = matches(variant.sample, trial.outputs), settings.profile_for(variant)
+    verdict, reason = judge_trial(holding.set, state, profile, right, trial.peak_memory_bytes, p95_ms)
+    return _Outcome(verdict, reason, p95_ms, trial.engine if verdict == "passed" else None)
 
 
 def _report(settings: Settings, holding: Holding, outcome: _Outcome) -> None:

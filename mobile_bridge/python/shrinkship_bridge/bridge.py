@@ -1,6 +1,7 @@
 """An app's way in: one server, one cache, any number of models."""
 
 import codecs
+import numbers
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,13 +13,14 @@ from shrinkship_bridge.device import Clock, Device
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.model import Model
 from shrinkship_bridge.settings import Settings
+from shrinkship_bridge.state import DAY_S
 from shrinkship_bridge.wire import decode
 
 PathLike = str | os.PathLike[str]
 
 
 class Bridge:
-    """`profile` overrides fields of the device's profile. With `reporting` off, no timing or outcome is kept or sent.
+    """`profile` overrides fields of the device's profile. With `reporting` off, no report or outcome is kept or sent.
 
     `max_cache_mb` is a quota on all models together. `timeout_s` is the longest wait for the server's next byte.
     `clock`, and `durable=False` to skip waiting for the disk, are for simulations.
@@ -37,15 +39,14 @@ class Bridge:
         clock: Clock | None = None,
         durable: bool = True,
     ) -> None:
-        _check_limits(max_cache_mb=max_cache_mb, timeout_s=timeout_s)
         self.config = config
         self.cache_dir = Path(cache_dir).expanduser().absolute()
         # A model's name cannot start with an underscore, so this is no model's folder.
         self._device = Device(self.cache_dir / "_speed.json", profile or {})
         self._reporting = reporting
-        self._max_cache_mb = max_cache_mb
+        self._max_cache_mb = _limit("max_cache_mb", max_cache_mb)
         self._allow_http = allow_http
-        self._timeout_s = timeout_s
+        self._timeout_s = min(_limit("timeout_s", timeout_s) or DAY_S, DAY_S)  # a socket takes no endless wait
         self._clock = clock or Clock()
         self._durable = durable
 
@@ -61,12 +62,15 @@ class Bridge:
         max_memory_mb: float | None = None,
         max_p95_ms: float | None = None,
         bundled: PathLike | None = None,
+        enrolled_space: str | None = None,
     ) -> Model:
-        """Open a model from the cache, offline. A budget left out is the tier's. `bundled` is a release's folder."""
+        """Open a model from the cache, offline. A budget left out is the tier's. `bundled` is a release's folder.
+
+        `enrolled_space` is the embedding space of the app's templates, for a cache that has lost its own note of it.
+        """
         if name not in self.config.contracts:
             known = ", ".join(self.config.contracts) or "none"
             raise InputError(f"the device config pins no contract for the model {name!r}; it has {known}")
-        _check_limits(max_memory_mb=max_memory_mb, max_p95_ms=max_p95_ms)
         bundle = None if bundled is None else Path(bundled).expanduser().absolute()
         if bundle and not bundle.is_dir():
             raise InputError(f"the bundled release {bundle} is not a folder")
@@ -75,11 +79,11 @@ class Bridge:
             model=name,
             contract=self.config.contracts[name],
             config=self.config,
-            cache=Cache(self.cache_dir / name, bundle, self._durable),
+            cache=Cache(self.cache_dir / name, bundle, self._durable, enrolled_space and str(enrolled_space)),
             device=self._device,
             clock=self._clock,
-            max_memory_mb=max_memory_mb or given.max_memory_mb,
-            max_p95_ms=max_p95_ms or given.max_p95_ms,
+            max_memory_mb=_limit("max_memory_mb", max_memory_mb) or given.max_memory_mb,
+            max_p95_ms=_limit("max_p95_ms", max_p95_ms) or given.max_p95_ms,
             max_cache_mb=self._max_cache_mb,
             reporting=self._reporting,
             allow_http=self._allow_http,
@@ -96,7 +100,10 @@ def read_config(path: PathLike) -> DeviceConfig:
     return decode(data.removeprefix(codecs.BOM_UTF8), DeviceConfig, f"the device config {path}")
 
 
-def _check_limits(**limits: float | None) -> None:
-    for name, limit in limits.items():
-        if limit is not None and not limit > 0:
-            raise InputError(f"{name} must be above zero, not {limit}")
+def _limit(name: str, value: object) -> float | None:
+    """A plain float, as a NumPy number could not be written to the state file."""
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise InputError(f"{name} must be above zero, not {value!r}")
+    return float(value)

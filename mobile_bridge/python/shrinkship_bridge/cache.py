@@ -3,16 +3,17 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shrinkship_bridge.errors import FormatError, StorageError
 from shrinkship_bridge.manifest import Manifest
-from shrinkship_bridge.state import State
+from shrinkship_bridge.state import ModelSet, State
 from shrinkship_bridge.usage import Journal
 from shrinkship_bridge.wire import MB, File, decode
 
@@ -26,18 +27,28 @@ class _Envelope(Struct):
     payload: bytes
 
 
+class NoRoomError(StorageError):
+    """`missing` is how many more bytes it would take."""
+
+    def __init__(self, message: str, missing: float) -> None:
+        super().__init__(message)
+        self.missing = missing
+
+
 class Cache:
     """Readers take no lock. `state.lock` guards short edits and trials, and `update.lock` guards the file folders."""
 
-    def __init__(self, folder: Path, bundle: Path | None, durable: bool) -> None:
+    def __init__(self, folder: Path, bundle: Path | None, durable: bool, enrolled_space: str | None) -> None:
         self._durable = durable
+        self._enrolled_space = enrolled_space
         self.folder = folder
         self.bundle = bundle
         self.files = folder / "files"
         self.partial = folder / "partial"
 
     def state(self) -> State:
-        return read_json(self.folder / "state.json", State) or State(secret=os.urandom(32).hex())
+        state = read_json(self.folder / "state.json", State) or State(secret=os.urandom(32).hex())
+        return replace(state, space=state.space or self._enrolled_space)
 
     def save(self, state: State) -> State:
         """The caller holds `editing`."""
@@ -52,8 +63,8 @@ class Cache:
         return read_json(self.folder / "reports.json", Journal) or Journal()
 
     def save_journal(self, journal: Journal) -> None:
-        """The caller holds `editing`."""
-        write_json(self.folder / "reports.json", journal, durable=False)
+        """The caller holds `editing`. Durable, or a power cut could bring back a report that was sent."""
+        write_json(self.folder / "reports.json", journal, self._durable)
 
     def drop_journal(self) -> None:
         (self.folder / "reports.json").unlink(missing_ok=True)
@@ -85,19 +96,28 @@ class Cache:
 
     def require_room(self, size: int, max_cache_mb: float | None) -> None:
         """The quota covers every model in the cache."""
-        if size > (free := shutil.disk_usage(self.folder).free):
-            raise StorageError(f"the update needs {size / MB:.3g} MB, and the disk has {free / MB:.3g} MB free")
-        if max_cache_mb is not None:
-            needed = size + sum(map(size_of, self.folder.parent.glob("*/*/*")))
-            if needed > max_cache_mb * MB:
-                raise StorageError(f"the cache would need {needed / MB:.3g} MB, and its quota is {max_cache_mb:g} MB")
+        free = shutil.disk_usage(self.folder).free
+        needed = size + sum(map(size_of, self.folder.parent.glob("*/*/*"))) if max_cache_mb else 0
+        if max_cache_mb and (over := needed - max_cache_mb * MB) > max(size - free, 0):
+            raise NoRoomError(f"the cache would need {needed / MB:.3g} MB, and its quota is {max_cache_mb:g} MB", over)
+        if size > free:
+            message = f"the update needs {size / MB:.3g} MB, and the disk has {free / MB:.3g} MB free"
+            raise NoRoomError(message, size - free)
 
-    def sweep(self, files: Collection[str], partial: Collection[str]) -> None:
-        """Delete all but the named files and unfinished downloads. The caller holds `updating`."""
-        for folder, kept in ((self.files, files), (self.partial, partial)):
-            for path in folder.iterdir():
-                if path.name not in kept:
-                    path.unlink()
+    def files_of(self, sets: Iterable[ModelSet]) -> set[str]:
+        """The hashes of the sets' manifests, variants and assets."""
+        hashes: set[str] = set()
+        for held in sets:
+            with contextlib.suppress(FormatError):
+                manifest = manifest_in(self.signed_manifest(held.manifest) or b"")
+                variants = (each.file for each in manifest.variants if each.name == held.variant)
+                hashes |= {file.sha256 for file in (held.manifest, *variants, *manifest.assets.values())}
+        return hashes
+
+    def all_but(self, files: Collection[str], partial: Collection[str]) -> list[Path]:
+        """What the cache holds besides the named files and unfinished downloads. The caller holds `updating`."""
+        folders = ((self.files, files), (self.partial, partial))
+        return [path for folder, kept in folders for path in folder.iterdir() if path.name not in kept]
 
     @contextlib.contextmanager
     def _locked(self, name: str, wait_s: float) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What a device makes of an offer: which release, which variant, by which patches, and when to ask again. No I/O."""
+"""What a device makes of an offer: which release, by which patches, and when to ask again. No I/O."""
 
 import hashlib
 import heapq
@@ -6,9 +6,10 @@ from collections.abc import Collection, Sequence
 
 from shrinkship_bridge.errors import TrustError
 from shrinkship_bridge.fit import over_latency
-from shrinkship_bridge.manifest import Manifest, SignedVariant
+from shrinkship_bridge.manifest import Manifest
 from shrinkship_bridge.offer import COHORTS, Offer, OfferedRelease, Patch
-from shrinkship_bridge.state import DAY_S, ModelSet
+from shrinkship_bridge.profile import Profile
+from shrinkship_bridge.state import DAY_S, ModelSet, State, in_good_standing, with_budgets
 from shrinkship_bridge.wire import EMPTY, File
 
 MAX_SLOW_DAYS = 3
@@ -21,13 +22,21 @@ def cohort(secret: str, model: str, release: int) -> int:
     return int.from_bytes(digest[:4], "big") % COHORTS
 
 
-def wanted_releases(offer: Offer, secret: str, model: str, held: int) -> list[OfferedRelease]:
-    """The releases to try, best first. `held` is the newest good release on the device, which never moves below it."""
+def wanted_releases(
+    offer: Offer, state: State, model: str, profile: Profile, best: ModelSet | None
+) -> list[OfferedRelease]:
+    """The releases to look into, best first. `best` is the best set that the device could run now.
+
+    A device moves below it only once it is withdrawn, and keeps its variant unless that was bundled or is too slow.
+    """
+    lowest = 0
+    if best and in_good_standing(state, best):
+        lowest = best.release if best.bundled or outgrown(best, state, profile) else best.release + 1
     candidate = offer.candidate
-    if candidate and cohort(secret, model, candidate.release) >= offer.cohorts:
+    if candidate and cohort(state.secret, model, candidate.release) >= offer.cohorts:
         candidate = None
     offered = (each for each in (candidate, offer.stable) if each)
-    return [each for each in offered if each.release >= held and each.release not in offer.withdrawn]
+    return [each for each in offered if each.release >= lowest and each.release not in offer.withdrawn]
 
 
 def check_manifest(manifest: Manifest, model: str, contract: str, release: int, min_release: int) -> None:
@@ -42,14 +51,10 @@ def check_manifest(manifest: Manifest, model: str, contract: str, release: int, 
         raise TrustError(f"release {release} is below the publisher's min_release of {lowest}")
 
 
-def under_floor(manifest: Manifest, variant: SignedVariant) -> str | None:
-    floor = min(manifest.floors.values(), default=variant.metric)
-    return None if variant.metric >= floor else f"scores {variant.metric:.4g}, under the lowest floor of {floor:.4g}"
-
-
-def outgrown(held: ModelSet, max_p95_ms: float | None) -> bool:
+def outgrown(held: ModelSet, state: State, profile: Profile) -> bool:
     """Whether to look for a faster variant of the same release."""
-    return held.slow_days >= MAX_SLOW_DAYS or over_latency(held.p95_ms, max_p95_ms) is not None
+    budget = with_budgets(state, profile).max_p95_ms
+    return held.slow_days >= MAX_SLOW_DAYS or over_latency(held.p95_ms, budget) is not None
 
 
 def cheapest_chain(patches: Sequence[Patch], held: Collection[str], target: File) -> list[Patch] | None:

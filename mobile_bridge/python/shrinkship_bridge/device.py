@@ -8,11 +8,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from shrinkship_bridge import engines
@@ -26,12 +26,15 @@ from shrinkship_bridge.wire import FORMAT
 _BLANK = Profile(chip="", ram_mb=0, os="", abi="", runtimes=(), speed=0)
 
 
-@dataclass(frozen=True)
 class Clock:
     """A simulator gives its own date, and a `slowdown` that multiplies every measured timing."""
 
-    now: Callable[[], float] = time.time
-    slowdown: float = 1
+    def __init__(self, now: Callable[[], float] = time.time, slowdown: float = 1) -> None:
+        self._now = now
+        self.slowdown = float(slowdown)
+
+    def now(self) -> float:
+        return float(self._now())
 
     def today(self) -> int:
         return int(self.now() // DAY_S)
@@ -51,7 +54,8 @@ class Device:
         if unknown := sorted(set(overrides) - set(Profile.__struct_fields__)):
             raise InputError(f"a profile has no field {unknown[0]!r}; it has {', '.join(Profile.__struct_fields__)}")
         try:
-            self.given = msgspec.convert(msgspec.to_builtins(msgspec.structs.replace(_BLANK, **overrides)), Profile)
+            fields = msgspec.to_builtins(msgspec.structs.replace(_BLANK, **overrides), enc_hook=_from_numpy)
+            self.given = msgspec.convert(fields, Profile, strict=False)
             self.given.coarse()
         except (msgspec.ValidationError, TypeError, ValueError) as error:
             raise InputError(f"the profile is not valid: {error}") from error
@@ -85,6 +89,12 @@ class Device:
             with contextlib.suppress(OSError):  # another model's update may be writing it too
                 write_json(self._probe_file, probe, durable=False)
         return probe.speed
+
+
+def _from_numpy(value: object) -> object:
+    if not isinstance(value, np.generic):
+        raise TypeError(f"{value!r} is no number or text")
+    return value.item()
 
 
 def _runtimes(*names: str) -> tuple[Runtime, ...]:

@@ -107,7 +107,7 @@ class Downloader:
             try:
                 base = None if patch.base == EMPTY.sha256 else self._cache.find(patch.base)
                 apply_patch(base, path, self._cache.files / patch.target.sha256, expected=patch.target)
-            except PatchError:
+            except (PatchError, OSError):
                 path.unlink()
                 raise
             path.unlink()
@@ -123,6 +123,9 @@ class Downloader:
             try:
                 if had < file.size:
                     self._append(path, file, done, total)
+            except OSError:  # the disk has filled up, and the app needs the room more than a later try does
+                path.unlink()
+                raise
             except NetworkError as error:
                 if error.status in (200, 206, 416):  # too long, or no such range: what is on disk cannot be right
                     path.unlink()
@@ -138,6 +141,7 @@ class Downloader:
         raise TrustError(f"the download {file.sha256[:12]} does not match its hash")
 
     def _append(self, path: Path, file: File, done: int, total: int) -> None:
+        self._stop_if_cancelled()
         request = self._transport.get_from(self._url(file), size_of(path), file.size)
         with request as (start, chunks), path.open("ab" if start else "wb") as stream:
             for chunk in chunks:
@@ -145,8 +149,11 @@ class Downloader:
                 self.received += len(chunk)
                 if self._hooks.progress:
                     self._hooks.progress(done + stream.tell(), total)
-                if self._hooks.cancel and self._hooks.cancel.is_set():
-                    raise Deferred("the app cancelled the download")
+                self._stop_if_cancelled()
+
+    def _stop_if_cancelled(self) -> None:
+        if self._hooks.cancel and self._hooks.cancel.is_set():
+            raise Deferred("the app cancelled the download")
 
     def _url(self, file: File) -> str:
         try:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shrinkship_bridge.cache import BUNDLE_MANIFEST, manifest_in
-from shrinkship_bridge.decisions import check_manifest, under_floor
+from shrinkship_bridge.choice import objection
+from shrinkship_bridge.decisions import check_manifest
 from shrinkship_bridge.errors import ShrinkshipError
-from shrinkship_bridge.fit import cannot_load, over_memory
 from shrinkship_bridge.manifest import Manifest, SignedVariant
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import Block, ModelSet, State, after_manifest, block_on, lineup, needs_consent
+from shrinkship_bridge.state import ModelSet, State, after_manifest, lineup, needs_consent
 from shrinkship_bridge.wire import File
 
 
@@ -46,32 +46,6 @@ def label(held: ModelSet) -> str:
     return f"{held.variant} of release {held.release}"
 
 
-def objection(settings: Settings, state: State, manifest: Manifest, variant: SignedVariant) -> str | None:
-    """Why the variant is not worth a trial on this device, if there is a reason."""
-    reason = (
-        under_floor(manifest, variant)
-        or over_memory(variant.peak_memory_bytes, settings.max_memory_mb)
-        or cannot_load(variant, settings.device.loader(variant.runtime))
-    )
-    if reason:
-        return reason
-    block = last_failure(settings, state, variant)
-    return block.reason if block and block.period.left(settings.clock.now()) else None
-
-
-def last_failure(settings: Settings, state: State, variant: SignedVariant) -> Block | None:
-    return block_on(state, variant.file, conditions(settings, state, variant)) if state.blocks else None
-
-
-def runtime_of(settings: Settings, variant: SignedVariant) -> str:
-    return "".join(f"{each.name}-{each.version}" for each in settings.device.loader(variant.runtime).runtimes)
-
-
-def conditions(settings: Settings, state: State, variant: SignedVariant) -> str:
-    memory, latency = settings.memory_budget(state) or 0, settings.latency_budget(state) or 0
-    return f"{runtime_of(settings, variant)},mb={memory:g},ms={latency:g}"
-
-
 def _inspect(settings: Settings, state: State, held: ModelSet) -> Holding | str:
     signed = settings.cache.signed_manifest(held.manifest)
     try:
@@ -80,7 +54,7 @@ def _inspect(settings: Settings, state: State, held: ModelSet) -> Holding | str:
         [variant] = (each for each in manifest.variants if each.name == held.variant)
     except (ShrinkshipError, ValueError):
         return "has a damaged or missing manifest"
-    if reason := objection(settings, state, manifest, variant):
+    if reason := objection(state, manifest, variant, settings.profile_for(variant), settings.clock.now()):
         return reason
     if needs_consent(state, variant):
         return f"needs the app's consent to the embedding space {variant.space}"

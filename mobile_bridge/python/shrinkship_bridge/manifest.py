@@ -1,5 +1,7 @@
 """What the publisher signs."""
 
+import math
+
 from msgspec import Struct
 
 from shrinkship_bridge.contract import Contract
@@ -51,3 +53,8 @@ class Manifest(Struct, frozen=True):
     variants: tuple[SignedVariant, ...]
     assets: dict[Name, File]
     format: int = FORMAT
+
+    @property
+    def lowest_floor(self) -> float:
+        """No device runs a variant that scores under this."""
+        return min(self.floors.values(), default=-math.inf)

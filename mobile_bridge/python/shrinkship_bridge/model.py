@@ -14,8 +14,10 @@ from shrinkship_bridge.activation import Loaded, activate
 from shrinkship_bridge.contract import Array, Contract
 from shrinkship_bridge.errors import InputError, NotReadyError, StorageError
 from shrinkship_bridge.holdings import Holding
+from shrinkship_bridge.report import SAMPLES
 from shrinkship_bridge.result import UpdateResult
 from shrinkship_bridge.settings import Settings
+from shrinkship_bridge.state import after_use
 from shrinkship_bridge.usage import Meter, Subject, with_usage
 
 
@@ -89,7 +91,7 @@ class Model:
     def accept_space(self, space: str) -> None:
         """Allow a variant of this embedding space, knowing that users must enrol again once it runs."""
         try:
-            self._settings.cache.edit(lambda state: replace(state, accepted_space=space))
+            self._settings.cache.edit(lambda state: replace(state, accepted_space=str(space)))
         except OSError as error:
             raise StorageError(f"the cache cannot be written: {error}") from error
 
@@ -101,8 +103,7 @@ class Model:
             started = perf_counter()
             outputs = loaded.engine(arrays)
             seconds = perf_counter() - started
-            if meter := self._meter or self._start_meter(loaded):
-                meter.add_call(seconds)
+            (self._meter or self._start_meter(loaded)).add_call(seconds)
             return outputs
 
     def record_outcome(self, name: str, value: bool = True) -> None:
@@ -110,8 +111,8 @@ class Model:
         with self._lock:
             if name not in (declared := self.contract.outcomes):
                 raise InputError(f"the contract has no outcome {name!r}; it has {', '.join(declared) or 'none'}")
-            if meter := self._meter or self._start_meter(self._require()):
-                meter.add_outcome(name, value)
+            if self._settings.reporting:
+                (self._meter or self._start_meter(self._require())).add_outcome(str(name), value)
 
     def update(
         self,
@@ -171,12 +172,11 @@ class Model:
                 raise NotReadyError(f"the model {self._settings.model!r} is not ready: {self.reason}")
             return self._loaded
 
-    def _start_meter(self, loaded: Loaded) -> Meter | None:
-        if self._settings.reporting:
-            clock = self._settings.clock
-            self._meter = Meter(Subject.of(loaded.holding.set), clock.today(), 1000 * clock.slowdown)
-            # Also runs at exit, for the many apps that never call close().
-            self._save_meter = weakref.finalize(self, _save, self._settings, self._meter)
+    def _start_meter(self, loaded: Loaded) -> Meter:
+        clock = self._settings.clock
+        self._meter = Meter(Subject.of(loaded.holding.set), clock.today(), 1000 * clock.slowdown)
+        # Also runs at exit, for the many apps that never call close().
+        self._save_meter = weakref.finalize(self, _save, self._settings, self._meter)
         return self._meter
 
     def _stop_meter(self) -> None:
@@ -186,7 +186,16 @@ class Model:
 
 
 def _save(settings: Settings, meter: Meter) -> None:
-    cache = settings.cache
+    """The state learns how many calls were slow, whether or not the app reports."""
+    cache, usage = settings.cache, meter.usage()
+    budget = settings.latency_budget(cache.state())
+    if not budget and not settings.reporting:
+        return
     # The garbage collector may call this on a thread that holds the lock, so the wait has an end.
     with contextlib.suppress(OSError), cache.editing(wait_s=5):
-        cache.save_journal(with_usage(cache.journal(), meter.usage(), settings.clock.today()))
+        if budget:
+            about, calls = usage.subject, usage.times_ms.count
+            slow = calls * usage.times_ms.above(budget) / SAMPLES
+            cache.save(after_use(cache.state(), about.release, about.variant, usage.day, calls, slow))
+        if settings.reporting:
+            cache.save_journal(with_usage(cache.journal(), usage, settings.clock.today()))

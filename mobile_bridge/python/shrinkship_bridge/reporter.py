@@ -7,27 +7,21 @@ import msgspec
 from msgspec.structs import replace
 
 from shrinkship_bridge.errors import NetworkError
-from shrinkship_bridge.report import Report, Reports, UsageReport
+from shrinkship_bridge.report import Report, Reports
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import after_day
 from shrinkship_bridge.transport import Transport
-from shrinkship_bridge.usage import SLOW_SAMPLES, close_days, usage_report
+from shrinkship_bridge.usage import close_days, usage_report
 
 
 def send_usage(settings: Settings, transport: Transport, profile: str) -> None:
-    """Report the days that are over, and note in the state whether they were too slow."""
+    """Report the days that are over."""
     cache = settings.cache
-    reports: list[UsageReport] = []
     with cache.editing():
         journal, closed = close_days(cache.journal(), settings.clock.today())
         if journal != cache.journal():
-            state = cache.state()
-            reports = [usage_report(each, settings.model, profile, settings.latency_budget(state)) for each in closed]
-            for report in reports:
-                state = after_day(state, report.release, report.variant, report.over_budget >= SLOW_SAMPLES)
             cache.save_journal(journal)
-            cache.save(state)
-    _post(settings, transport, reports)
+        budget = settings.latency_budget(cache.state())
+    _post(settings, transport, [usage_report(each, settings.model, profile, budget) for each in closed])
 
 
 def send_trials(settings: Settings, transport: Transport, profile: str) -> None:

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from shrinkship_bridge.cache import Cache
 from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.device import Clock, Device
-from shrinkship_bridge.state import State
+from shrinkship_bridge.manifest import SignedVariant
+from shrinkship_bridge.profile import Profile
+from shrinkship_bridge.state import State, with_budgets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +27,16 @@ class Settings:
     allow_http: bool
     timeout_s: float
 
-    def memory_budget(self, state: State) -> float | None:
-        """The app's, or else the tier's."""
-        return self.max_memory_mb or state.max_memory_mb
+    def profile(self) -> Profile:
+        """The whole profile, with the app's budgets."""
+        return self._budgeted(self.device.profile())
+
+    def profile_for(self, variant: SignedVariant) -> Profile:
+        """Enough of the profile to judge one variant. It needs no speed probe, and imports no other runtime."""
+        return self._budgeted(self.device.loader(variant.runtime))
 
     def latency_budget(self, state: State) -> float | None:
-        return self.max_p95_ms or state.max_p95_ms
+        return with_budgets(state, self._budgeted(self.device.given)).max_p95_ms
+
+    def _budgeted(self, profile: Profile) -> Profile:
+        return replace(profile, max_memory_mb=self.max_memory_mb, max_p95_ms=self.max_p95_ms)

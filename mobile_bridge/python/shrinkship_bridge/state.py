@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.manifest import Manifest, SignedVariant
 from shrinkship_bridge.offer import Offer
+from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.report import Verdict
 from shrinkship_bridge.wire import FORMAT, Count, File, Name, Sha256
 
@@ -15,6 +16,8 @@ MAX_ATTEMPTS = 2
 MAX_BLOCKS = 32
 MAX_BLOCK_DAYS = 32
 MAX_WITHDRAWN = 1024
+# Well above the one call in 20 that a p95 budget allows, so that noise does not make a day slow.
+SLOW_SHARE = 3 / 16
 _BUDGET_MISSES = ("slow", "memory")
 
 
@@ -31,8 +34,9 @@ class Period(Struct, frozen=True):
 class ModelSet(Struct, frozen=True, omit_defaults=True):
     """One variant of a release with its assets. The signed `manifest` names their files.
 
-    `passed_on` is the runtime and version on which it last passed a trial, at `p95_ms`. `slow_days` counts the days
-    in a row on which it missed its budget. It is `distrusted` once the app no longer trusts any key that signed it.
+    `passed_on` is the runtime and version on which it last passed a trial, at `p95_ms`. Of its `calls` on `day`,
+    `slow_calls` missed the latency budget; `slow_days` counts the slow days in a row before that one.
+    It is `distrusted` once the app no longer trusts any key that signed it.
     """
 
     contract: Sha256
@@ -44,6 +48,9 @@ class ModelSet(Struct, frozen=True, omit_defaults=True):
     downloaded_bytes: Count = 0
     passed_on: str = ""
     p95_ms: float = 0
+    day: int = 0
+    calls: Count = 0
+    slow_calls: float = 0
     slow_days: Count = 0
     distrusted: bool = False
 
@@ -93,6 +100,15 @@ class State(Struct, frozen=True, kw_only=True):
         return [each for each in (self.pending, self.active, self.previous) if each]
 
 
+def with_budgets(state: State, profile: Profile) -> Profile:
+    """A budget that the app leaves out is the tier's."""
+    return replace(
+        profile,
+        max_memory_mb=profile.max_memory_mb or state.max_memory_mb,
+        max_p95_ms=profile.max_p95_ms or state.max_p95_ms,
+    )
+
+
 def in_good_standing(state: State, held: ModelSet) -> bool:
     lowest = state.min_releases.get(held.contract, 0)
     return held.release >= lowest and held.release not in state.withdrawn and not held.distrusted
@@ -128,6 +144,11 @@ def worth_keeping(state: State) -> list[ModelSet]:
     return [*state.sets, *(each for each in missed if each.release > settled and in_good_standing(state, each))]
 
 
+def without_previous(state: State) -> State:
+    """Give up the previous set to make room for a new one, unless it is the way back from the active one."""
+    return replace(state, previous=None) if state.active and in_good_standing(state, state.active) else state
+
+
 def after_offer(state: State, offer: Offer, now: float) -> State:
     offered = [each.release for each in (offer.stable, offer.candidate) if each]
     if not offered:  # an empty offer pardons nothing
@@ -140,6 +161,11 @@ def after_offer(state: State, offer: Offer, now: float) -> State:
         max_memory_mb=offer.max_memory_mb,
         max_p95_ms=offer.max_p95_ms,
     )
+
+
+def after_check_in(state: State, failed: bool, pause_s: float, now: float) -> State:
+    failures = state.failed_updates + 1 if failed else 0
+    return replace(state, failed_updates=failures, pause=Period(now, pause_s) if pause_s else Period())
 
 
 def after_manifest(state: State, manifest: Manifest) -> State:
@@ -188,11 +214,24 @@ def after_activation(state: State, held: ModelSet, variant: SignedVariant) -> St
     return replace(_without_record(state, variant.file), active=held, previous=previous, pending=None)
 
 
-def after_day(state: State, release: int, variant: str, too_slow: bool) -> State:
+def after_use(state: State, release: int, variant: str, day: int, calls: int, slow_calls: float) -> State:
+    """Add calls that began on `day`. Those of a day that is already judged count towards the open one."""
+    if state.active and day > state.active.day:
+        state = after_day(state, day)
     active = state.active
     if active is None or (active.release, active.variant) != (release, variant):
         return state
-    return replace(state, active=replace(active, slow_days=active.slow_days + 1 if too_slow else 0))
+    totals = {"calls": active.calls + calls, "slow_calls": active.slow_calls + slow_calls}
+    return replace(state, active=replace(active, day=max(day, active.day), **totals))
+
+
+def after_day(state: State, today: int) -> State:
+    """Judge the day that was open. Days without calls neither lengthen nor break a run of slow ones."""
+    active = state.active
+    if active is None or not active.calls or active.day == today:
+        return state
+    slow_days = active.slow_days + 1 if active.slow_calls >= SLOW_SHARE * active.calls else 0
+    return replace(state, active=replace(active, day=today, calls=0, slow_calls=0, slow_days=slow_days))
 
 
 def _without_record(state: State, file: File) -> State:

@@ -39,6 +39,9 @@ class Transport:
         with self._request("GET", url, {"Range": f"bytes={start}-"} if start else {}) as response:
             start = start if response.status == 206 else 0
             yield start, self._chunks(response, size - start)
+            # Without a stated length, a connection that was cut looks like a reply that is complete.
+            if "Content-Length" not in response.headers and not response.chunked and start + response.tell() < size:
+                raise NetworkError("the reply ended early")
 
     @contextlib.contextmanager
     def _request(
@@ -70,13 +73,13 @@ class Transport:
         parts = urllib3.util.parse_url(url)
         host = parts.host or ""
         # A remote server may not point the device at its own ports.
-        local = self._server_is_plain and _is_loopback(host)
+        local = self._server_is_plain and is_loopback(host)
         if parts.scheme != "https" and not (parts.scheme == "http" and (local or self._allow_http)):
             raise NetworkError(f"{parts.scheme}://{host} is refused: use HTTPS, or pass allow_http=True to the bridge")
         return host
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:

@@ -3,29 +3,33 @@
 import contextlib
 import dataclasses
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from shrinkship_bridge import reporter, trust
-from shrinkship_bridge.cache import manifest_in
-from shrinkship_bridge.decisions import check_manifest, next_check_s, outgrown, wanted_releases
+from shrinkship_bridge.cache import NoRoomError, manifest_in, size_of
+from shrinkship_bridge.choice import last_failure, shortlist
+from shrinkship_bridge.decisions import check_manifest, next_check_s, wanted_releases
 from shrinkship_bridge.download import Deferred, Downloader, Hooks
 from shrinkship_bridge.errors import FormatError, NetworkError, ShrinkshipError, StorageError, TrustError
-from shrinkship_bridge.holdings import Holding, holdings, last_failure, objection
-from shrinkship_bridge.manifest import Manifest, SignedVariant
-from shrinkship_bridge.offer import Choice, Offer, OfferedRelease
+from shrinkship_bridge.holdings import Holding, holdings
+from shrinkship_bridge.manifest import Manifest
+from shrinkship_bridge.offer import Offer, OfferedRelease
+from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.result import Status, UpdateResult
 from shrinkship_bridge.settings import Settings
 from shrinkship_bridge.state import (
     ModelSet,
-    Period,
     State,
+    after_check_in,
+    after_day,
     after_key_removal,
     after_manifest,
     after_offer,
     in_good_standing,
-    needs_consent,
+    without_previous,
     worth_keeping,
 )
 from shrinkship_bridge.transport import Transport
@@ -50,6 +54,7 @@ class Update:
         self._offer: Offer | None = None
         self._downloader: Downloader | None = None
         self._rejected: dict[str, str] = {}
+        self._consent: UpdateResult | None = None
 
     def run(self) -> UpdateResult:
         try:
@@ -63,21 +68,23 @@ class Update:
             return dataclasses.replace(result, check_after_s=next_check_s(0, 1, random.SystemRandom().random()))
 
     def _attempt(self) -> UpdateResult:
-        settings = self._settings
-        budgets = {"max_memory_mb": settings.max_memory_mb, "max_p95_ms": settings.max_p95_ms}
-        profile = replace(settings.device.profile(), **budgets).to_segment()
-        url = f"{settings.config.server.rstrip('/')}/v1/offers/{settings.model}/{settings.contract}/{profile}"
+        settings, clock = self._settings, self._settings.clock
+        profile = settings.profile()
+        segment = profile.to_segment()
+        url = f"{settings.config.server.rstrip('/')}/v1/offers/{settings.model}/{settings.contract}/{segment}"
         self._cache.edit(self._with_keys)
         try:
             self._offer = offer = decode(self._transport.get(url, MAX_OFFER_BYTES), Offer, "the offer")
         except ShrinkshipError as error:
             return self._failure(error)
-        self._cache.edit(lambda state: after_offer(state, offer, settings.clock.now()))
+        self._cache.edit(lambda state: after_day(after_offer(state, offer, clock.now()), clock.today()))
         if settings.reporting:
-            reporter.send_usage(settings, self._transport, profile)
+            # Before any download or trial, which may never end: the rollout guard is waiting for these.
+            reporter.send_trials(settings, self._transport, segment)
+            reporter.send_usage(settings, self._transport, segment)
         self._downloader = downloader = Downloader(settings, self._transport, offer, url, self._hooks)
         try:
-            result = self._follow(offer, downloader)
+            result = self._follow(offer, profile, downloader)
         except Deferred as deferred:
             result = self._result("deferred", str(deferred))
         except NetworkError as error:
@@ -85,25 +92,23 @@ class Update:
                 return self._failure(error)
             result = self._failure(error)
         if settings.reporting:
-            reporter.send_trials(settings, self._transport, profile)
-        self._sweep(downloader)
+            reporter.send_trials(settings, self._transport, segment)
+        with self._cache.editing():
+            _delete(self._spare(self._cache.state(), downloader))
         return result
 
-    def _follow(self, offer: Offer, downloader: Downloader) -> UpdateResult:
+    def _follow(self, offer: Offer, profile: Profile, downloader: Downloader) -> UpdateResult:
         """Take the candidate if it is meant for this device and works on it, and otherwise the stable release."""
         self._running = self._ensure_loaded()
         state = self._cache.state()
-        best = next(holdings(self._settings, state, {}), None)
-        good = best if best and in_good_standing(state, best.set) else None
+        best = next((each.set for each in holdings(self._settings, state, {})), None)
+        good = best if best and in_good_standing(state, best) else None
         error: ShrinkshipError | None = None
         reason = "" if good else offer.note or "the server offers no release that this device may use"
-        for offered in wanted_releases(offer, state.secret, self._settings.model, good.set.release if good else 0):
-            held = good if good and good.set.release == offered.release else None
-            too_slow = held is not None and outgrown(held.set, self._settings.latency_budget(state))
-            if held and not held.set.bundled and not too_slow:
-                break
+        for offered in wanted_releases(offer, state, self._settings.model, profile, best):
+            held = good if good and good.release == offered.release else None
             try:
-                if result := self._take(offered, downloader, held, too_slow):
+                if result := self._take(offered, held, profile, downloader):
                     return result
             except (FormatError, StorageError, TrustError) as refused:
                 error = error or refused
@@ -113,33 +118,29 @@ class Update:
                 reason = f"no variant of release {offered.release} fits this device: {why}"
         if error:
             return self._failure(error)
-        if best and self._running and not best.set.is_same(self._running.set):
-            return self._result("pending", reason, best.set)
+        if best and self._running and not best.is_same(self._running.set):
+            return self._result("pending", reason, best)
+        if self._consent:
+            return self._consent
         if self._running is None:
             return self._result("unavailable", reason or "the model that the device holds could not be loaded")
         return self._result("activated" if self._was_idle else "unavailable" if reason else "current", reason)
 
     def _take(
-        self, offered: OfferedRelease, downloader: Downloader, held: Holding | None, too_slow: bool
+        self, offered: OfferedRelease, held: ModelSet | None, profile: Profile, downloader: Downloader
     ) -> UpdateResult | None:
         """Install the first choice that passes. `held` is the variant of this release that the device has already."""
         self._rejected = dict(offered.rejected)
         if not offered.choices:
             return None
         signed, manifest = self._verified(offered, downloader)
-        for choice, variant in self._ranked(offered, manifest):
-            if held and variant.name == held.variant.name and not too_slow:
-                return None
-            if held and too_slow and variant.p95_ms >= held.variant.p95_ms:
-                continue
-            state = self._cache.state()
-            if reason := objection(self._settings, state, manifest, variant):
-                self._rejected[variant.name] = reason
-                continue
-            if needs_consent(state, variant):
-                reason = f"release {offered.release} would void the enrolled templates; accept_space() allows that"
-                return dataclasses.replace(self._result("needs_consent", reason), space=variant.space)
-            cost = downloader.fetch([variant.file, *manifest.assets.values()], offered.patches)
+        listed = shortlist(offered.choices, manifest, self._cache.state(), profile, held, self._settings.clock.now())
+        self._rejected |= listed.rejected
+        if listed.consent and not self._consent:
+            reason = f"release {offered.release} would void the enrolled templates; accept_space() allows that"
+            self._consent = dataclasses.replace(self._result("needs_consent", reason), space=listed.consent)
+        for choice, variant in listed.tries:
+            cost = self._fetch([variant.file, *manifest.assets.values()], offered, downloader)
             self._cache.put(offered.manifest, signed)
             new = ModelSet(
                 manifest.contract_hash,
@@ -156,9 +157,24 @@ class Update:
             self._running = self._ensure_loaded()
             if self._running:
                 return self._result("activated")
-            failure = last_failure(self._settings, self._cache.state(), variant)
+            failure = last_failure(self._cache.state(), variant, profile)
             self._rejected[variant.name] = failure.reason if failure else "could not be tried"
         return None
+
+    def _fetch(self, files: Sequence[File], offered: OfferedRelease, downloader: Downloader) -> int:
+        """Short of room, delete leftovers, or the previous set too, but only if that makes enough."""
+        try:
+            return downloader.fetch(files, offered.patches)
+        except NoRoomError as error:
+            with self._cache.editing():
+                for state in (self._cache.state(), without_previous(self._cache.state())):
+                    if sum(map(size_of, spare := self._spare(state, downloader))) >= error.missing:
+                        _delete(spare)  # first, as a full disk has no room for a new state file either
+                        self._cache.save(state)
+                        break
+                else:
+                    raise
+        return downloader.fetch(files, offered.patches)
 
     def _verified(self, offered: OfferedRelease, downloader: Downloader) -> tuple[bytes, Manifest]:
         settings = self._settings
@@ -168,19 +184,6 @@ class Update:
         check_manifest(manifest, settings.model, settings.contract, offered.release, min_release)
         self._cache.edit(lambda state: after_manifest(state, manifest))
         return signed, manifest
-
-    def _ranked(self, offered: OfferedRelease, manifest: Manifest) -> list[tuple[Choice, SignedVariant]]:
-        """The server's order, except that a variant goes after those that have failed less often here."""
-        state, variants = self._cache.state(), {each.name: each for each in manifest.variants}
-        choices = {each.variant: each for each in offered.choices}
-        if unknown := sorted(choices.keys() - variants.keys()):
-            raise TrustError(f"the offer names the variant {unknown[0]!r}, which the publisher did not sign")
-
-        def failures(name: str) -> int:
-            block = last_failure(self._settings, state, variants[name])
-            return block.failures if block else 0
-
-        return [(choices[name], variants[name]) for name in sorted(choices, key=failures)]
 
     def _with_keys(self, state: State) -> State:
         trusted = self._settings.config.trusted_keys
@@ -195,25 +198,15 @@ class Update:
             state = after_key_removal(state, still_signed)
         return replace(state, keys=keys)
 
-    def _sweep(self, downloader: Downloader) -> None:
-        with self._cache.editing():
-            kept: set[str] = set()
-            for held in [*worth_keeping(self._cache.state()), *([self._running.set] if self._running else [])]:
-                with contextlib.suppress(FormatError):
-                    manifest = manifest_in(self._cache.signed_manifest(held.manifest) or b"")
-                    variants = (each.file for each in manifest.variants if each.name == held.variant)
-                    kept |= {file.sha256 for file in (held.manifest, *variants, *manifest.assets.values())}
-            self._cache.sweep(kept | downloader.staged, downloader.unfinished)
+    def _spare(self, state: State, downloader: Downloader) -> list[Path]:
+        """The files that nothing in `state` needs. The caller holds `editing`."""
+        kept = self._cache.files_of([*worth_keeping(state), *([self._running.set] if self._running else [])])
+        return self._cache.all_but(kept | downloader.staged, downloader.unfinished)
 
     def _scheduled(self, result: UpdateResult) -> UpdateResult:
         pause = result.error.retry_after_s if isinstance(result.error, NetworkError) else 0
-        state = self._cache.edit(
-            lambda state: replace(
-                state,
-                failed_updates=state.failed_updates + 1 if result.error else 0,
-                pause=Period(self._settings.clock.now(), pause) if pause else Period(),
-            )
-        )
+        now = self._settings.clock.now()
+        state = self._cache.edit(lambda state: after_check_in(state, result.error is not None, pause, now))
         asked = self._offer.check_after_s if self._offer and not result.error else pause
         wait = next_check_s(asked, state.failed_updates, random.SystemRandom().random())
         return dataclasses.replace(result, check_after_s=wait)
@@ -233,3 +226,8 @@ class Update:
             reason=reason,
             rejected=self._rejected,
         )
+
+
+def _delete(paths: Sequence[Path]) -> None:
+    for path in paths:
+        path.unlink()

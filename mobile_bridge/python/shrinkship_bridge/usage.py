@@ -11,8 +11,6 @@ from shrinkship_bridge.state import ModelSet
 from shrinkship_bridge.wire import FORMAT, Count, Name, Sha256
 
 MAX_WAITING = 16
-# A variant exactly on its p95 budget has this many slow samples on one day in 23.
-SLOW_SAMPLES = 3
 _BUFFERED = 1024
 _random = random.Random()  # not the shared one, whose sequence an app may have seeded and rely on
 
@@ -39,6 +37,9 @@ class Draws(Struct, frozen=True):
     @classmethod
     def of(cls, events: Sequence[float], size: int) -> "Draws":
         return cls(len(events), tuple(_random.choices(events, k=size)) if events else ())
+
+    def above(self, limit: float | None) -> int:
+        return 0 if limit is None else sum(each > limit for each in self.values)
 
     def merge(self, other: "Draws") -> "Draws":
         if not self.count or len(self.values) != len(other.values):
@@ -118,13 +119,12 @@ def close_days(journal: Journal, today: int) -> tuple[Journal, list[Usage]]:
 
 
 def usage_report(usage: Usage, model: str, profile: str, max_p95_ms: float | None) -> UsageReport:
-    times = usage.times_ms.values
     return UsageReport(
         **asdict(usage.subject),
         model=model,
         profile=profile,
-        samples=tuple(sorted(map(bucket_of, times))),
-        over_budget=0 if max_p95_ms is None else sum(each > max_p95_ms for each in times),
+        samples=tuple(sorted(map(bucket_of, usage.times_ms.values))),
+        over_budget=usage.times_ms.above(max_p95_ms),
         outcomes={name: int(sum(draws.values)) for name, draws in sorted(usage.outcomes.items())},
     )
 
