@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from shrinkship.bundle import write_bundle
 from shrinkship.family import Family, layout, scratch_folder
 from shrinkship.keys import KeyFiles, key_paths, load_key, public_pem
 from shrinkship.release import Release
@@ -14,6 +15,7 @@ from shrinkship.transport import Transport
 from shrinkship_bridge import trust
 from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.errors import InputError, TrustError
+from shrinkship_bridge.manifest import Manifest
 from shrinkship_registry import admin
 from shrinkship_registry.admin import ReleaseInfo, Rollout, TeacherInfo
 from shrinkship_registry.errors import ConflictError, NotFoundError
@@ -25,8 +27,9 @@ PUBLISH_ATTEMPTS = 5
 
 
 class Client:
-    def __init__(self, url: str, token: str) -> None:
-        self._server = Transport(url, token)
+    def __init__(self, url: str, token: str, *, allow_http: bool = False) -> None:
+        """Plain HTTP is refused except on loopback, unless `allow_http` says that the network is trusted."""
+        self._server = Transport(url, token, allow_http)
 
     def publish(
         self,
@@ -66,10 +69,7 @@ class Client:
 
         One of `trusted_keys` must have signed it already. Otherwise the server could choose what gets signed.
         """
-        old = self._server.public_file(self.release(model, release).manifest)
-        manifest = trust.verify(old, [public_pem(path) for path in key_paths(trusted_keys)])
-        if (manifest.model, manifest.release) != (model, release):
-            raise TrustError(f"the server sent the manifest of another release than {release} of {model!r}")
+        old, manifest = self._verified_manifest(model, release, trusted_keys)
         envelope = msgspec.json.decode(old)
         added = msgspec.json.decode(trust.sign(manifest, [load_key(path) for path in key_paths(signing_key)]))
         if added["payload"] != envelope["payload"]:
@@ -77,6 +77,18 @@ class Client:
         signatures = {each["keyid"]: each for each in envelope["signatures"] + added["signatures"]}
         body = admin.Signatures(msgspec.json.encode(envelope | {"signatures": list(signatures.values())}))
         self._server.call("PUT", f"{_path(model, release)}/signatures", ReleaseInfo, body)
+
+    def bundle(
+        self, model: str, release: int, folder: str | Path, *, trusted_keys: KeyFiles, variants: Sequence[str] = ()
+    ) -> None:
+        """Write a release to ship inside an app, and mark it as bundled.
+
+        Devices trust a bundle, so its signature is checked here. `variants` defaults to each runtime's smallest.
+        """
+        signed, _ = self._verified_manifest(model, release, trusted_keys)
+        names = [variants] if isinstance(variants, str) else variants
+        write_bundle(Path(folder).expanduser(), signed, names, self._server.download)
+        self.mark_bundled(model, release)
 
     def mark_bundled(self, model: str, release: int) -> None:
         """Say that a release ships inside an app. Releases published from now on get a patch from it."""
@@ -153,6 +165,13 @@ class Client:
             raise NotFoundError(f"there is no model {unknown[0]!r}; publish it first")
         contracts = {model: app.contracts[model] for model in models}
         return DeviceConfig(server or self._server.url, app.app_key, keys, contracts)
+
+    def _verified_manifest(self, model: str, release: int, trusted_keys: KeyFiles) -> tuple[bytes, Manifest]:
+        signed = self._server.public_file(self.release(model, release).manifest)
+        manifest = trust.verify(signed, [public_pem(path) for path in key_paths(trusted_keys)])
+        if (manifest.model, manifest.release) != (model, release):
+            raise TrustError(f"the server sent the manifest of another release than {release} of {model!r}")
+        return signed, manifest
 
 
 def _path(model: str, release: int | None = None) -> str:

@@ -34,6 +34,16 @@ def test_a_family_without_onnx_says_who_gets_nothing(server, tmp_path):
     )
 
 
+def test_the_token_crosses_plain_http_only_on_loopback_or_by_choice():
+    # Making a client opens no connection.
+    for url in ("http://models.invalid", " HTTP://localhost.invalid:8470/", "http://localhost@models.invalid"):
+        with pytest.raises(InputError, match="use HTTPS"):
+            ss.Client(url, "token")
+        ss.Client(url, "token", allow_http=True)
+    for url in ("https://models.invalid", "http://localhost:8470", "http://[::1]:8470"):
+        ss.Client(url, "token")
+
+
 def test_a_downloaded_family_is_whole_with_its_training_state(server, tmp_path):
     family = make_family(tmp_path)
     (tmp_path / "state").write_bytes(np.random.default_rng(0).bytes(5_000_000))

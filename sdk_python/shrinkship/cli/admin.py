@@ -21,14 +21,15 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--url", envvar="SHRINKSHIP_URL", show_envvar=True, required=True, help="The server.")
     @click.option("--token", envvar="SHRINKSHIP_TOKEN", show_envvar=True, help="The admin token.")
     @click.option("--token-file", type=_FILE, help="A file that holds the token, such as admin.token.")
+    @click.option("--allow-http", is_flag=True, help="Send the token over plain HTTP to a host other than loopback.")
     @functools.wraps(command)
-    def connected(url: str, token: str | None, token_file: Path | None, **arguments: Any) -> None:
+    def connected(url: str, token: str | None, token_file: Path | None, allow_http: bool, **arguments: Any) -> None:
         from shrinkship.client import Client
 
         token = token_file.read_text("utf-8-sig", "replace") if token_file else token
         if token is None:
             raise click.UsageError("give --token-file, or set SHRINKSHIP_TOKEN")
-        command(Client(url, token), **arguments)
+        command(Client(url, token, allow_http=allow_http), **arguments)
 
     return connected
 
