@@ -15,7 +15,7 @@ _FAULTS = ("memory", "wrong_output", "load_failed", "crashed")
 
 
 class Tuning(NamedTuple):
-    """The defaults are fitted by `benchmarks/selection.py --fit`.
+    """The doubts and the percentile come from `benchmarks/selection.py --fit`.
 
     A variant is settled by `settling_trials`, and is then expected to take their `percentile`. Until then it keeps its
     rank up to a multiple of the budget: `lab_doubt` in a class that has taught nothing, and otherwise `class_doubt`.
@@ -24,7 +24,7 @@ class Tuning(NamedTuple):
     lab_doubt: float = 1.15
     class_doubt: float = 1.3
     settling_trials: int = 3
-    percentile: float = 65
+    percentile: float = 70
 
 
 TUNING = Tuning()

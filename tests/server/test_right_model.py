@@ -63,9 +63,7 @@ def test_a_flagship_steps_down_only_if_its_tier_allows(server, tmp_path):
     ],
     ids=["newer runtime", "32-bit", "older runtime", "no backend"],
 )
-def test_a_device_that_cannot_load_the_executorch_variant_gets_the_onnx_one(
-    server, tmp_path, abi, executorch, expected
-):
+def test_a_device_that_cannot_load_the_pte_gets_the_onnx_variant(server, tmp_path, abi, executorch, expected):
     family = with_small_as(make_family(tmp_path), runtime="executorch", runtime_version="1.6.0", backends=("xnnpack",))
     server.ship("mixed", family)
     assert offered(server, "mixed", abi=abi, runtimes=(executorch, ONNX)) == expected
