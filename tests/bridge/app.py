@@ -76,13 +76,9 @@ class App:
         path = self.families[release].paths[self.variant(release, name).file.sha256]
         return np.array_equal(model.run(X)[0], engines.load("onnxruntime", path)([X])[0])
 
-    def bundle(self, release):
-        folder, family = self.folder / f"bundle-{release}", self.families[release]
-        folder.mkdir()
-        manifest = self.server.client.release(self.name, release).manifest
-        (folder / "manifest.json").write_bytes(self.server.fetch(manifest.sha256).data)
-        for file in (self.variant(release).file, *family.record.assets.values()):
-            (folder / file.sha256).write_bytes(family.paths[file.sha256].read_bytes())
+    def bundle(self, release, **options):
+        folder = self.folder / f"bundle-{release}"
+        self.server.client.bundle(self.name, release, folder, trusted_keys=self.keys, **options)
         return folder
 
     def cache_is_whole(self):

@@ -61,7 +61,7 @@ def flipped(data, at):
 
 
 @contextmanager
-def proxying(upstream):
+def proxying(upstream, tls=None):
     done = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -76,7 +76,8 @@ def proxying(upstream):
             with suppress(ConnectionError):
                 self.send_response(exchange.status)
                 for name, value in ({"Content-Length": len(exchange.body)} | exchange.headers).items():
-                    self.send_header(name, str(value))
+                    if value is not None:
+                        self.send_header(name, str(value))
                 self.end_headers()
                 self.wfile.write(exchange.body[: exchange.cut_at])
             if exchange.stall:
@@ -88,7 +89,9 @@ def proxying(upstream):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        proxy = Proxy(f"http://127.0.0.1:{server.server_port}")
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        proxy = Proxy(f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield proxy

@@ -95,6 +95,29 @@ def test_after_two_crashes_the_previous_model_is_back_and_the_block_expires(app,
     assert app.installed().release == 2
 
 
+def test_a_failed_trial_is_reported_even_if_the_next_download_never_ends(app, proxy):
+    app.publish()
+    model = app.installed()
+    ship_altered(app, sample=app.variant(1, "large").sample)
+    model.update()
+    model.reload()
+
+    def cut(exchange):
+        exchange.cut_at = 0 if exchange.is_patch else None
+
+    proxy.spoil = cut
+    assert model.update().status == "failed"
+    assert verdicts(proxy)[-1] == (2, "small", "wrong_output")
+
+
+def test_a_download_that_was_never_tried_is_not_reported_as_a_pass(app, proxy):
+    app.publish()
+    model = app.installed()
+    app.publish()
+    assert [model.update().status for _ in range(2)] == ["pending"] * 2
+    assert verdicts(proxy) == [(1, "small", "passed")]
+
+
 def test_a_slow_trial_says_why_and_is_tried_again_without_a_download(app, proxy):
     app.publish()
     result = app.open(slowdown=HOPELESS, max_p95_ms=BUDGET_MS).update()
@@ -121,9 +144,10 @@ def test_a_device_that_steps_down_says_so(app, proxy):
     assert proxy.reports("trial")[0]["stepped_down"]
 
 
-def test_three_slow_days_move_a_device_to_a_faster_variant(app):
+@pytest.mark.parametrize("reporting", [True, False])
+def test_three_slow_days_move_a_device_to_a_faster_variant(app, reporting):
     app.publish(specs=[Spec("small", 32, 0.91, p95_ms=0.1), Spec("large", 128, 0.96, p95_ms=0.2)])
-    options = {"profile": {"ram_mb": 8000}, "max_p95_ms": BUDGET_MS}
+    options = {"profile": {"ram_mb": 8000}, "max_p95_ms": BUDGET_MS, "bridge": {"reporting": reporting}}
     app.installed(**options)
     model, statuses = app.open(slowdown=HOPELESS, **options), []
     for _ in range(3):
@@ -231,6 +255,19 @@ def test_a_new_embedding_space_waits_for_consent(app, proxy):
     app.server.client.rollback(app.name)
     assert model.update().space == "old"
     assert app.open().release == 2
+
+
+def test_after_the_cache_is_cleared_the_app_names_its_space_and_gets_a_model_that_fits_its_templates(app, proxy):
+    app.publish(specs=[Spec("small", 32, 0.96, threshold=0.5, space="old")])
+    space = app.installed().space
+    app.publish(percent=50, specs=[Spec("small", 32, 0.96, threshold=0.6, space="new")])
+    proxy.edit_offers(lambda offer: offer.update(cohorts=100_000))
+    shutil.rmtree(app.cache)
+    model = app.open(enrolled_space=space)
+    assert (model.update().status, model.release, model.threshold) == ("activated", 1, 0.5)
+    assert model.update().space == "new"
+    model.accept_space("new")
+    assert app.installed(enrolled_space=space).space == "new"
 
 
 def test_a_compatible_space_needs_no_consent_and_gives_the_cross_threshold(app):

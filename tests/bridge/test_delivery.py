@@ -3,10 +3,12 @@
 import gzip
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from shrinkship_bridge import NetworkError, NotReadyError, StorageError
+from shrinkship_bridge.wire import MB
 from tests.bridge.app import App, X
 from tests.families import Spec
 from tests.servers import serving
@@ -16,6 +18,12 @@ import sys
 def refuse(event, arguments):
     assert not event.startswith("socket."), event
 sys.addaudithook(refuse)
+"""
+FILLS_UP = """
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (%d, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+result = model.update()
+print(result.status, type(result.error).__name__, model.reload(), model.release)
 """
 RUN = """
 import numpy as np
@@ -84,12 +92,13 @@ def test_only_the_active_and_previous_releases_stay_on_disk(app):
     assert [app.cached(release).exists() for release in (1, 2, 3)] == [False, True, True]
 
 
-def test_a_cut_download_resumes_at_once(app, proxy):
+@pytest.mark.parametrize("headers", [{}, {"Content-Length": None}], ids=["stated length", "no length"])
+def test_a_cut_download_resumes_at_once(app, proxy, headers):
     app.publish()
 
     def cut_first_tries(exchange):
         if exchange.is_patch and exchange.status == 200:
-            exchange.cut_at = len(exchange.body) // 2
+            exchange.cut_at, exchange.headers = len(exchange.body) // 2, headers
 
     proxy.spoil = cut_first_tries
     model = app.open()
@@ -151,6 +160,51 @@ def test_with_no_room_the_download_never_starts_and_the_old_model_stays(app, pro
     assert full in result.reason
     assert not any(each.is_patch for each in proxy.exchanges)
     assert app.gives_output_of(model, 1)
+
+
+@pytest.mark.parametrize(
+    ("width", "max_bytes"), [(32, 100), (32, 5000), (64, 5000)], ids=["state file", "patched file", "download"]
+)
+def test_a_disk_that_fills_in_the_middle_of_a_write_leaves_the_old_model_and_no_debris(app, width, max_bytes):
+    app.publish(specs=[Spec("small", 32, 0.96)])
+    app.installed()
+    app.publish(specs=[Spec("small", width, 0.96)])
+    process = app.in_new_process(after=FILLS_UP % max_bytes)
+    assert process.stdout == "failed StorageError True 1\n", process.stderr
+    assert app.cache_is_whole()
+    assert app.gives_output_of(app.installed(), 2)
+
+
+def test_a_quota_with_room_for_two_releases_gives_up_the_previous_one_only_if_that_is_enough(app):
+    specs = [Spec("small", 512, 0.96)]
+    for _ in range(2):
+        app.publish(specs=specs)
+        app.installed()
+    app.publish(specs=specs)
+    one = app.variant(1).file.size / MB
+    assert isinstance(app.open(bridge={"max_cache_mb": 1.5 * one}).update().error, StorageError)
+    assert app.cached(1).exists()
+    assert app.installed(bridge={"max_cache_mb": 2.5 * one}).release == 3
+    assert [app.cached(release).exists() for release in (1, 2, 3)] == [False, True, True]
+
+
+def test_several_models_share_a_cache_and_its_quota(app, proxy):
+    other = App(app.server, proxy.url, f"{app.name}-other", app.folder)
+    app.publish()
+    other.publish(specs=[Spec("small", 40, 0.96)])
+    app.installed()
+    assert "quota" in other.open(bridge={"max_cache_mb": 0.03}).update().reason
+    assert other.gives_output_of(other.installed(), 1)
+    assert app.gives_output_of(app.open(), 1)
+
+
+def test_several_processes_on_one_cache_download_once(app, proxy):
+    app.publish()
+    app.config()
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(app.in_new_process, after="model.update()\nprint(model.release)") for _ in range(2)]
+    assert [run.result().stdout for run in runs] == ["1\n"] * 2
+    assert (sum(each.is_patch for each in proxy.exchanges), len(proxy.reports("trial"))) == (2, 1)
 
 
 def test_a_cache_that_cannot_be_written_still_runs_the_bundled_release(app):

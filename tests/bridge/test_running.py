@@ -104,6 +104,20 @@ def test_with_reporting_off_nothing_is_kept_or_sent(app, model, proxy):
     assert not (app.cache / "reports.json").exists()
 
 
+def test_settings_may_be_numpy_numbers(app, proxy):
+    app.publish()
+    app.now = np.float64(app.now)
+    profile = {"ram_mb": np.int64(4096), "speed": np.float32(10), "chip": np.str_("sm8550")}
+    bridge = {"max_cache_mb": np.float32(50), "timeout_s": np.int32(20)}
+    budgets = {"max_memory_mb": np.int64(500), "max_p95_ms": np.float32(1000)}
+    model = app.installed(profile=profile, slowdown=np.float32(1.5), bridge=bridge, **budgets)
+    model.run(X)
+    model.record_outcome(np.str_("accepted"), np.True_)
+    app.next_day()
+    assert model.update().status == "current"
+    assert proxy.reports("usage")[0]["profile"].endswith("speed=10,mb=500,ms=1000")
+
+
 def test_mistakes_in_setting_up_name_their_cause(app):
     app.publish()
     config = app.config()
@@ -112,6 +126,7 @@ def test_mistakes_in_setting_up_name_their_cause(app):
     mistakes = {
         "pins no contract": lambda: bridge.model("../other"),
         "max_p95_ms must be above zero": lambda: bridge.model(app.name, max_p95_ms=float("nan")),
+        "max_memory_mb must be above zero": lambda: bridge.model(app.name, max_memory_mb="64"),
         "not a folder": lambda: bridge.model(app.name, bundled=app.folder / "missing"),
         "no field 'ram'": lambda: Bridge.from_config(config, app.folder, profile={"ram": 1}),
         "ram_mb": lambda: Bridge.from_config(config, app.folder, profile={"ram_mb": "lots"}),

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from shrinkship.cli.admin import device_config, keygen, publish, rollback, rollout
+from shrinkship.cli.bundle import bundle
 from shrinkship.cli.compress import compress
 from shrinkship.cli.delta import delta
 from shrinkship.cli.demo import demo
@@ -23,7 +24,9 @@ class _Commands(click.Group):
             raise click.ClickException(" ".join(str(error).split())) from error
 
 
-@click.group(cls=_Commands, commands=[compress, delta, demo, device_config, keygen, publish, rollback, rollout, serve])
+@click.group(
+    cls=_Commands, commands=[bundle, compress, delta, demo, device_config, keygen, publish, rollback, rollout, serve]
+)
 @click.version_option(package_name="shrinkship")
 def main() -> None:
     """Shrink a model for each class of phone, ship it as a patch, and see how it runs."""

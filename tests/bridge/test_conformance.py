@@ -1,0 +1,102 @@
+"""The cases in mobile_bridge/conformance, which every bridge must pass. Its README explains them."""
+
+import json
+from pathlib import Path
+from typing import get_type_hints
+
+import msgspec
+import numpy as np
+import pytest
+
+from shrinkship_bridge import FormatError, TrustError, choice, decisions, report, sample, state, trust
+from shrinkship_bridge.manifest import Sample
+from shrinkship_bridge.offer import Offer
+from shrinkship_bridge.profile import Profile
+from shrinkship_bridge.wire import decode
+
+FOLDER = Path(__file__).parents[2] / "mobile_bridge" / "conformance"
+EVENTS = {
+    "offer": state.after_offer,
+    "manifest": state.after_manifest,
+    "key_removal": state.after_key_removal,
+    "trial": state.before_trial,
+    "failure": state.after_failure,
+    "activation": state.after_activation,
+    "use": state.after_use,
+    "day": state.after_day,
+    "check_in": state.after_check_in,
+    "no_room": state.without_previous,
+}
+
+
+def call(function, given):
+    types = get_type_hints(function)
+    return function(**{name: msgspec.convert(value, types[name]) for name, value in given.items()})
+
+
+def manifests(given):
+    manifest = trust.verify(json.dumps(given["envelope"]).encode(), given["trusted_keys"])
+    decisions.check_manifest(manifest, given["model"], given["contract"], given["release"], given["min_release"])
+    return {"variants": [each.name for each in manifest.variants]}
+
+
+def offers(given):
+    offer = decode(json.dumps(given["offer"]).encode(), Offer, "the offer")
+    return [each.release for each in call(decisions.wanted_releases, given | {"offer": msgspec.to_builtins(offer)})]
+
+
+def choices(given):
+    listed = call(choice.shortlist, given)
+    tries = [variant.name for _, variant in listed.tries]
+    return {"tries": tries, "rejected": sorted(listed.rejected), "consent": listed.consent}
+
+
+def routes(given):
+    chain = call(decisions.cheapest_chain, given)
+    return chain and [patch.file.sha256 for patch in chain]
+
+
+def sample_outputs(given):
+    return sample.matches(msgspec.convert(given["sample"], Sample), [np.array(each, "f") for each in given["outputs"]])
+
+
+ANSWERS = {
+    "buckets": lambda given: call(report.bucket_of, given),
+    "choices": choices,
+    "cohorts": lambda given: call(decisions.cohort, given),
+    "lineups": lambda given: [each.release for each in call(state.lineup, given)],
+    "manifests": manifests,
+    "offers": offers,
+    "profiles": lambda given: msgspec.convert(given["profile"], Profile).to_segment(),
+    "routes": routes,
+    "sample_inputs": lambda given: [each.ravel().tolist() for each in call(sample.sample_inputs, given)],
+    "sample_outputs": sample_outputs,
+    "segments": lambda given: Profile.from_segment(given["segment"]),
+    "verdicts": lambda given: call(choice.judge_trial, given)[0],
+    "waits": lambda given: call(decisions.next_check_s, given),
+}
+
+
+def cases():
+    for path in sorted(FOLDER.glob("*.json")):
+        file = json.loads(path.read_bytes())
+        for case in file["cases"]:
+            yield pytest.param(
+                path.stem, file.get("common", {}) | case["given"], case, id=f"{path.stem}: {case['name']}"
+            )
+
+
+@pytest.mark.parametrize(("kind", "given", "case"), list(cases()))
+def test_case(kind, given, case):
+    expected = case["expect"]
+    if isinstance(expected, dict) and "error" in expected:
+        with pytest.raises({"trust": TrustError, "format": FormatError}[expected["error"]]):
+            ANSWERS[kind](given)
+    elif kind == "states":
+        assert call(EVENTS[case["event"]], given) == msgspec.convert(given["state"] | expected, state.State)
+    else:
+        assert ANSWERS[kind](given) == (msgspec.convert(expected, Profile) if kind == "segments" else expected)
+
+
+def test_every_kind_has_its_file():
+    assert {path.stem for path in FOLDER.glob("*.json")} == {*ANSWERS, "states"}
