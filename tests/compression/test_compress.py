@@ -31,7 +31,7 @@ def family(teacher):
 def test_each_metric_is_that_of_the_file_and_each_tier_has_a_variant_over_its_floor(family):
     for variant in family.variants:
         assert variant.metric == pytest.approx(
-            (outputs_of(variant, VAL[0]).argmax(1) == VAL[1]).double().mean(), abs=0.005
+            (outputs_of(variant, VAL[0]).argmax(1) == VAL[1]).double().mean().item(), abs=0.005
         )
         assert variant.test.low < variant.test.value < variant.test.high
     assert family.record.floors["flagship"] >= family.record.teacher.stage.score.value - 0.05
@@ -111,7 +111,7 @@ def test_a_task_of_the_users_own_sets_the_loss_and_the_metric():
     family = compress(teacher, task=Regression(), tiers=[ss.Tier("all", max_drop=0.3)])
     [variant] = family.variants
     assert family.record.metric == "negative error"
-    assert variant.metric == pytest.approx(-(outputs_of(variant, VAL[0])[:, 0] - VAL[1]).abs().mean(), abs=0.01)
+    assert variant.metric == pytest.approx(-(outputs_of(variant, VAL[0])[:, 0] - VAL[1]).abs().mean().item(), abs=0.01)
 
 
 def test_each_face_variant_has_its_own_threshold_and_space():
@@ -127,7 +127,7 @@ def test_each_face_variant_has_its_own_threshold_and_space():
     for signed in (each.signed for each in family.record.variants):
         for space, threshold in {signed.space: signed.threshold, **signed.cross_thresholds}.items():
             cosines = (embeddings[space] @ embeddings[signed.space].T)[first, second]
-            assert (cosines[impostors] >= threshold).double().mean() == pytest.approx(0.01, abs=0.003)
+            assert (cosines[impostors] >= threshold).double().mean().item() == pytest.approx(0.01, abs=0.003)
 
 
 @pytest.mark.parametrize(

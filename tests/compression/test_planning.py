@@ -14,13 +14,13 @@ def search(difficulty, seconds=300):
     while cycles:
         index, cost = plan(rungs, GOAL, cycles)
         trained = rungs[index].seconds + cycles.pop(0)
-        rungs.append(Reached(cost, 0.905 - difficulty * (1000 / cost) ** 0.5 * trained**-0.3, trained))
+        rungs.append(Reached(cost, 0.905 - difficulty * (1000 / cost) ** 0.5 * trained**-0.42, trained))
     return min(rung.cost for rung in rungs if rung.metric >= GOAL.floor)
 
 
 def test_the_search_mostly_ends_near_the_smallest_student_that_the_time_allows():
-    difficulties = [each / 1000 for each in range(4, 55)]
-    ideals = [1000 * (each * 300**-0.3 / (0.905 - GOAL.aim)) ** 2 for each in difficulties]
+    difficulties = [each / 500 for each in range(4, 55)]
+    ideals = [1000 * (each * 300**-0.42 / (0.905 - GOAL.aim)) ** 2 for each in difficulties]
     near = [search(each) < 1.4 * ideal for each, ideal in zip(difficulties, ideals, strict=True)]
     assert sum(near) >= 0.9 * len(near)
 

@@ -87,7 +87,9 @@ class Costs:
         outputs, inputs = widths[..., 0], widths[..., 1]
         depth = self._kernel * np.where(self._depthwise, _DEPTHWISE, _round_up(inputs, 8)) + _PER_ELEMENT
         uses = np.where(self._pixels > 0, self._pixels + _UNSHARED_WEIGHT, 0)
-        total: Floats = (uses * _round_up(outputs, 16) * depth + self._trailing * outputs).sum(-1) + self._fixed
+        work = (uses * _round_up(outputs, 16) * depth + self._trailing * outputs).sum(-1)
+        # No cut removes the calls themselves. Counted in full, they would drive a tiny network down to nothing.
+        total: Floats = work + np.minimum(self._fixed, work / 2) + 1
         return total
 
     def weights(self, widths: Floats) -> Floats:

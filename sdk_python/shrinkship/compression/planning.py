@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-CLOSES_WITH_TIME = 0.38
+CLOSES_WITH_TIME = 0.48
 CAUTION = 1.2  # on the cost, until some student has passed
 OPENS_WITH_CUTS = 0.6
 FIRST_CUT, SMALLEST_CUT = 0.2, 0.88  # as the share of the cost that is left
@@ -58,7 +58,10 @@ def plan(rungs: Sequence[Reached], goal: Goal, cycles: Sequence[float]) -> tuple
         rung = rungs[index]
         factor = reachable(rung, rung.seconds + ahead) / rung.cost
         if rung.metric >= goal.aim:
-            return index, min(max(rung.cost * max(factor**0.8, FIRST_CUT), least), SMALLEST_CUT * min(passed))
+            return index, min(
+                max(rung.cost * max(factor ** (0.8 if len(cycles) > 1 else 0.5), FIRST_CUT), least),
+                SMALLEST_CUT * min(passed),
+            )
         # The more training a fresh start would throw away, the more a student gets the benefit of the doubt.
         if factor < 1.1 + rung.seconds / ahead / 3 and rung.cost < min(passed, default=rungs[0].cost):
             cut = max((caution * factor) ** 0.6, 0.4) if len(cycles) > 2 or passed else 1

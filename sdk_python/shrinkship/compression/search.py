@@ -98,14 +98,13 @@ class Search:
             # With no time for even a few passes over the data, a student must keep most of what it knows.
             cost = cost if self.job.lessons.read_through else MILD_CUT * parent.reached.cost
             return self._race(students, cost, cycles[0])
-        if index:
-            network = self.network(index)
-        else:
-            kind, network = self._fresh(students, cost)
-            parent = replace(parent, history=(kind,), rate=self.rungs[1].rate)
+        if not index and students:  # a given student cannot be made larger, so it trains on
+            index, parent, cost = len(self.rungs) - 1, self.rungs[-1], self.rungs[-1].reached.cost
+        elif not index:  # the race's winner proved too small, so this task needs the teacher's own structure
+            parent = replace(parent, history=("narrower",), rate=self.rungs[1].rate)
         # The more that is left of what it has learned, the less it should be shaken.
         calm = min(max(1.4 - cost / parent.reached.cost, 0.6), 1)
-        return self._cycle(network, parent, cost, Cycle(cycles[0], rate=calm * parent.rate))
+        return self._cycle(self.network(index), parent, cost, Cycle(cycles[0], rate=calm * parent.rate))
 
     def _race(self, students: Sequence[Network], cost: float, seconds: float) -> tuple[Network, Rung]:
         """Train kinds of student briefly, at one cost, for as many kinds as the time allows. Go on with the best."""
@@ -118,12 +117,6 @@ class Search:
             if not students and time.monotonic() + heat.seconds / 2 > end:
                 break
         return max(results, key=lambda result: result[1].reached.metric)
-
-    def _fresh(self, students: Sequence[Network], cost: float) -> tuple[str, Network]:
-        """Where to start again when a student has proved too small: from its own kind, if that has room to spare."""
-        winner = self.rungs[1].history[0]
-        network = next(network for kind, network, _ in self._entrants(students) if kind == winner)
-        return (winner, network) if students or cost < 0.7 * self.job.cost(network) else ("narrower", self.job.teacher)
 
     def _entrants(self, students: Sequence[Network]) -> Iterator[tuple[str, Network, float]]:
         """The likeliest winners come first."""
