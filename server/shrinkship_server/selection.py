@@ -58,7 +58,7 @@ def select(family: FamilyRecord, tier: Tier, profile: Profile, lessons: Lessons,
             spares.append(entry)
     # Guesses can be wrong and reports forged, and only a trial can correct either.
     if spares and all(each.failing for each in ranked):
-        ranked.append(min(spares))
+        ranked.append(min(spares, key=lambda each: (each.failing, each.name in lesson.settled, each)))
         del rejected[ranked[-1].name]
     choices = tuple(Choice(each.name, floors[each.step][0] if each.step else None) for each in sorted(ranked))
     return Selection(choices, rejected)

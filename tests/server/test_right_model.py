@@ -1,5 +1,8 @@
 """Selection from end to end: a real server, and real bridges where a trial matters."""
 
+import logging
+from logging.handlers import BufferingHandler
+
 import msgspec
 import pytest
 from msgspec.structs import replace
@@ -98,9 +101,11 @@ def test_real_trials_that_give_a_wrong_output_sink_the_variant(server, tmp_path)
     assert offered(server, "wrong") == ["large", "small"]
 
 
-def test_check_ins_outlive_a_database_failure(server, tmp_path, monkeypatch, caplog):
+def test_check_ins_outlive_a_database_failure(server, tmp_path, monkeypatch):
     server.ship("outage", make_family(tmp_path))
     monkeypatch.setattr(catalogue, "REFRESH_S", 0)
+    log = BufferingHandler(10)
+    monkeypatch.setattr(logging.getLogger(catalogue.__name__), "handlers", [log])
     registry = Registry.open(tmp_path / "copy")
     with registry.database.connect() as target:
         source = Registry.open(server.home)
@@ -113,4 +118,4 @@ def test_check_ins_outlive_a_database_failure(server, tmp_path, monkeypatch, cap
     response = device.get(server.offer_url("outage").removeprefix(server.url))
     registry.close()
     assert msgspec.json.decode(response.data, type=Offer) == server.offer("outage")
-    assert "no such table" in caplog.text
+    assert "no such table" in log.buffer[0].getMessage()
