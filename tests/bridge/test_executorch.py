@@ -74,6 +74,14 @@ def test_a_token_id_outside_the_vocabulary_is_an_error_and_not_a_dead_process(ap
     assert process.stdout.splitlines() == ["activated (1, 128) False"] + ["refused"] * 4, process.stderr
 
 
+def test_a_runtime_that_is_installed_but_broken_says_why(app):
+    ship(app, "int8")
+    app.config()
+    (app.folder / "executorch.py").write_text("raise ImportError('libcudart.so.13: cannot open shared object file')")
+    process = app.in_new_process(after=f"print(Bridge.from_config('device.json', 'own').model({app.name!r}).update())")
+    assert "executorch cannot be imported: libcudart.so.13" in process.stdout, process.stderr
+
+
 @pytest.mark.parametrize(
     ("profile", "reason"),
     [

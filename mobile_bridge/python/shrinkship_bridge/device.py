@@ -48,7 +48,10 @@ class _Probe(Struct, frozen=True):
 
 
 class Device:
-    """Each field of the profile is found only when needed, and never if the app has overridden it."""
+    """Each field of the profile is found only when needed, and never if the app has overridden it.
+
+    `import_errors` says why each runtime that was looked for is not in the profile.
+    """
 
     def __init__(self, probe_file: Path, overrides: Mapping[str, Any]) -> None:
         if unknown := sorted(set(overrides) - set(Profile.__struct_fields__)):
@@ -61,10 +64,11 @@ class Device:
             raise InputError(f"the profile is not valid: {error}") from error
         self._overridden = set(overrides)
         self._probe_file = probe_file
+        self.import_errors: dict[str, str] = {}
 
     def loader(self, runtime: str) -> Profile:
         """Just enough of the profile for `cannot_load`. It imports no other runtime."""
-        profile = self._found(abi=_abi, runtimes=lambda: _runtimes(runtime))
+        profile = self._found(abi=_abi, runtimes=lambda: self._runtimes(runtime))
         return msgspec.structs.replace(profile, runtimes=tuple(r for r in profile.runtimes if r.name == runtime))
 
     def profile(self) -> Profile:
@@ -73,13 +77,22 @@ class Device:
             ram_mb=_ram_mb,
             os=_os,
             abi=_abi,
-            runtimes=lambda: _runtimes(*engines.RUNTIMES),
+            runtimes=lambda: self._runtimes(*engines.RUNTIMES),
             speed=self._speed,
         )
 
     def _found(self, **finders: Callable[[], object]) -> Profile:
         found = {name: find() for name, find in finders.items() if name not in self._overridden}
         return msgspec.structs.replace(self.given, **found)
+
+    def _runtimes(self, *names: str) -> tuple[Runtime, ...]:
+        found = []
+        for name in filter(engines.RUNTIMES.__contains__, names):
+            try:
+                found.append(engines.start(name))
+            except EngineError as error:
+                self.import_errors[name] = str(error)
+        return tuple(found)
 
     def _speed(self) -> int:
         """Probed once for each chip and OS version, so that a busy moment does not move the device between tiers."""
@@ -95,15 +108,6 @@ def _from_numpy(value: object) -> object:
     if not isinstance(value, np.generic):
         raise TypeError(f"{value!r} is no number or text")
     return value.item()
-
-
-def _runtimes(*names: str) -> tuple[Runtime, ...]:
-    found = []
-    for name in names:
-        if name in engines.RUNTIMES:
-            with contextlib.suppress(EngineError):
-                found.append(engines.start(name))
-    return tuple(found)
 
 
 def _chip() -> str:

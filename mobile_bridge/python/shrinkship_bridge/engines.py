@@ -44,7 +44,7 @@ def start(runtime: str) -> Runtime:
         names = _executorch().backend_registry.registered_backend_names
         from executorch.version import __version__
     except ImportError as error:
-        raise EngineError(f"{runtime} is not installed: {error}") from error
+        raise EngineError(f"{runtime} cannot be imported: {error}") from error
     # Desktop builds register backends for hardware that may not be there. XNNPACK needs only a CPU.
     return Runtime(runtime, major_minor(__version__), ("xnnpack",) if "XnnpackBackend" in names else ())
 

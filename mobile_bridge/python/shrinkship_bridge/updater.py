@@ -114,8 +114,7 @@ class Update:
                 error = error or refused
                 continue
             if not held:
-                why = "; ".join(f"{name} {reason}" for name, reason in self._rejected.items())
-                reason = f"no variant of release {offered.release} fits this device: {why}"
+                reason = f"no variant of release {offered.release} fits this device: {self._why_not()}"
         if error:
             return self._failure(error)
         if best and self._running and not best.is_same(self._running.set):
@@ -175,6 +174,12 @@ class Update:
                 else:
                     raise
         return downloader.fetch(files, offered.patches)
+
+    def _why_not(self) -> str:
+        """A runtime that is installed but broken looks like a missing one to the server, so add its own error."""
+        why = "; ".join(f"{name} {reason}" for name, reason in self._rejected.items())
+        errors = self._settings.device.import_errors
+        return "; ".join([why, *(error for runtime, error in errors.items() if runtime in why)])
 
     def _verified(self, offered: OfferedRelease, downloader: Downloader) -> tuple[bytes, Manifest]:
         settings = self._settings
