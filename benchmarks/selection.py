@@ -23,7 +23,7 @@ from shrinkship_bridge.offer import Choice
 from shrinkship_bridge.profile import BUDGET_STEPS, Profile, Runtime
 from shrinkship_bridge.report import TrialReport, bucket_of
 from shrinkship_bridge.state import DAY_S, ModelSet, State, after_activation, after_day, after_failure, after_use
-from shrinkship_bridge.trial import MIN_RUNS
+from shrinkship_bridge.trial import MAX_RUNS, p95_at_most, sample_times
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry.admin import ReleaseInfo
 from shrinkship_registry.cells import Totals
@@ -143,9 +143,13 @@ class Phone:
     def _update(self, choices: tuple[Choice, ...], now: float) -> None:
         manifest, profile = self.case.manifest, self.profile
         for _, variant in shortlist(choices, manifest, self.state, profile, self.state.active, now).tries:
-            p95_ms = float(np.percentile(self.calls(self.case.p95_ms[variant.name] / TAIL, MIN_RUNS), 95))
+            calls = iter(self.calls(self.case.p95_ms[variant.name] / TAIL, MAX_RUNS).tolist())
+            times = sample_times(calls.__next__, self.case.budget)
+            p95_ms = float(np.percentile(times, 95))
             tried = ModelSet(manifest.contract_hash, 1, variant.name, EMPTY, p95_ms=p95_ms)
-            verdict, reason = judge_trial(tried, self.state, profile, True, variant.peak_memory_bytes, p95_ms)
+            verdict, reason = judge_trial(
+                tried, self.state, profile, True, variant.peak_memory_bytes, p95_at_most(times)
+            )
             about = {"model": "m", "contract": tried.contract, "release": 1, "variant": variant.name}
             self.reports.append(
                 TrialReport(**about, profile=profile.to_segment(), verdict=verdict, p95=bucket_of(p95_ms))

@@ -24,7 +24,7 @@ class Tuning(NamedTuple):
     lab_doubt: float = 1.15
     class_doubt: float = 1.3
     settling_trials: int = 3
-    percentile: float = 70
+    percentile: float = 50
 
 
 TUNING = Tuning()

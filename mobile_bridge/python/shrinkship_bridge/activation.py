@@ -20,6 +20,7 @@ from shrinkship_bridge.state import (
     after_failure,
     after_manifest,
     before_trial,
+    with_budgets,
 )
 from shrinkship_bridge.usage import Subject, with_trial
 
@@ -114,14 +115,17 @@ def _load_proven(settings: Settings, state: State, holding: Holding) -> engines.
 def _try(settings: Settings, state: State, holding: Holding) -> _Outcome:
     from shrinkship_bridge.trial import run_trial  # it imports psutil, which a plain open does not need
 
-    variant = holding.variant
+    variant, slowdown = holding.variant, settings.clock.slowdown
+    profile, inputs = settings.profile_for(variant), sample_inputs(holding.manifest.contract, variant.sample.seed)
+    budget = with_budgets(state, profile).max_p95_ms
     try:
-        trial = run_trial(variant.runtime, holding.path, sample_inputs(holding.manifest.contract, variant.sample.seed))
+        trial = run_trial(variant.runtime, holding.path, inputs, budget and budget / slowdown)
     except EngineError as error:
         return _Outcome("load_failed", f"failed its trial: {error}")
-    p95_ms = trial.p95_ms * settings.clock.slowdown
-    right, profile = matches(variant.sample, trial.outputs), settings.profile_for(variant)
-    verdict, reason = judge_trial(holding.set, state, profile, right, trial.peak_memory_bytes, p95_ms)
+    right, p95_ms = matches(variant.sample, trial.outputs), trial.p95_ms * slowdown
+    verdict, reason = judge_trial(
+        holding.set, state, profile, right, trial.peak_memory_bytes, trial.p95_at_most_ms * slowdown
+    )
     return _Outcome(verdict, reason, p95_ms, trial.engine if verdict == "passed" else None)
 
 
