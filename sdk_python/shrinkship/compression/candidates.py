@@ -1,6 +1,8 @@
 """From trained students to measured files: the coarsest quantization of the smallest student that a tier accepts."""
 
+import bisect
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +23,7 @@ from shrinkship.compression.selection import Candidate, Demand
 from shrinkship.family import SUFFIXES
 from shrinkship_registry.records import Score, Stage
 
-TRAINED_BITS = (2.5, 3, GRID.bits, 5, 8)
+COARSER_BITS = (3, 2.5)
 UNTRAINED_BITS = (3.5, 4, 4.5, 5, 5.5, 6, 8)
 SENSITIVE_SHARES = (0.1, 0.35)
 
@@ -90,13 +92,21 @@ class Finisher:
     def _students(self, goal: Goal) -> Iterator[tuple[int, float]]:
         """Rungs and bits, cheapest first, whose weights on their grid are good enough."""
         rungs = self.search.rungs
-        near = [i for i in range(1, len(rungs)) if rungs[i].reached.metric >= goal.floor - goal.noise]
+        near = [i for i in range(1, len(rungs)) if rungs[i].reached.metric >= goal.floor - goal.noise / 2]
         near.sort(key=lambda index: (rungs[index].reached.cost, -rungs[index].reached.metric))
         for indices, least in ((near, goal.aim), (near, goal.floor), ([0], goal.aim), ([0], goal.floor - goal.noise)):
             for index in indices:
-                options = TRAINED_BITS if index else UNTRAINED_BITS
-                if bits := next((bits for bits in options if self._simulated(index, bits) >= least), None):
+                if bits := self._fewest_bits(index, least):
                     yield index, bits
+
+    def _fewest_bits(self, index: int, least: float) -> float | None:
+        """Each try scores all of `val`, so they start from what is known."""
+        if not index:
+            place = bisect.bisect_left(UNTRAINED_BITS, True, key=lambda bits: self._simulated(0, bits) >= least)
+            return UNTRAINED_BITS[place] if place < len(UNTRAINED_BITS) else None
+        if self.search.rungs[index].reached.metric < least:  # plain int8, if training for the grid has not paid
+            return 8 if self._simulated(index, 8) >= least else None
+        return min([GRID.bits, *itertools.takewhile(lambda bits: self._simulated(index, bits) >= least, COARSER_BITS)])
 
     def _quantizations(self, index: int, bits: float) -> Iterator[tuple[Quantization, float]]:
         """From the most compact to the most faithful."""

@@ -132,7 +132,7 @@ def _run(
             return stage, demands
     search = Search(job, score.value)
     floors = list(dict.fromkeys(each.floor for each in open_demands))
-    reserve = min(len(floors) * (exporting * (1 + 1.5 * len(runtimes)) + 2 * scoring), 0.6 * job.seconds_left)
+    reserve = min(len(floors) * (exporting * (1 + 1.5 * len(runtimes)) + 5 * scoring), 0.6 * job.seconds_left)
     rows_in_time = (job.seconds_left - reserve) * len(job.examiner.val) / scoring
     if job.teacher.parameters <= WEIGHTS_PER_ROW * rows_in_time or students:
         search.run([goals[floor] for floor in floors], students, reserve)
