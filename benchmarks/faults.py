@@ -32,6 +32,7 @@ STARTS = ("downloaded", "bundled", "empty")
 IO_CALLS = {"open", "write", "flush", "sendfile", "fsync", "replace", "unlink", "close", "flock", "sendall"}
 SPECS = [Spec("small", 256, 0.96)]
 OLD, NEW = 1, 2
+WRITE_REFUSED = 100  # the exit status of an app that ended well after a write had failed
 
 # Children fork from a parent that has imported all this and has no threads, so a run costs no start-up.
 FORKS = multiprocessing.get_context("forkserver")
@@ -54,7 +55,8 @@ class Device:
 
 def live(device, timeout_s, only_io, strike_at, max_file_bytes, counted):
     """One life of an app. At call number `strike_at` it is killed, or files stop growing past `max_file_bytes`."""
-    calls = itertools.count()
+    calls, refused = itertools.count(), []
+    signal.signal(signal.SIGXFSZ, lambda *_: refused.append(True))
 
     def watch(_frame, event, function):
         if event == "c_call" and (not only_io or function.__name__ in IO_CALLS) and next(calls) == strike_at:
@@ -70,6 +72,7 @@ def live(device, timeout_s, only_io, strike_at, max_file_bytes, counted):
     sys.setprofile(None)
     if counted:
         counted.send(next(calls))
+    sys.exit(WRITE_REFUSED if refused else 0)
 
 
 def in_child(device, timeout_s=20, only_io=False, strike_at=None, max_file_bytes=None, counted=None):
@@ -110,13 +113,14 @@ class Experiment:
             struck = code == -signal.SIGKILL
         elif fault == "full disk":
             limit = int(self.app.variant(NEW).file.size ** rng.random()) - 1
-            code, struck = in_child(device, only_io=True, strike_at=strike_at, max_file_bytes=limit), True
+            code = in_child(device, only_io=True, strike_at=strike_at, max_file_bytes=limit)
+            struck = code == WRITE_REFUSED
         else:
             spoiled = []
             self.proxy.spoil = self._spoiler(fault, rng.randrange(self.replies[start]), rng, spoiled)
             code = in_child(device, timeout_s=0.25 if fault == "stalled" else 20)
             self.proxy.spoil, struck = None, bool(spoiled)
-        if code != 0 and not (fault.startswith("killed") and struck):
+        if code not in (0, WRITE_REFUSED) and not (fault.startswith("killed") and struck):
             return None, struck, f"the app ended with status {code}"
         with device.open() as model:
             return model.release, struck, self._wrong(model, start)
