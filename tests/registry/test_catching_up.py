@@ -97,3 +97,12 @@ def test_a_lost_patch_on_the_route_leaves_the_full_download(app):
     assert (result.status, result.release, result.patched) == ("pending", 11, False)
     assert model.reload()
     assert app.gives_output_of(model, 11)
+
+
+def test_a_cache_with_room_for_one_more_model_still_catches_up(app):
+    model = app.installed(bridge={"max_cache_mb": 0.04})
+    publish(app, 10)
+    result = model.update()
+    assert result.status == "pending", result
+    assert model.reload()
+    assert app.gives_output_of(model, 11)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urljoin
 
-from shrinkship_bridge.cache import size_of
+from shrinkship_bridge.cache import NoRoomError, size_of
 from shrinkship_bridge.decisions import cheapest_chain
 from shrinkship_bridge.errors import FormatError, NetworkError, PatchError, ShrinkshipError, TrustError
 from shrinkship_bridge.offer import Offer, Patch
@@ -66,9 +66,11 @@ class Downloader:
         self.staged = {each.sha256 for each in files}
         try:
             self._follow(chains)
-        except (PatchError, TrustError, NetworkError) as error:
+        except (PatchError, TrustError, NetworkError, NoRoomError) as error:
             offline = isinstance(error, NetworkError) and (error.status is None or error.retry_after_s > 0)
-            if offline or all(patch.base == EMPTY.sha256 for chain in chains for patch in chain):
+            # A full download needs less room than a chain of several patches, and more than a single one.
+            cramped = isinstance(error, NoRoomError) and max(map(len, chains)) == 1
+            if offline or cramped or all(patch.base == EMPTY.sha256 for chain in chains for patch in chain):
                 raise
             self.patched = False
             self._follow(again := self._plan(files, [each for each in known if each.base == EMPTY.sha256]))
@@ -98,7 +100,10 @@ class Downloader:
         self.unfinished = {patch.file.sha256 for patch in steps}
         total = sum(patch.file.size for patch in steps)
         left = sum(max(patch.file.size - size_of(self._cache.partial / patch.file.sha256), 0) for patch in steps)
-        self._cache.require_room(left + sum(patch.target.size for patch in steps), self._settings.max_cache_mb)
+        # A file on the way to another goes once the next is made, so there is one at most beside the results.
+        passing = {patch.target.sha256: patch.target.size for chain in chains for patch in chain[:-1]}
+        room = left + sum(chain[-1].target.size for chain in chains if chain) + max(passing.values(), default=0)
+        self._cache.require_room(room, self._settings.max_cache_mb)
         if self._hooks.allow and left and not self._hooks.allow(left):
             raise Deferred(f"the app declined a download of {left} bytes")
         done = 0
@@ -111,6 +116,8 @@ class Downloader:
                 path.unlink()
                 raise
             path.unlink()
+            if patch.base in passing:
+                (self._cache.files / patch.base).unlink()
             done += patch.file.size
             self.patched |= base is not None
 
