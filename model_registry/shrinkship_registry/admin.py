@@ -1,5 +1,6 @@
 """The bodies of the admin API. The client imports this module, so it needs no database library."""
 
+import re
 from datetime import date, datetime
 from typing import Annotated, Literal
 
@@ -23,6 +24,14 @@ def check_model_name(model: str) -> str:
     except msgspec.ValidationError as error:
         raise InputError(f"{model!r} is no model name: use up to 64 letters, digits, '.', '-' and '_'") from error
     return model
+
+
+def clean_token(text: str, where: str) -> str:
+    """The admin token without what editors and shells put around it. `where` names it in errors."""
+    token = text.removeprefix("\ufeff").strip() if isinstance(text, str) else ""
+    if not re.fullmatch("[!-~]+", token):
+        raise InputError(f"{where} is empty, or has spaces or characters outside ASCII")
+    return token
 
 
 class Draft(Struct, frozen=True):

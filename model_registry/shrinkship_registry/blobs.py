@@ -25,8 +25,9 @@ class Blobs:
         return file
 
     def has(self, file: File) -> bool:
+        """Whether the file is here and intact. A damaged copy counts as missing, so that it gets written again."""
         place = self._place(file.sha256)
-        return place.is_file() and place.stat().st_size == file.size
+        return place.is_file() and File.of(place) == file
 
     def path(self, sha256: str) -> Path:
         place = self._place(sha256)

@@ -19,7 +19,8 @@ DatabaseFailure = SQLAlchemyError  # for callers that hold no SQL
 
 def connect(path: Path) -> Engine:
     """The database at `path`, made or migrated as needed."""
-    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 30})
+    # Errors are logged, and their parameters may be one device's report.
+    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 30}, hide_parameters=True)
     event.listen(engine, "connect", _prepare_sqlite)
     config = Config()
     config.set_main_option("script_location", "shrinkship_registry:migrations")

@@ -1,5 +1,6 @@
 """Writing a file so that it appears whole and durable, or not at all."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from shrinkship_bridge.errors import TrustError
+from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.wire import File
 
 
@@ -32,7 +33,12 @@ def save_secret(data: bytes, target: Path) -> None:
 
 @contextmanager
 def _draft(target: Path) -> Iterator[IO[bytes]]:
-    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.is_dir():
+        raise InputError(f"{target} is a folder; give the path of a file")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:  # callers take this one to mean the target
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), error.filename) from error
     with tempfile.NamedTemporaryFile(dir=target.parent, suffix=".part", delete=False) as draft:
         try:
             yield draft

@@ -4,9 +4,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, delete, select
 
-from shrinkship_bridge.errors import TrustError
 from shrinkship_bridge.offer import Patch
 from shrinkship_bridge.patch import PATCH_FORMAT
 from shrinkship_bridge.wire import EMPTY, File
@@ -27,22 +26,26 @@ def read_patches(registry: Registry, model: str) -> list[Patch]:
 
 def build_patches(registry: Registry, model: str, bases: Mapping[File, set[str]]) -> list[Patch]:
     """Write the full download of each file, and each patch that beats it. Nothing refers to them yet."""
-    known = {(patch.base, patch.target): patch for patch in read_patches(registry, model)}
+    recorded = read_patches(registry, model)
+    # Only a file that devices were given can be a base. A patch from any other might show what is in it.
+    shipped = [patch.target for patch in recorded if patch.base == EMPTY.sha256]
+    known = {
+        (each.base, each.target): each for each in recorded if each.target in bases and registry.public.has(each.file)
+    }
     built = []
     for target, hashes in bases.items():
-        if not _intact(registry, target):
-            raise TrustError(f"the registry's copy of file {target.sha256[:12]} is damaged")
         full = known.get((EMPTY.sha256, target)) or _build(registry, EMPTY.sha256, target, None)
-        # Only a file that devices were given can be a base. A patch from any other might show what is in it.
-        shipped = [file for base, file in known if base == EMPTY.sha256 and file.sha256 in hashes]
         built.append(full)
-        for base in shipped:
-            if full and (base.sha256, target) not in known and _intact(registry, base):
+        for base in (file for file in shipped if file.sha256 in hashes):
+            if full and (base.sha256, target) not in known and registry.private.has(base):
                 built.append(_build(registry, base.sha256, target, full.file.size))
     return [patch for patch in built if patch]
 
 
 def record_patches(connection: Connection, model: str, patches: list[Patch]) -> None:
+    for patch in patches:  # one that was lost and built again by a newer encoder has other bytes
+        key = {"model": model, "target": patch.target.sha256, "base": patch.base, "format": patch.format}
+        connection.execute(delete(tables.patches).filter_by(**key))
     rows = [
         {
             "model": model,
@@ -56,10 +59,6 @@ def record_patches(connection: Connection, model: str, patches: list[Patch]) -> 
         for patch in patches
     ]
     insert_missing(connection, tables.patches, rows)
-
-
-def _intact(registry: Registry, file: File) -> bool:
-    return registry.private.has(file) and File.of(registry.private.path(file.sha256)) == file
 
 
 def _build(registry: Registry, base: str, target: File, size_to_beat: int | None) -> Patch | None:

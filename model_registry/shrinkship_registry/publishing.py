@@ -17,7 +17,7 @@ from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.patches import build_patches, record_patches
 from shrinkship_registry.records import FamilyRecord
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import read_release, read_releases
+from shrinkship_registry.releases import newest_contracts, read_release, read_releases
 from shrinkship_registry.routes import plausible_bases
 from shrinkship_registry.tiers import check_tiers
 
@@ -32,8 +32,12 @@ def plan(registry: Registry, model: str, draft: Draft) -> Plan:
     with registry.database.connect() as connection:
         newest = select(table.c.contract, func.max(table.c.number)).where(table.c.model == model)
         contracts: dict[str, int] = dict(connection.execute(newest.group_by(table.c.contract)).all())
-        teachers = set(connection.scalars(select(tables.teachers.c.sha256)))
-    if (teachers | {file.sha256 for file in family.private_files}) & {file.sha256 for file in family.public_files}:
+        records = connection.scalars(select(tables.families.c.record))
+        private = {file for each in records for file in msgspec.json.decode(each, type=FamilyRecord).private_files}
+    for other in newest_contracts(registry).keys() - {model}:
+        if other.lower() == model.lower():  # a device names a folder after the model, and some disks ignore case
+            raise InputError(f"there is already a model {other!r}, and {model!r} differs from it only in case")
+    if private.union(family.private_files).intersection(family.public_files):
         raise InputError("a teacher or training state cannot also be a variant or an asset: devices would get it")
     if contracts and family.contract.hash not in contracts and not draft.new_contract:
         raise InputError(

@@ -30,6 +30,7 @@ from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import require_model
 
 MAX_CHIPS = 2000  # for a model in a day
+MAX_CLASSES = 4000  # named ones that a release keeps once their day is closed
 
 
 def today() -> date:
@@ -122,11 +123,17 @@ def _close(registry: Registry, before: date, simulated_day: date | None) -> None
 
 
 def _fold_rare_classes(connection: Connection) -> None:
-    """A class with few trials loses its chip's name, and goes on teaching with the other rare chips of its speed."""
+    """A class with few trials loses its chip's name, and goes on teaching with the other rare chips of its speed.
+
+    So do all but the largest classes of a release, or invented chips would add up from day to day.
+    """
     table = tables.class_trials
     key = [table.c.model, table.c.release, table.c.chip, table.c.speed]
-    counts = select(*key).where(table.c.measure == "reports", table.c.chip != OTHER)
-    rare = counts.group_by(*key).having(func.sum(table.c.total) < MIN_REPORTS)
+    trials = func.sum(table.c.total)
+    place = func.row_number().over(partition_by=key[:2], order_by=[trials.desc(), *key[2:]])
+    named = select(*key, trials.label("trials"), place.label("place")).group_by(*key)
+    classes = named.where(table.c.measure == "reports", table.c.chip != OTHER).subquery()
+    rare = select(*classes.c[:4]).where((classes.c.trials < MIN_REPORTS) | (classes.c.place > MAX_CLASSES))
     folded: Counter[tuple[Any, ...]] = Counter()
     for row in connection.execute(delete(table).where(tuple_(*key).in_(rare)).returning(*table.c)):
         folded[row.model, row.release, row.variant, OTHER, row.speed, row.measure] += row.total

@@ -11,6 +11,7 @@ from shrinkship_bridge.errors import FormatError, InputError, TrustError
 from shrinkship_bridge.patch import apply_patch
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry import publishing, tables
+from shrinkship_registry.admin import Draft
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.patches import read_patches
 from shrinkship_registry.registry import Registry
@@ -110,3 +111,33 @@ def test_a_teacher_can_be_neither_an_asset_nor_a_base(registry, publish, tmp_pat
     variants = (replace(new.record.variants[0], previous=weights.sha256),)
     publish(Family(replace(new.record, variants=variants), new.paths))
     assert weights.sha256 not in bases_of(registry, new)
+
+
+def test_an_earlier_releases_training_state_cannot_become_an_asset(publish, tmp_path):
+    family = make_family(tmp_path, 1, ONE)
+    (tmp_path / "state").write_bytes(b"training state")
+    state = File.of(tmp_path / "state")
+    paths = family.paths | {state.sha256: tmp_path / "state"}
+    publish(Family(replace(family.record, variants=(replace(family.record.variants[0], state=state),)), paths))
+    with pytest.raises(InputError, match="devices would get it"):
+        publish(Family(replace(family.record, assets={"state": state}), paths))
+
+
+def test_publishing_a_family_again_repairs_its_damaged_files(registry, publish, tmp_path):
+    publish(make_family(tmp_path, 1, ONE))
+    family = make_family(tmp_path, 2, ONE)
+    publish(family)
+    stored = {registry.private.path(file.sha256): file for file in (file_of(family), family.record.teacher.weights)}
+    patches = [patch.file for patch in read_patches(registry, "m") if patch.target == file_of(family)]
+    stored |= {registry.public.path(file.sha256): file for file in patches}
+    assert len(stored) == 4
+    for path, file in stored.items():
+        path.write_bytes(bytes(file.size))
+    publish(family)
+    assert {path: File.of(path) for path in stored} == stored
+
+
+def test_two_models_cannot_differ_only_in_case(registry, publish, tmp_path):
+    record = publish(make_family(tmp_path, 1, ONE)).family
+    with pytest.raises(InputError, match="already a model 'm'"):
+        publishing.plan(registry, "M", Draft(record))

@@ -81,3 +81,12 @@ def test_percentiles_of_buckets_are_close_to_those_of_the_timings():
     histogram = np.bincount([bucket_of(ms) for ms in timings], minlength=BUCKETS)
     for percent in (50, 95):
         assert percentile_ms(histogram, percent) == pytest.approx(np.percentile(timings, percent), rel=0.01)
+
+
+def test_invented_chips_cannot_add_up_from_day_to_day(registry, monkeypatch):
+    monkeypatch.setattr(sums, "MAX_CLASSES", 2)
+    for count, chip, days_ago in ((21, "a", 4), (30, "b", 3), (20, "c", 2), (25, "d", 1)):
+        add(registry, count, chip, days_ago, trial=True)
+        sums.close_days(registry, sums.today())
+    kept = {chip: each["small"]["reports"] for (chip, _), each in sums.class_trials(registry, "m", 1).items()}
+    assert kept == {"b": 30, "d": 25, "other": 41}
