@@ -27,7 +27,8 @@ def admin_api(registry: Registry, catalogue: Catalogue, token: str) -> Blueprint
 
     @api.before_request
     def check_token() -> None:
-        if not hmac.compare_digest(request.headers.get("Authorization", "").encode(), f"Bearer {token}".encode()):
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), token.encode()):
             raise AccessError("the token is wrong or missing; the server keeps it in admin.token in its home folder")
 
     @api.after_request

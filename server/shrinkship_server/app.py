@@ -5,6 +5,7 @@ from werkzeug.exceptions import HTTPException
 
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_registry.admin import Problem
+from shrinkship_registry.database import DatabaseFailure
 from shrinkship_registry.errors import STATUSES
 from shrinkship_registry.registry import Registry
 from shrinkship_server.admin_api import admin_api
@@ -30,6 +31,14 @@ def create_app(registry: Registry, token: str) -> Flask:
         if response.status_code == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
         return response
+
+    @app.errorhandler(OSError)
+    @app.errorhandler(DatabaseFailure)
+    def storage_failed(error: OSError | DatabaseFailure) -> Response:
+        app.logger.error("the storage failed: %s", error)
+        # Devices get this answer too, so it has no path and no SQL.
+        cause = error.strerror if isinstance(error, OSError) else "a database error"
+        return json_response(Problem(f"the server's storage failed ({cause}); its log has more"), 503)
 
     @app.errorhandler(HTTPException)
     def refuse_request(error: HTTPException) -> Response:

@@ -4,7 +4,9 @@ from typing import TypeVar
 
 import msgspec
 from flask import Response, request, send_file
+from werkzeug.exceptions import RequestEntityTooLarge
 
+from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import decode
 from shrinkship_registry.blobs import Blobs
 
@@ -12,8 +14,11 @@ T = TypeVar("T")
 
 
 def read_json(kind: type[T], max_bytes: int) -> T:
-    request.max_content_length = max_bytes
-    return decode(request.get_data(), kind, "the request")
+    request.max_content_length = max_bytes + 1  # a chunked body is cut off here without an error
+    data = request.get_data()
+    if len(data) > max_bytes:
+        raise RequestEntityTooLarge
+    return decode(data, kind, "the request")
 
 
 def json_response(body: object, status: int = 200) -> Response:
@@ -22,4 +27,7 @@ def json_response(body: object, status: int = 200) -> Response:
 
 def blob_response(blobs: Blobs, sha256: str) -> Response:
     """Streams the file, and answers Range, If-Range and If-None-Match."""
-    return send_file(blobs.path(sha256), "application/octet-stream", etag=sha256)
+    try:
+        return send_file(blobs.path(sha256), "application/octet-stream", etag=sha256)
+    except OverflowError as error:  # Werkzeug lets this through from its date parser
+        raise InputError("a header holds a date that is out of range") from error

@@ -4,6 +4,7 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
+from shrinkship_registry.admin import clean_token
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.files import save_secret
 
@@ -17,7 +18,7 @@ def admin_token(home: str | Path) -> str:
     with suppress(FileExistsError):
         if not path.exists():
             save_secret(f"{secrets.token_hex(32)}\n".encode(), path)
-    token = path.read_text("utf-8-sig", "replace").strip()
+    token = clean_token(path.read_text("utf-8", "replace"), f"the token in {path}")
     if len(token) < MIN_TOKEN:
         raise ServerError(f"{path} holds under {MIN_TOKEN} characters; delete it, and the server makes a new token")
     return token

@@ -28,6 +28,8 @@ def free_address(host: str, port: int) -> tuple[str, int]:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind(address)
             return probe.getsockname()[0], probe.getsockname()[1]
+    except UnicodeError as error:
+        raise ServerError(f"{host!r} is no host name or address") from error
     except OSError as error:
         raise ServerError(
             f"cannot listen on {host} port {port}: {error.strerror}; choose another with --port or --host"

@@ -53,7 +53,9 @@ def select(family: FamilyRecord, tier: Tier, profile: Profile, lessons: Lessons,
         if expected <= budget * doubt * LAST_RESORT:
             ranked.append(entry)
             continue
-        rejected[name] = f"{over_latency(expected, budget)} ({source})"
+        # Offers are public, and a time from trials may be a single device's.
+        reason = f"misses the budget of {budget:g} ms at p95" if lesson.ratios else over_latency(expected, budget)
+        rejected[name] = f"{reason} ({source})"
         if lab_guess_ms(variant.signed, profile.speed) <= budget * HOPELESS:
             spares.append(entry)
     # Guesses can be wrong and reports forged, and only a trial can correct either.

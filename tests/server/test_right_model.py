@@ -86,7 +86,7 @@ def test_real_trials_that_miss_the_budget_teach_this_release_and_the_next(server
     assert len(offered(server, "slow", max_p95_ms=1)) == 2
     run_devices(app, 10, slowdown=100_000, max_p95_ms=1)
     [reason] = server.offer("slow", phone(max_p95_ms=1)).stable.rejected.values()
-    assert "from trials" in reason
+    assert reason == "misses the budget of 1 ms at p95 (from trials on such devices)"
     app.publish()
     [reason] = server.offer("slow", phone(max_p95_ms=1)).stable.rejected.values()
     assert "from related trials" in reason
