@@ -11,7 +11,7 @@ from shrinkship.bundle import write_bundle
 from shrinkship.family import Family, layout, scratch_folder
 from shrinkship.keys import KeyFiles, key_paths, load_key, public_pem
 from shrinkship.release import Release
-from shrinkship.transport import Transport
+from shrinkship.transport import Transport, clean_url
 from shrinkship_bridge import trust
 from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.errors import InputError, TrustError
@@ -47,6 +47,8 @@ class Client:
         Devices that take the release refuse any below `min_release` from then on. `bundled` says that it ships
         inside an app, so that every later release gets a patch from it.
         """
+        if not isinstance(family, Family):
+            raise InputError(f"give a Family, not a {type(family).__name__}; Family.load opens a saved one")
         keys = [load_key(path) for path in key_paths(signing_key)]
         draft = admin.Draft(family.record, new_contract)
         for _ in range(PUBLISH_ATTEMPTS):
@@ -101,14 +103,14 @@ class Client:
 
         With the `revision` of a `Rollout`, this fails if the tier has changed since.
         """
-        body = admin.RolloutRequest(int(release), tier, float(percent), revision)
+        body = admin.RolloutRequest(_number(release), tier, float(percent), revision)
         return self._server.call("POST", f"{_path(model)}/rollouts", Rollout, body)
 
     def rollback(
         self, model: str, release: int | None = None, *, tier: str | None = None, revision: int | None = None
     ) -> Rollout:
         """Withdraw a release: by default the newest candidate, or else the newest stable release."""
-        body = admin.RollbackRequest(None if release is None else int(release), tier, revision)
+        body = admin.RollbackRequest(None if release is None else _number(release), tier, revision)
         return self._server.call("POST", f"{_path(model)}/rollbacks", Rollout, body)
 
     def rollouts(self, model: str) -> list[Rollout]:
@@ -135,7 +137,7 @@ class Client:
         sha256 = teacher if isinstance(teacher, str) else teacher.sha256
         for each in self.teachers():
             if each.sha256 == sha256:
-                return self._server.download(each.record.weights, Path(path))
+                return self._server.download(each.record.weights, Path(path).expanduser())
         raise NotFoundError(f"there is no teacher {sha256}")
 
     def latency(self, model: str, by: str | Sequence[str] = ("tier", "variant")) -> "pd.DataFrame":
@@ -164,7 +166,7 @@ class Client:
         if unknown := [model for model in models if model not in app.contracts]:
             raise NotFoundError(f"there is no model {unknown[0]!r}; publish it first")
         contracts = {model: app.contracts[model] for model in models}
-        return DeviceConfig(server or self._server.url, app.app_key, keys, contracts)
+        return DeviceConfig(clean_url(server or self._server.url), app.app_key, keys, contracts)
 
     def _verified_manifest(self, model: str, release: int, trusted_keys: KeyFiles) -> tuple[bytes, Manifest]:
         signed = self._server.public_file(self.release(model, release).manifest)
@@ -176,4 +178,11 @@ class Client:
 
 def _path(model: str, release: int | None = None) -> str:
     path = f"models/{admin.check_model_name(model)}"
-    return path if release is None else f"{path}/releases/{int(release)}"
+    return path if release is None else f"{path}/releases/{_number(release)}"
+
+
+def _number(release: int) -> int:
+    try:  # through its text, so that NumPy's integers and "2" pass, and 1.9 does not become release 1
+        return msgspec.convert(str(release), admin.Number, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{release!r} is no release number: they are whole numbers from 1 up") from error

@@ -16,11 +16,12 @@ KeyFiles = str | Path | Sequence[str | Path]
 def make_key(path: str | Path) -> Path:
     """Write a new private key that only its owner can read. An existing file is never replaced."""
     key = ec.generate_private_key(ec.SECP256R1())
+    path = Path(path).expanduser()
     try:
-        save_secret(key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()), Path(path))
+        save_secret(key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()), path)
     except FileExistsError as error:
         raise InputError(f"{path} already exists, and apps may depend on the key in it") from error
-    return Path(path)
+    return path
 
 
 def load_key(path: str | Path) -> ec.EllipticCurvePrivateKey:
@@ -57,6 +58,6 @@ def _read(path: str | Path) -> bytes:
     if "-----BEGIN" in str(path):  # an error that quoted it would put the key in a log
         raise InputError("give the path of a key file, not the key itself")
     try:
-        return Path(path).read_text("utf-8-sig", "replace").encode()
+        return Path(path).expanduser().read_text("utf-8-sig", "replace").encode()
     except OSError as error:
         raise InputError(f"cannot read the key {path}: {error.strerror}") from error

@@ -12,7 +12,7 @@ import urllib3
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.transport import is_loopback
 from shrinkship_bridge.wire import File
-from shrinkship_registry.admin import Problem
+from shrinkship_registry.admin import Problem, clean_token
 from shrinkship_registry.errors import STATUSES, ServerError
 from shrinkship_registry.files import save_verified
 
@@ -23,22 +23,26 @@ TIMEOUT = urllib3.Timeout(connect=10, read=3600)
 _ERRORS = {status: error for error, status in STATUSES.items()} | {400: InputError}
 
 
+def clean_url(text: str) -> str:
+    url = text.strip().rstrip("/")
+    if not re.match(r"https?://[^/]", url, re.IGNORECASE):
+        raise InputError(f"the server's URL must start with http:// or https://, and is {text!r}")
+    try:
+        urllib3.util.parse_url(url)
+    except urllib3.exceptions.LocationParseError as error:
+        raise InputError(f"the server's URL is not valid: {text!r}") from error
+    return url
+
+
 class Transport:
     def __init__(self, url: str, token: str, allow_http: bool) -> None:
-        self.url, token = url.strip().rstrip("/"), token.strip()
-        if not re.match(r"https?://[^/]", self.url, re.IGNORECASE):
-            raise InputError(f"the server's URL must start with http:// or https://, and is {url!r}")
-        try:
-            parts = urllib3.util.parse_url(self.url)
-        except urllib3.exceptions.LocationParseError as error:
-            raise InputError(f"the server's URL is not valid: {url!r}") from error
+        self.url, token = clean_url(url), clean_token(token, "the token")
+        parts = urllib3.util.parse_url(self.url)
         if parts.scheme == "http" and not (allow_http or is_loopback(parts.host or "")):
             raise InputError(
                 f"plain HTTP would show the token on its way to {parts.host}: "
                 "use HTTPS, or pass allow_http=True (--allow-http)"
             )
-        if not re.fullmatch("[!-~]+", token):
-            raise InputError("the token is empty, or has characters that no token has")
         # Only reads are repeated: a rollback that was sent twice would go back two releases.
         retries = urllib3.Retry(2, allowed_methods=["GET"], other=0, backoff_factor=0.1)
         self._headers = {"Authorization": f"Bearer {token}"}

@@ -36,6 +36,7 @@ def test_from_a_new_key_to_a_rollback(run, server, tmp_path):
 def test_a_mistake_is_one_line_and_a_failure(run, server):
     mistakes = {
         "rollback cli --token guess": "token is wrong",
+        "serve --host a..b": "no host name",
         f"serve --port {server.url.rpartition(':')[2]}": "already in use",
         f"publish cli nowhere --signing-key {server.signing_key}": "no saved family",
     }

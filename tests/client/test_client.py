@@ -117,3 +117,25 @@ def test_mistakes_are_named(server, tmp_path):
         server.client.latency("absent", by="device")
     with pytest.raises(InputError, match="must start with http"):
         ss.Client("localhost:8470", "token")
+
+
+def test_a_token_read_from_a_file_saved_on_windows_works(server):
+    assert ss.Client(server.url, f"\ufeff{server.token}\r\n").teachers() == server.client.teachers()
+    with pytest.raises(InputError, match="token is empty"):
+        ss.Client(server.url, None)
+
+
+def test_arguments_of_the_wrong_kind_change_nothing(server, tmp_path):
+    client = server.client
+    server.publish("kinds", make_family(tmp_path))
+    for release in (1.9, -1, None):
+        with pytest.raises(InputError, match="no release number"):
+            client.rollout("kinds", release)
+    assert client.rollouts("kinds") == []
+    assert client.release("kinds", np.int64(1)).number == 1
+    with pytest.raises(InputError, match=r"Family\.load"):
+        server.publish("kinds", tmp_path)
+    with pytest.raises(InputError, match="must start with http"):
+        client.device_config("kinds", trusted_keys=server.signing_key, server="models.invalid")
+    with pytest.raises(InputError, match="is a folder"):
+        client.download_teacher(client.teachers()[0], tmp_path)

@@ -27,3 +27,15 @@ def test_a_key_given_in_place_of_its_path_stays_out_of_the_error(tmp_path):
     with pytest.raises(InputError, match="not the key itself") as error:
         keys.load_key(keys.make_key(tmp_path / "signing.pem").read_text())
     assert "BEGIN" not in str(error.value)
+
+
+def test_a_key_under_a_file_is_not_said_to_exist(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(NotADirectoryError):
+        keys.make_key(tmp_path / "file/signing.pem")
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert keys.make_key("~/clé privée.pem") == tmp_path / "clé privée.pem"
+    assert keys.public_pem("~/clé privée.pem") == keys.public_pem(tmp_path / "clé privée.pem")

@@ -26,7 +26,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     def connected(url: str, token: str | None, token_file: Path | None, allow_http: bool, **arguments: Any) -> None:
         from shrinkship.client import Client
 
-        token = token_file.read_text("utf-8-sig", "replace") if token_file else token
+        token = token_file.read_text("utf-8", "replace") if token_file else token
         if token is None:
             raise click.UsageError("give --token-file, or set SHRINKSHIP_TOKEN")
         command(Client(url, token, allow_http=allow_http), **arguments)
