@@ -146,3 +146,19 @@ def test_each_face_variant_has_its_own_threshold_and_space():
 def test_bad_arguments_are_named_before_any_training(teacher, options, message):
     with pytest.raises(InputError, match=message):
         compress(teacher, **options)
+
+
+def test_named_inputs_in_another_order_are_not_swapped(teacher):
+    class Halves(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.whole = teacher
+
+        def forward(self, top, bottom):
+            return self.whole(torch.cat([top, bottom], 1))
+
+    train = {"top": TRAIN[0][:, :32], "bottom": TRAIN[0][:, 32:], "labels": TRAIN[1]}
+    val = {"labels": VAL[1], "bottom": VAL[0][:, 32:], "top": VAL[0][:, :32]}
+    assert compress(Halves(), train=train, val=val, max_minutes=0.01).variants[0].metric > 0.8
+    with pytest.raises(InputError, match=r"val has the inputs \['top'\]"):
+        compress(Halves(), train=train, val={"top": val["top"], "labels": VAL[1]})

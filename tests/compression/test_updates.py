@@ -29,7 +29,10 @@ def test_an_update_from_a_downloaded_family_reaches_the_new_floor_and_the_device
         model.update()
 
         def accuracy():
-            return sum(model.run(row[None].numpy())[0].argmax() == label for row, label in zip(*val, strict=True)) / 400
+            return (
+                float(sum(model.run(row[None].numpy())[0].argmax() == label for row, label in zip(*val, strict=True)))
+                / 400
+            )
 
         previous = server.client.download("digits", first)
         update = compress(trained(x=train[0]), train=train, val=val, tiers=TIERS, previous=previous, max_minutes=0.4)

@@ -1,5 +1,6 @@
 """Chosen candidates become a family: named, given their operating points, and copied somewhere that lasts."""
 
+import itertools
 import shutil
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ class Assembly:
     def __init__(self, examiner: Examiner, assets: Mapping[str, bytes]) -> None:
         self.examiner, self.folder = examiner, scratch_folder()
         self.paths: dict[str, Path] = {}
+        self._shipped: dict[File, SignedVariant] = {}
         self.assets = {}
         for name, content in assets.items():
             (self.folder / name).write_bytes(content)
@@ -40,6 +42,7 @@ class Assembly:
         notes: Sequence[str] = (),
         teacher: TeacherRecord | None = None,
         previous: Family | None = None,
+        runtimes: Sequence[str] = (),
         names: Mapping[Candidate, str] | None = None,
     ) -> Family:
         """With `names`, every named candidate that reaches a floor is kept. Raises UnmetTierError."""
@@ -56,6 +59,7 @@ class Assembly:
             floors = {demand.tier.name: demand.floor for demand in met}
             enrolled = [(each.measured.signed.file.sha256, each.measured.answers) for each in kept]
             enrolled += self._enrolled_before(previous)
+            self._shipped = {each.signed.file: each.signed for each in previous.record.variants} if previous else {}
             record = FamilyRecord(
                 contract=self.examiner.contract,
                 metric=self.examiner.task.name,
@@ -68,7 +72,12 @@ class Assembly:
                 notes=tuple(notes),
             )
             family = Family(record, self.paths)
-        if unmet := [explain_unmet(demand, candidates, self.examiner.task.name) for demand, own in chosen if not own]:
+        unmet = [explain_unmet(demand, candidates, self.examiner.task.name) for demand, own in chosen if not own]
+        for (demand, own), runtime in itertools.product(chosen, runtimes):
+            if own and all(each.measured.signed.runtime != runtime for each in own):
+                tried = [each for each in candidates if each.measured.signed.runtime == runtime]
+                unmet.append(f"For {runtime}: {explain_unmet(demand, tried, self.examiner.task.name)}")
+        if unmet:
             raise UnmetTierError("\n".join([*unmet, *notes, ADVICE]), family)
         assert family is not None
         return family
@@ -104,6 +113,8 @@ class Assembly:
         points = {_space(sha256): task.operating_point(templates, probes, labels) for sha256, templates in enrolled}
         space = _space(signed.file.sha256)
         cross = {other: threshold for other, (threshold, rate) in points.items() if other != space and rate >= floor}
+        if signed.file in self._shipped:  # the same file still matches the templates that it matched before
+            cross = self._shipped[signed.file].cross_thresholds | cross
         return structs.replace(signed, threshold=points[space][0], space=space, cross_thresholds=cross)
 
     def _enrolled_before(self, previous: Family | None) -> list[tuple[str, Any]]:

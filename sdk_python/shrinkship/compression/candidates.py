@@ -3,6 +3,7 @@
 import bisect
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,17 +78,23 @@ class Finisher:
 
     def serve(self, demand: Demand, goal: Goal, runtime: str) -> None:
         """Make candidates until one is accepted, or it is plain that none will be."""
+        too_large = math.inf
         for index, bits in self._students(goal):
+            if self.search.rungs[index].reached.cost > too_large:
+                continue
             for how, own_bits in self._quantizations(index, bits):
                 made = self._make(index, how, own_bits, runtime)
-                if made and demand.meets_floor(made):
-                    if demand.only_too_slow(made):  # int8 is not always the faster
-                        self._make(index, Quantization("fp32"), 8, runtime)
+                if made and demand.meets_floor(made) and demand.only_too_slow(made):  # int8 is not always the faster
+                    self._make(index, Quantization("fp32"), 8, runtime)
+                if any(demand.accepts(each) and each.measured.signed.runtime == runtime for each in self.workshop.made):
                     return
-                if made and demand.meets_val_floor(made):
-                    break  # it failed on `test`, which wider numbers will not mend
-        if not self.workshop.made:  # so that the error can say how near the teacher itself comes
-            self._make(0, Quantization(natural_precision(self.job.teacher)), 8, runtime)
+                if made and demand.meets_floor(made):
+                    too_large = self.search.rungs[index].reached.cost
+                    break
+                if made and not index and demand.floor > goal.teacher + goal.noise:
+                    return  # the floor is well over the teacher itself
+                if index and ((made and demand.meets_val_floor(made)) or self.job.seconds_left < 0):
+                    break  # wider numbers will not mend a student's miss on `test`, or there is no time to try them
 
     def _students(self, goal: Goal) -> Iterator[tuple[int, float]]:
         """Rungs and bits, cheapest first, whose weights on their grid are good enough."""
@@ -98,6 +105,7 @@ class Finisher:
             for index in indices:
                 if bits := self._fewest_bits(index, least):
                     yield index, bits
+        yield 0, 8  # the last resort, which also shows how near the teacher itself comes
 
     def _fewest_bits(self, index: int, least: float) -> float | None:
         """Each try scores all of `val`, so they start from what is known."""
@@ -141,13 +149,16 @@ class Finisher:
             network = quantized(self._student(index, bits), how, bits, self.job.sample())
             grid = f", about {bits:g} bits a weight to download" if bits < 8 else ""
             self._tried[key] = self.workshop.candidate(
-                network, runtime, self._float_stage(index), "quantize", f"{how}{grid}"
+                network, runtime, self._float_stage(index, runtime), "quantize", f"{how}{grid}"
             )
         return self._tried[key]
 
-    def _measure_float(self, index: int) -> tuple[Stage, ...]:
+    def _measure_float(self, index: int, runtime: str) -> tuple[Stage, ...]:
         if not index:
             return ()
-        network = self._student(index, 8)
-        detail = "; ".join(self.search.rungs[index].history)
-        return (self.workshop.stage("distil and prune", detail, network, "executorch", self.job.score(network))[0],)
+        network, about = self._student(index, 8), ("distil and prune", "; ".join(self.search.rungs[index].history))
+        score = self.job.score(network)
+        try:
+            return (self.workshop.stage(*about, network, runtime, score)[0],)
+        except ExportError:
+            return (Stage(*about, score, network.parameters, self.job.macs(network)),)

@@ -13,6 +13,7 @@ from torch import nn
 from shrinkship.compression.assembly import Assembly
 from shrinkship.compression.candidates import Finisher, Workshop
 from shrinkship.compression.data import Rows, Split
+from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.export import import_exporter
 from shrinkship.compression.hardware import Forward, pick_device, seeded
@@ -63,16 +64,13 @@ def compress(
     if not runtimes or not set(runtimes) <= set(RUNTIMES):
         raise InputError(f"runtimes is a list with one or more of {', '.join(RUNTIMES)}")
     with seeded(seed):
-        splits = [
-            Split(train, "train"),
-            *([Split(unlabeled, "unlabeled", labelled=False)] if unlabeled is not None else []),
-        ]
-        held = [Split(data, name) for name, data in (("val", val), ("test", test)) if name == "val" or data is not None]
-        call = (
-            splits[0].first[:1]
-            if example_inputs is None
-            else Split(example_inputs, "example_inputs", labelled=False).first
-        )
+        splits = [first := Split(train, "train")]
+        if unlabeled is not None:
+            splits.append(Split(unlabeled, "unlabeled", labelled=False, like=first))
+        held = [Split(val, "val", like=first), *([] if test is None else [Split(test, "test", like=first)])]
+        call = first.first[:1]
+        if example_inputs is not None:
+            call = Split(example_inputs, "example_inputs", labelled=False, like=first).first
         dynamic = read_dynamic(dynamic_shapes, call.inputs, splits[0].first.keywords)
         network = network_of(teacher, splits[0].first, task, dynamic)
         lessons = Lessons(Forward(network, pick_device(device), teaching=True), task, splits)
@@ -84,7 +82,8 @@ def compress(
         ]
         assembly = Assembly(Examiner(contract, task, val_rows), gather_assets(task, assets))
         data = [split.fingerprint for split in splits], val_rows.fingerprint
-        options = (type(task).__name__, task.name, tiers, seed, previous and previous.record.hash, data)
+        settings = {key: value for key, value in vars(task).items() if isinstance(value, int | float | str)}
+        options = (type(task).__name__, settings, contract.hash, tiers, seed, previous and previous.record.hash, data)
         with work_folder([network, *given], options) as folder:
             job = Job(
                 network, lessons, assembly.examiner, folder, started + 60 * max_minutes, _reporter(progress, started)
@@ -96,7 +95,7 @@ def compress(
             }
             safetensors.torch.save_file(weights, folder / "teacher.safetensors")
             record = TeacherRecord(type(teacher).__name__, assembly.keep(folder / "teacher.safetensors"), stage)
-            return assembly.family(demands, workshop.made, job.notes, record, previous)
+            return assembly.family(demands, workshop.made, job.notes, record, previous, runtimes)
 
 
 def _run(
@@ -113,7 +112,7 @@ def _run(
     scoring = time.monotonic() - started
     job.say(f"Teacher: {job.teacher.parameters:,} weights, {job.examiner.task.name} {score.value:.4f}")
     before = job.seconds_left
-    stage, exporting = _teacher_stage(workshop, score, runtimes[0])
+    stage, exporting = _teacher_stage(workshop, score, runtimes[0], needed=not students)
     job.deadline += max(before / 2 - job.seconds_left, 0)  # in a very short run, the exporter's start-up is not charged
     on_test = job.score(job.teacher, workshop.test).value if workshop.test else None
     demands = [
@@ -122,11 +121,9 @@ def _run(
     goals = {each.floor: Goal(each.floor, score.value, (score.high - score.low) / 2) for each in demands}
     open_demands = sorted(demands, key=lambda each: -each.floor)
     if previous:
-        seconds = 0.65 * max(
-            job.seconds_left / len(demands) - exporting * len(runtimes), job.seconds_left / len(demands) / 2
-        )
+        seconds = max(job.seconds_left / len(demands) - exporting * len(runtimes), job.seconds_left / len(demands) / 2)
         open_demands = [
-            d for d in open_demands if not renew(workshop, previous, d, goals[d.floor], runtimes, max(seconds, 2))
+            d for d in open_demands if not renew(workshop, previous, d, goals[d.floor], runtimes, max(seconds, 3))
         ]
         if not open_demands:
             return stage, demands
@@ -137,7 +134,7 @@ def _run(
     if job.teacher.parameters <= WEIGHTS_PER_ROW * rows_in_time or students:
         search.run([goals[floor] for floor in floors], students, reserve)
     else:
-        job.note("The time allows too little training for a teacher of this size, so it was only quantized.")
+        job.note("The time left allowed too little training for this teacher, so it was only quantized.")
     finisher = Finisher(workshop, search)
     for demand in open_demands:
         for runtime in runtimes:
@@ -145,17 +142,24 @@ def _run(
     return stage, demands
 
 
-def _teacher_stage(workshop: Workshop, score: Score, runtime: str) -> tuple[Stage, float]:
-    """The teacher's own figures, and about how many seconds a file takes to write and measure."""
+def _teacher_stage(workshop: Workshop, score: Score, runtime: str, needed: bool) -> tuple[Stage, float]:
+    """The teacher's own figures, and about how many seconds a file takes to write and measure.
+
+    It is `needed` if the students are to be derived from it: what cannot be exported of it, cannot be of them.
+    """
     job = workshop.job
     guess = 2 + job.teacher.parameters / 1e6 + len(job.teacher.nodes) / 15
+    untimed = Stage("teacher", "not timed", score, job.teacher.parameters, job.macs(job.teacher))
     if guess > 30 and guess > 0.2 * job.seconds_left:
-        return Stage(
-            "teacher", "too large to time within max_minutes", score, job.teacher.parameters, job.macs(job.teacher)
-        ), guess
+        return untimed, guess
     import_exporter(runtime)
     started = time.monotonic()
-    return workshop.stage("teacher", "fp32", job.teacher.copy(), runtime, score)[0], time.monotonic() - started
+    try:
+        return workshop.stage("teacher", "fp32", job.teacher.copy(), runtime, score)[0], time.monotonic() - started
+    except ExportError:
+        if needed:
+            raise
+        return untimed, guess
 
 
 def _checked(lessons: Lessons, splits: Sequence[Split], held: Sequence[Split], call: Rows) -> list[Rows]:

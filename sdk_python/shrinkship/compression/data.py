@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +44,7 @@ class Rows:
         return sum(self.checksums())
 
     def checksums(self) -> list[int]:
-        columns = [each.contiguous().numpy() for each in self.inputs]
+        columns = [each.contiguous().numpy() for each in (*self.inputs, self.labels) if each is not None]
         return [zlib.crc32(b"".join(each[row].tobytes() for each in columns)) for row in range(len(self))]
 
     @property
@@ -55,8 +55,10 @@ class Rows:
 class Split:
     """A DataLoader, a Dataset, a list of pairs, `(inputs, labels)` or, if not `labelled`, inputs alone."""
 
-    def __init__(self, data: Any, name: str, labelled: bool = True) -> None:
+    def __init__(self, data: Any, name: str, labelled: bool = True, like: "Split | None" = None) -> None:
+        """Named inputs are put in the order that they have in `like`."""
         self.name, self.labelled = name, labelled
+        self.keywords: tuple[str, ...] | None = like.keywords if like else None
         self.whole: Rows | None = None
         self.loader: Iterable[Any] = ()
         if isinstance(data, DataLoader):
@@ -72,8 +74,14 @@ class Split:
         if first is None or not len(first):
             raise InputError(f"{name} is empty")
         self.first = first
-        # Of evenly spaced rows. A loader has none, since it may give other rows each time.
-        self.fingerprint = self.whole and self.whole[:: len(self.whole) // 2000 + 1].fingerprint
+
+    @property
+    def fingerprint(self) -> tuple[int, int]:
+        """The size, and a checksum of evenly spaced rows or of a loader's first batch, whose shuffle is seeded."""
+        if self.whole is not None:
+            return len(self.whole), self.whole[:: len(self.whole) // 20_000 + 1].fingerprint
+        dataset = getattr(self.loader, "dataset", None)
+        return len(dataset) if isinstance(dataset, Sized) else 0, self.first.fingerprint
 
     def __iter__(self) -> Iterator[Rows]:
         """One pass. Rows held in memory come shuffled, so that any part of a pass is a fair sample."""
@@ -118,8 +126,13 @@ class Split:
             )
         if isinstance(inputs, tuple | list) and len(inputs) == 1:
             [inputs] = inputs
-        keywords = tuple(inputs) if isinstance(inputs, Mapping) else None
-        values = list(inputs.values()) if keywords else inputs if isinstance(inputs, tuple | list) else [inputs]
+        keywords = None
+        if isinstance(inputs, Mapping):
+            keywords = self.keywords = self.keywords or tuple(inputs)
+            if set(inputs) != set(keywords):
+                raise InputError(f"{self.name} has the inputs {sorted(inputs)}, in place of {sorted(keywords)}")
+            inputs = [inputs[key] for key in keywords]
+        values = inputs if isinstance(inputs, tuple | list) else [inputs]
         tensors = [self._tensor(each) for each in (*values, *([labels] if self.labelled else []))]
         if len({len(each) for each in tensors}) > 1:
             raise InputError(

@@ -132,8 +132,10 @@ class Lessons:
         while split.whole is None or size > CACHE_BYTES:
             empty = True  # as a stream is, the second time
             for rows in split:
-                if size < CACHE_BYTES and seen.issuperset(rows.checksums()):
+                if size < CACHE_BYTES and seen.issuperset(checksums := rows.checksums()):
                     return
+                if size < CACHE_BYTES and len(seen) < 20 * self.rows:
+                    seen.update(checksums)
                 empty = False
                 yield rows
             if empty:
@@ -149,7 +151,10 @@ class Lessons:
 
     def _indifferent(self, view: View, images: Tensor) -> bool:
         """Does the view move the teacher's outputs far less than another image would?"""
-        plain, moved = (_pytree.tree_leaves(self.teacher((each,)))[0].flatten(1) for each in (images, view(images)))
+        plain, moved = (
+            _pytree.tree_leaves(self.teacher((each,)))[0].reshape(len(images), -1).float()
+            for each in (images, view(images))
+        )
         return bool((plain - moved).square().mean() < 0.1 * plain.var(0).mean())
 
 

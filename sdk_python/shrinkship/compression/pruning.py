@@ -44,6 +44,10 @@ def prune_to_cost(network: Network, inputs: Sequence[Tensor], target: float) -> 
         ]
     )
     size = [int(span[span > 0].min(initial=2**31)) for span in spans]
+    reach = [
+        len({layer.args["weight"] for layer, both in zip(costs.layers, span, strict=True) if both.any()})
+        for span in spans
+    ]
     held = [np.r_[0, (np.cumsum(worth[group]) + 1e-9) / (worth[group].sum() + 1e-9)] for group in groups]
     kept, widths = np.array([len(group) for group in groups]), costs.widths
     while (now := costs.overall(widths)) > target:
@@ -54,7 +58,8 @@ def prune_to_cost(network: Network, inputs: Sequence[Tensor], target: float) -> 
         trials = np.array([widths - (kept[at] - count) * spans[at] for at, count in moves])
         saved = np.log(now / np.maximum(costs.overall(trials), 0.95 * target))
         # The harm grows ever faster as a layer thins, or every other layer would become a bottleneck.
-        lost = np.array([1 / held[at][count] - 1 / held[at][kept[at]] for at, count in moves])
+        # It also counts once for each layer that the units run through.
+        lost = np.array([reach[at] * (1 / held[at][count] - 1 / held[at][kept[at]]) for at, count in moves])
         best = int(np.argmax(saved / (lost + 1e-9)))
         widths, kept[moves[best][0]] = trials[best], moves[best][1]
     keep = np.ones(units.count, bool)

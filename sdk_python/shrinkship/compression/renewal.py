@@ -1,6 +1,7 @@
 """Updating a shipped family: for each tier, the smallest change to its variant that reaches the new floor."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 
 from shrinkship.compression.candidates import Workshop
@@ -13,8 +14,8 @@ from shrinkship.compression.updates import nudge
 from shrinkship.family import Family
 from shrinkship_registry.records import VariantRecord
 
-# Of the numbers, the share that may move. The first try is the second of these; how it goes decides which way to go on.
-SHARES = (0.01, 0.035, 0.15, 1.0)
+# The share of the numbers that may move, and of the tier's time for the try. What is left is for a new student.
+FEWER, USUAL, MORE = (0.01, 0.3), (0.035, 0.36), ((0.15, 0.14), (1.0, 0.12))
 
 
 def renew(
@@ -26,20 +27,20 @@ def renew(
         job.note("The contract has changed, so the students are new.")
         return False
     for runtime in runtimes:
-        shipped = _shipped(previous, tier, runtime)
+        shipped = _shipped(previous, demand, runtime)
         if shipped is None or shipped.state is None:
             job.note(f"Tier {tier!r} has no shipped {runtime} student to start from, so it gets a new one.")
             return False
         if not _renew(workshop, previous, shipped, demand, goal, seconds / len(runtimes)):
-            job.note(
-                f"No update of {shipped.signed.name} reached the floor of tier {tier!r}, so it gets a new student."
-            )
+            job.note(f"No update of {shipped.signed.name} met tier {tier!r}, so it gets a new student.")
             return False
     return True
 
 
-def _shipped(previous: Family, tier: str, runtime: str) -> VariantRecord | None:
-    floor = previous.record.floors.get(tier, float("inf"))
+def _shipped(previous: Family, demand: Demand, runtime: str) -> VariantRecord | None:
+    """What the tier was served. A new tier starts from the shipped tier whose floor is nearest its own."""
+    floors = previous.record.floors
+    floor = floors.get(demand.tier.name, min(floors.values(), key=lambda each: abs(each - demand.floor)))
     served = [
         each for each in previous.record.variants if each.signed.runtime == runtime and each.signed.metric >= floor
     ]
@@ -55,26 +56,31 @@ def _renew(
         return True  # a higher tier shares the variant
     start = Network.load(previous.paths[shipped.state.sha256])
 
-    def attempt(share: float) -> tuple[float, Network, float]:
-        network = nudge(start, job.lessons, share, seconds / 2.5) if share else start
+    def attempt(share: float, time: float) -> tuple[float, Network, float]:
+        network = nudge(start, job.lessons, share, seconds * time) if share else start
         metric = job.metric(network)
         job.say(f"{shipped.signed.name} with {share:.1%} of its numbers free: {job.examiner.task.name} {metric:.4f}")
         return share, network, metric
 
     def attempts() -> Iterator[tuple[float, Network, float]]:
         """Fewest changes first."""
-        yield attempt(0)
-        usual = attempt(SHARES[1])
+        yield attempt(0, 0)
+        usual = attempt(*USUAL)
         if usual[2] > goal.aim + goal.noise / 4:
-            yield attempt(SHARES[0])
+            yield attempt(*FEWER)
         yield usual
-        yield from map(attempt, SHARES[2:])
+        yield from itertools.starmap(attempt, MORE)
 
     for share, network, metric in attempts():
         if metric < goal.floor:
             continue
         detail = f"{network.quantization}, with at most {share:.1%} of the shipped numbers changed"
         made = workshop.candidate(network, runtime_of(base), (), "update", detail)
+        if made and network.ranges and not demand.meets_val_floor(made) and made.metric < metric - goal.noise / 4:
+            # The shipped activation ranges keep the patch small, but these inputs have outgrown them.
+            made = workshop.candidate(dataclasses.replace(network, ranges=[]), runtime_of(base), (), "update", detail)
+        if made and demand.over_limits(made):
+            return False
         if made and demand.accepts(made):
             size = 0 if made.measured.signed.file == shipped.signed.file else patch_bytes(base, made.measured.path)
             workshop.made[-1] = dataclasses.replace(made, previous=shipped.signed.file.sha256, patch_bytes=size)

@@ -27,6 +27,7 @@ ENTRANTS = (
     ("shallower",),
     ("depthwise",),
 )
+DEEP = 16  # layers, from which on losing some is the likeliest winner
 HEAT_ROWS = 50_000  # with fewer, a race shows only which student was hurt least by its cut
 MILD_CUT = 0.75
 ROUND = 0.8  # of the cost is left after one round of pruning
@@ -126,7 +127,8 @@ class Search:
             return
         attends = any(node.kind in ("scaled_dot_product_attention", "softmax") for node in teacher.nodes)
         rate = GENTLE_RATE if attends else RATE if self.job.lessons.read_through else RATE / 3
-        for kinds in ENTRANTS:
+        deep = len(teacher.weights) >= DEEP
+        for kinds in sorted(ENTRANTS, key=lambda kinds: not (deep and "shallower" in kinds)):
             network: Network | None = teacher
             for kind in kinds:
                 network = network and derive(network, self.job.sample(), kind)

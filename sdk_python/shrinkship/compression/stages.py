@@ -157,7 +157,10 @@ class _Setting:
 
     def __init__(self, model: nn.Module, role: str, train: Any, unlabeled: Any, task: Task | None, shapes: Any) -> None:
         given = (("train", train, not isinstance(train, Tensor | np.ndarray)), ("unlabeled", unlabeled, False))
-        self.splits = [Split(data, name, labelled) for name, data, labelled in given if data is not None]
+        self.splits: list[Split] = []
+        for name, data, labelled in given:
+            if data is not None:
+                self.splits.append(Split(data, name, labelled, like=next(iter(self.splits), None)))
         if not self.splits:
             raise InputError("give train, unlabeled or both")
         self.rows, self.task = self.splits[0].read(CALIBRATION_ROWS), task or Classification()

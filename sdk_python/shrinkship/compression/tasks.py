@@ -100,7 +100,8 @@ class Classification(Task):
         )
 
     def answer(self, outputs: Any) -> Tensor:
-        return _first(outputs).topk(self.top_k).indices
+        logits = _first(outputs)  # int8 scores can tie, and then an app's argmax takes the first
+        return logits.argmax(1, keepdim=True) if self.top_k == 1 else logits.topk(self.top_k).indices
 
     def metric(self, outputs: Tensor, labels: Tensor) -> float:
         return float((outputs == labels[:, None]).any(1).double().mean())

@@ -15,6 +15,7 @@ from torch.export import Dim, ExportedProgram
 from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+from shrinkship.compression.calibration import calibrate
 from shrinkship.compression.deployed import Deployed
 from shrinkship.compression.lowering import for_xnnpack
 from shrinkship.compression.network import LAYERS, Network
@@ -48,13 +49,11 @@ def _quantized(program: ExportedProgram, network: Network, calibration: Sequence
         (node.args[0], prepared.get_submodule(node.target)) for node in prepared.graph.find_nodes(op="call_module")
     ]
     activations = list(dict.fromkeys(each for _, each in observed if isinstance(each, MinMaxObserver)))
-    if len(network.ranges) == len(activations):  # an update keeps the shipped ranges, or every int32 bias would change
-        for observer, bounds in zip(activations, network.ranges, strict=True):
-            observer(torch.tensor(bounds))
-    else:
-        for chunk in zip(*(each.split(32) for each in calibration), strict=True):
-            prepared(*chunk)
-        network.ranges = [(float(each.min_val), float(each.max_val)) for each in activations]
+    if len(network.ranges) != len(activations):  # an update keeps the shipped ranges, or every int32 bias would change
+        network.ranges = calibrate(prepared, activations, calibration)
+    for observer, bounds in zip(activations, network.ranges, strict=True):
+        observer.reset_min_max_vals()
+        observer(torch.tensor(bounds))
     for source, observer in observed:
         if isinstance(observer, _GridObserver):
             observer.steps = network.scales[source.target]

@@ -52,7 +52,9 @@ def batch_size(network: Network, lessons: Lessons) -> int:
     """Smaller for a heavy network or a small data set, so that a short cycle still has many steps."""
     macs = count_macs(network, network.shapes(lessons.sample(1)))
     heavy = 2**31 // max(macs, 1) if lessons.teacher.device.type == "cpu" else 2**31
-    return max(min(lessons.task.batch_size, heavy, lessons.rows // 16), 16)
+    # Where each weight is used only a few times a row, the optimizer's step would take most of a small batch's time.
+    usual = max(lessons.task.batch_size, 192 if macs < 30 * network.parameters else 0)
+    return max(min(usual, heavy, lessons.rows // 16), 16)
 
 
 def batch_loss(lessons: Lessons, batch: int, weights: int, forward: Callable[..., Any]) -> Tensor:

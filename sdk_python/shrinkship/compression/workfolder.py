@@ -26,10 +26,10 @@ def work_folder(networks: Sequence[Network], options: object) -> Iterator[Path]:
         lock = filelock.FileLock(folder / "lock").acquire(timeout=0)
     except filelock.Timeout:
         raise InputError("the same search is already running in another process") from None
-    with lock:
-        try:
+    try:
+        with lock:
             yield folder
-        except ShrinkshipError:
-            shutil.rmtree(folder)
-            raise
+    except ShrinkshipError:
         shutil.rmtree(folder)
+        raise
+    shutil.rmtree(folder)
