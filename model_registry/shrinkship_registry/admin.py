@@ -120,7 +120,8 @@ class Rollout(Struct, frozen=True):
     tiers: tuple[TierRollout, ...]
 
 
-class RolloutRequest(Struct, frozen=True):
+# These two refuse unknown fields: a misspelt "tier" or "percent" would otherwise mean every device.
+class RolloutRequest(Struct, frozen=True, forbid_unknown_fields=True):
     """With `revision`, the request fails if a tier that it would change has changed since that revision."""
 
     release: Number
@@ -130,7 +131,7 @@ class RolloutRequest(Struct, frozen=True):
     format: int = FORMAT
 
 
-class RollbackRequest(Struct, frozen=True):
+class RollbackRequest(Struct, frozen=True, forbid_unknown_fields=True):
     """Without `release`, the one to withdraw is the newest candidate, or else the newest stable release."""
 
     release: Number | None = None

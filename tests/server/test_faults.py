@@ -38,6 +38,12 @@ def test_a_chunked_body_has_the_same_limit(server):
     assert urllib3.request("POST", f"{server.url}/v1/reports", body=iter([b" " * 70_000])).status == 413
 
 
+def test_a_rollout_with_a_misspelt_tier_does_not_go_to_every_tier(server):
+    headers, body = {"Authorization": f"Bearer {server.token}"}, {"release": 1, "percent": 100, "teir": "entry"}
+    response = urllib3.request("POST", f"{server.url}/v1/admin/models/digits/rollouts", json=body, headers=headers)
+    assert (response.status, b"teir" in response.data) == (400, True)
+
+
 def test_an_impossible_date_is_a_bad_request(server):
     manifest = server.offer("digits").stable.manifest.sha256
     assert server.fetch(manifest, If_Modified_Since="Mon, 01 Jan 99999999999999 00:00:00 GMT").status == 400
