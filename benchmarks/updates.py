@@ -8,6 +8,7 @@ It starts from the families that `benchmarks/compression.py` leaves in `build/co
 import argparse
 import copy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import patches
 import stock
@@ -21,6 +22,7 @@ from shrinkship.compression.data import Split
 from shrinkship.compression.examiner import Examiner, patch_bytes
 
 SPORTS = {"team", "game", "season", "football", "baseball", "basketball", "nfl", "nba", "hockey", "player", "playoffs"}
+SLANG = {"you": "u", "are": "r", "yes": "yep", "yeah": "ya", "because": "cause", "to": "2", "for": "4"}
 
 
 def new_camera(splits: workloads.Splits, release: int) -> workloads.Splits:
@@ -34,13 +36,12 @@ def new_camera(splits: workloads.Splits, release: int) -> workloads.Splits:
 
 
 def about_sport(data: Path) -> workloads.Splits:
-    """A real shift: only the stretches of conversation, 20 sentences each, that are about sport."""
+    """Only the stretches of conversation, 20 sentences each, that are about sport, with a simulated turn to slang."""
 
     def keep(lines: list[list[str]]) -> list[list[str]]:
         stretches = (lines[start : start + 20] for start in range(0, len(lines), 20))
-        return [
-            line for each in stretches if sum(bool(SPORTS.intersection(line)) for line in each) >= 3 for line in each
-        ]
+        about = (each for each in stretches if sum(bool(SPORTS.intersection(line)) for line in each) >= 3)
+        return [[SLANG.get(word, word) for word in line] for each in about for line in each]
 
     return workloads.keyboard_data(data, keep)
 
@@ -78,7 +79,9 @@ def one_update(name: str, data: Path, minutes: float) -> None:
         compress(name, teacher, splits, minutes),
     )
     old, new = shipped.variants[0].path, update.variants[0].path
-    peer = min(patches.peers(old, ordinary.variants[0].path, OUT / "patch"))
+    tools = (patches.bsdiff, patches.zstd, patches.xdelta3, patches.hdiff)
+    with TemporaryDirectory() as folder:
+        peer = min(min(tool(old, ordinary.variants[0].path, Path(folder, tool.__name__))) for tool in tools)
     ours = patch_bytes(old, new)
     print(
         f"{name}: {describe(name, shipped, update, splits)}; residual entropy {patches.residual_entropy(old, new):,} B"

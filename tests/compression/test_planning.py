@@ -1,4 +1,5 @@
 import hypothesis.strategies as st
+import pytest
 from hypothesis import given
 
 from shrinkship.compression.planning import FIRST_FLOOR, Goal, Reached, plan
@@ -36,6 +37,11 @@ def test_a_student_with_room_to_spare_is_cut_and_a_hopeless_one_is_given_up():
     assert (index, cost < 100) == (1, True)
     index, cost = plan([TEACHER, Reached(200, 0.7, 30)], GOAL, [30, 30])
     assert (index, cost > 200) == (0, True)
+
+
+def test_a_student_that_has_stopped_improving_gives_way_to_one_between_it_and_the_last_pass():
+    rungs = [TEACHER, Reached(400, 0.895, 20), Reached(100, 0.888, 50), Reached(100, 0.888, 90)]
+    assert plan(rungs, GOAL, [60]) == (1, pytest.approx(200, rel=0.2))
 
 
 def test_the_aim_is_over_the_floor_and_under_the_teacher():

@@ -60,6 +60,12 @@ def on_grid(network: Network, grid: Grid, wide: Collection[str] = ()) -> Network
         # A step with a short mantissa downloads in half the bytes.
         steps = steps.bfloat16().float() if grid.bits < 8 else steps
         result.tensors[name], result.scales[name] = (codes * steps).view_as(network.tensors[name]), steps.flatten()
+    for name in result.scales if grid.limit == 127 else ():
+        # Spreading the codes out costs no download, and lets an update move a weight by less than a whole step.
+        largest = int(codes_of(result, name).abs().max())
+        result.scales[name] = result.scales[name] / next(
+            room for room in (4, 2, 1) if room * largest <= 64 or room == 1
+        )
     if grid.bits < 8:
         for name, tensor in network.tensors.items():
             if name not in result.scales and tensor.is_floating_point() and _survives_fp16(tensor):

@@ -62,9 +62,21 @@ def plan(rungs: Sequence[Reached], goal: Goal, cycles: Sequence[float]) -> tuple
                 max(rung.cost * max(factor ** (0.8 if len(cycles) > 1 else 0.5), FIRST_CUT), least),
                 SMALLEST_CUT * min(passed),
             )
+        if index > 1 and _stalled(rungs[index - 1], rung, goal, ahead):
+            # Halfway, on a log scale, to what has passed or to the teacher.
+            least = max(least, math.sqrt(rung.cost * min(passed, default=rungs[0].cost)))
+            continue
         # The more training a fresh start would throw away, the more a student gets the benefit of the doubt.
-        if factor < 1.1 + rung.seconds / ahead / 3 and rung.cost < min(passed, default=rungs[0].cost):
+        if factor < 1.1 + rung.seconds / ahead / 3 and least <= rung.cost < min(passed, default=rungs[0].cost):
             cut = max((caution * factor) ** 0.6, 0.4) if len(cycles) > 2 or passed else 1
             return index, rung.cost if cut > SMALLEST_CUT else min(max(rung.cost * cut, least), rung.cost)
         least = max(least, min(caution * reachable(rung, ahead), 3 * rung.cost))
     return 0, min(least or FIRST_CUT * rungs[0].cost, SMALLEST_CUT * rungs[0].cost)
+
+
+def _stalled(before: Reached, after: Reached, goal: Goal, ahead: float) -> bool:
+    """Whether a student that trained on gained so little that, at that pace, it will not even reach the floor."""
+    if before.cost != after.cost or after.seconds <= before.seconds:
+        return False
+    pace = max(after.metric - before.metric, 0) / math.log(after.seconds / before.seconds)
+    return after.metric + pace * math.log(1 + ahead / after.seconds) < goal.floor

@@ -16,7 +16,7 @@ from shrinkship.compression.lessons import Lessons
 from shrinkship.compression.network import Network
 from shrinkship.compression.training import Cycle, batch_loss, batch_size, steps_of, trainable
 
-RATE = 0.07  # in whole steps, for each batch
+RATE = 0.05  # in paces, for each batch
 THINNED_BY, ROUNDED_BY = 0.5, 0.85  # as shares of the time
 REVIEW_EVERY = 5  # batches
 
@@ -44,13 +44,15 @@ def nudge(shipped: Network, lessons: Lessons, share: float, seconds: float) -> N
 
 
 class _Moves:
-    """All the trainable numbers as one vector of moves, in units of each number's step."""
+    """All the trainable numbers as one vector of moves, in paces: about a third of a layer's spread for its weights."""
 
     def __init__(self, shipped: Network, device: torch.device) -> None:
         self.shipped, self.names = shipped, trainable(shipped)
         self.tensors = {name: placed(tensor, device) for name, tensor in shipped.tensors.items()}
         self.base = torch.cat([shipped.tensors[name].flatten() for name in self.names]).to(device)
-        self.steps = torch.cat([self._step(name).flatten() for name in self.names]).to(device)
+        paces, steps = zip(*map(self._pace_and_step, self.names), strict=True)
+        self.paces = torch.cat(paces).to(device)
+        self.grain = torch.cat(steps).to(device) / self.paces
         coded = [torch.full([shipped.tensors[name].numel()], name in shipped.scales) for name in self.names]
         self.coded = torch.cat(coded).to(device)
         self.moved = torch.zeros_like(self.base, requires_grad=True)
@@ -66,11 +68,11 @@ class _Moves:
             self.kept = share ** min(done / THINNED_BY, 1)
             gain = self.moved.square() * curvature * self.free
             # A move much under one step will be rounded away, however much it helps now.
-            gain *= self.moved.abs().clamp(max=1).square()
+            gain *= (self.moved / self.grain).abs().clamp(max=1).square()
             self.free &= gain > _quantile(gain, 1 - self.kept)
         if done > THINNED_BY:
-            whole = self.moved.round()
-            reach = 0.5 * (done - THINNED_BY) / (ROUNDED_BY - THINNED_BY)
+            whole = self._whole()
+            reach = 0.5 * self.grain * (done - THINNED_BY) / (ROUNDED_BY - THINNED_BY)
             settled = self.free & self.coded & ((self.moved - whole).abs() <= reach)
             self.held, self.free = torch.where(settled, whole, self.held), self.free & ~settled
 
@@ -81,23 +83,29 @@ class _Moves:
     @torch.no_grad()
     def result(self) -> Network:
         self.hold()
-        tensors = {name: tensor.cpu().clone() for name, tensor in self._tensors(self.moved.round()).items()}
+        tensors = {name: tensor.cpu().clone() for name, tensor in self._tensors(self._whole()).items()}
         for name, scale in self.shipped.scales.items():
             limit = (7 if self.shipped.quantization.precision == "int4" else 127) * scale[:, None]
             tensors[name] = tensors[name].flatten(1).clamp(-limit, limit).view_as(tensors[name])
         return dataclasses.replace(self.shipped, tensors=self.shipped.tensors | tensors)
 
-    def _step(self, name: str) -> Tensor:
-        """For a weight, about a third of its layer's spread, in whole codes. For a bias, a power of two."""
+    def _whole(self) -> Tensor:
+        return (self.moved / self.grain).round() * self.grain
+
+    def _pace_and_step(self, name: str) -> tuple[Tensor, Tensor]:
+        """A step is a third of a pace, or as near as whole codes allow. For a bias it is a power of two."""
         tensor = self.shipped.tensors[name]
         if name in self.shipped.scales:
-            codes = max(round(0.3 * float(codes_of(self.shipped, name).float().square().mean().sqrt())), 1)
-            return (codes * self.shipped.scales[name][:, None]).expand_as(tensor.flatten(1))
-        return torch.full_like(tensor, 2) ** (tensor.square().mean().sqrt().clamp(min=1e-2) / 16).log2().round()
+            code = self.shipped.scales[name].repeat_interleave(tensor[0].numel())
+            pace = max(0.3 * float(codes_of(self.shipped, name).float().square().mean().sqrt()), 1)
+            return pace * code, max(round(pace / 3), 1) * code
+        spread = tensor.square().mean().sqrt().clamp(min=1e-2)
+        step = torch.full([tensor.numel()], 2.0) ** (spread / 32).log2().round()
+        return 3 * step, step
 
     def _tensors(self, moved: Tensor) -> dict[str, Tensor]:
         like = [self.shipped.tensors[name] for name in self.names]
-        flat = (self.base + moved * self.steps).split([each.numel() for each in like])
+        flat = (self.base + moved * self.paces).split([each.numel() for each in like])
         return {name: each.view_as(shaped) for name, each, shaped in zip(self.names, flat, like, strict=True)}
 
 
