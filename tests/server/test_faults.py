@@ -1,3 +1,5 @@
+import io
+import logging
 import socket
 
 import pytest
@@ -65,14 +67,16 @@ def test_a_disk_that_fails_is_named_and_the_publish_can_be_repeated(server, tmp_
     assert server.publish("digits", family) == 2
 
 
-def test_a_failing_database_is_named_and_its_parameters_are_not_logged(tmp_path, capsys):
+def test_a_failing_database_is_named_and_its_parameters_are_not_logged(tmp_path, monkeypatch):
+    written = io.StringIO()
+    monkeypatch.setattr(logging.getLogger(create_app.__module__), "handlers", [logging.StreamHandler(written)])
     registry = Registry.open(tmp_path)
     client = create_app(registry, "token").test_client()
     tables.releases.drop(registry.database)
     response = client.get("/v1/admin/models/unlogged/releases/1", headers={"Authorization": "Bearer token"})
     registry.close()
     assert response.status_code == 503
-    log = capsys.readouterr().err
+    log = written.getvalue()
     assert "no such table" in log
     assert "unlogged" not in log
 
