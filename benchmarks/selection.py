@@ -25,7 +25,7 @@ from shrinkship_bridge.report import TrialReport, bucket_of
 from shrinkship_bridge.state import DAY_S, ModelSet, State, after_activation, after_day, after_failure, after_use
 from shrinkship_bridge.trial import MAX_RUNS, p95_at_most, sample_times
 from shrinkship_bridge.wire import EMPTY, File
-from shrinkship_registry.admin import ReleaseInfo
+from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.cells import Totals
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier

@@ -15,9 +15,19 @@ class AccessError(ShrinkshipError):
     """The token or app key is wrong."""
 
 
+class RoleError(AccessError):
+    """The token is right, but its role does not allow this."""
+
+
 class ServerError(ShrinkshipError):
     """The server cannot start, cannot be reached, or failed."""
 
 
 # The HTTP status that carries each error. Any other ShrinkshipError travels as 400.
-STATUSES: dict[type[ShrinkshipError], int] = {AccessError: 401, NotFoundError: 404, ConflictError: 409, TrustError: 422}
+STATUSES: dict[type[ShrinkshipError], int] = {
+    AccessError: 401,
+    RoleError: 403,
+    NotFoundError: 404,
+    ConflictError: 409,
+    TrustError: 422,
+}

@@ -10,8 +10,9 @@ from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.manifest import Manifest
 from shrinkship_bridge.profile import MAX_SPEED, major_minor
 from shrinkship_bridge.trust import read_unverified
-from shrinkship_registry import tables
-from shrinkship_registry.admin import Draft, Plan, Publication, ReleaseInfo, check_model_name
+from shrinkship_registry import audit, tables
+from shrinkship_registry.admin.common import check_model_name
+from shrinkship_registry.admin.releases import Draft, Plan, Publication, ReleaseInfo
 from shrinkship_registry.database import insert_missing
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.patches import build_patches, record_patches
@@ -48,7 +49,7 @@ def plan(registry: Registry, model: str, draft: Draft) -> Plan:
     return Plan(max(contracts.values(), default=0) + 1, tuple(file for file in files if not registry.private.has(file)))
 
 
-def publish(registry: Registry, model: str, publication: Publication) -> ReleaseInfo:
+def publish(registry: Registry, model: str, publication: Publication, actor: str) -> ReleaseInfo:
     family = publication.draft.family
     planned = plan(registry, model, publication.draft)
     manifest = _read_signed(publication.manifest)
@@ -86,26 +87,30 @@ def publish(registry: Registry, model: str, publication: Publication) -> Release
             insert_missing(connection, tables.families, [row])
             record_patches(connection, model, patches)
             connection.execute(release)
+            variants = ", ".join(variant.signed.name for variant in family.variants)
+            audit.record(connection, actor, "publish", model, f"release {manifest.release}, with {variants}")
     except IntegrityError as error:
         raise taken from error
     return read_release(registry, model, manifest.release)
 
 
-def replace_signatures(registry: Registry, model: str, number: int, signed: bytes) -> ReleaseInfo:
+def replace_signatures(registry: Registry, model: str, number: int, signed: bytes, actor: str) -> ReleaseInfo:
     release = read_release(registry, model, number)
     if _read_signed(signed) != release.family.manifest(model, number, release.min_release):
         raise TrustError(f"that is not the manifest of release {number}, and a release never changes")
     envelope = registry.public.put_bytes(signed)
-    return _update(registry, model, number, manifest=envelope.sha256, manifest_size=envelope.size)
+    return _update(registry, model, number, actor, "sign again", manifest=envelope.sha256, manifest_size=envelope.size)
 
 
-def mark_bundled(registry: Registry, model: str, number: int) -> ReleaseInfo:
-    return _update(registry, model, number, bundled=True)
+def mark_bundled(registry: Registry, model: str, number: int, actor: str) -> ReleaseInfo:
+    read_release(registry, model, number)
+    return _update(registry, model, number, actor, "mark bundled", bundled=True)
 
 
-def _update(registry: Registry, model: str, number: int, **values: object) -> ReleaseInfo:
+def _update(registry: Registry, model: str, number: int, actor: str, action: str, **values: object) -> ReleaseInfo:
     with registry.database.begin() as connection:
         connection.execute(update(tables.releases).filter_by(model=model, number=number).values(values))
+        audit.record(connection, actor, action, model, f"release {number}")
     return read_release(registry, model, number)
 
 

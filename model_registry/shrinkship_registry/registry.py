@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import Engine, select
+from sqlalchemy import Connection, Engine, select
 
 from shrinkship_registry import tables
 from shrinkship_registry.blobs import Blobs
@@ -24,6 +24,7 @@ class Registry:
     public: Blobs
     private: Blobs
     app_key: str
+    cookie_key: str
     patch_releases: int
 
     @classmethod
@@ -33,9 +34,18 @@ class Registry:
         home.mkdir(parents=True, exist_ok=True)
         database = connect(home / "registry.db")
         with database.begin() as connection:
-            insert_missing(connection, tables.settings, [{"name": "app_key", "value": secrets.token_hex(12)}])
-            app_key = connection.execute(select(tables.settings.c.value).filter_by(name="app_key")).scalar_one()
-        return cls(database, Blobs(home / "blobs/public"), Blobs(home / "blobs/private"), app_key, patch_releases)
+            app_key, cookie_key = (
+                _random_setting(connection, "app_key", 12),
+                _random_setting(connection, "cookie_key", 32),
+            )
+        return cls(
+            database, Blobs(home / "blobs/public"), Blobs(home / "blobs/private"), app_key, cookie_key, patch_releases
+        )
 
     def close(self) -> None:
         self.database.dispose()
+
+
+def _random_setting(connection: Connection, name: str, size: int) -> str:
+    insert_missing(connection, tables.settings, [{"name": name, "value": secrets.token_hex(size)}])
+    return str(connection.execute(select(tables.settings.c.value).filter_by(name=name)).scalar_one())

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC
 from typing import Any
 
 import msgspec
@@ -11,7 +10,7 @@ from sqlalchemy import ColumnElement, Row, select
 from shrinkship_bridge.offer import Patch
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry import tables
-from shrinkship_registry.admin import Download, ReleaseInfo, TeacherInfo
+from shrinkship_registry.admin.releases import Download, ReleaseInfo, TeacherInfo
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.patches import read_patches
 from shrinkship_registry.records import FamilyRecord, TeacherRecord
@@ -71,7 +70,7 @@ def _info(row: Row[*tuple[Any, ...]], into: dict[File, list[Patch]]) -> ReleaseI
         min_release=row.min_release,
         manifest=File(row.manifest, row.manifest_size),
         bundled=row.bundled,
-        created=row.created if row.created.tzinfo else row.created.replace(tzinfo=UTC),  # SQLite keeps no zone
+        created=row.created,
         family=family,
         downloads=tuple(_download(each.signed.name, into[each.signed.file]) for each in family.variants),
     )

@@ -7,7 +7,7 @@ from sqlalchemy.exc import IntegrityError
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry import tables, transitions
-from shrinkship_registry.admin import RollbackRequest, Rollout, RolloutRequest
+from shrinkship_registry.admin.rollouts import RollbackRequest, Rollout, RolloutRequest
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_release, require_model

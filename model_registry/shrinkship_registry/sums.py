@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Table, delete, func, insert, select, tuple_
 
 from shrinkship_bridge.report import BUCKETS
 from shrinkship_registry import tables
-from shrinkship_registry.admin import Dimension, LatencyRow
+from shrinkship_registry.admin.analytics import Dimension, LatencyRow
 from shrinkship_registry.cells import (
     HISTOGRAM,
     MIN_REPORTS,
@@ -26,6 +26,7 @@ from shrinkship_registry.cells import (
     teaches,
 )
 from shrinkship_registry.database import add_totals, insert_missing
+from shrinkship_registry.evidence import add_evidence
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import require_model
 
@@ -50,6 +51,7 @@ def add_tallies(registry: Registry, tallies: Sequence[Tally]) -> None:
                 trials.update({(*key, measure): total for measure, total in totals.items() if teaches(measure)})
         _add(connection, tables.open_sums, sums)
         _add(connection, tables.class_trials, trials)
+        add_evidence(connection, tallies)
 
 
 def close_days(registry: Registry, before: date) -> None:

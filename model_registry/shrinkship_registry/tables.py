@@ -1,11 +1,14 @@
 """Every table. A change here needs a migration in `migrations/versions/`."""
 
+from datetime import UTC, datetime
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
     Date,
     DateTime,
+    Dialect,
     ForeignKey,
     Index,
     Integer,
@@ -14,7 +17,20 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    TypeDecorator,
+    text,
 )
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite keeps no zone, and PostgreSQL answers in the connection's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
 
 metadata = MetaData()
 
@@ -53,7 +69,7 @@ releases = Table(
     Column("manifest", String(64), nullable=False),
     Column("manifest_size", BigInteger, nullable=False),
     Column("bundled", Boolean, nullable=False),
-    Column("created", DateTime(timezone=True), nullable=False),
+    Column("created", Moment, nullable=False),
 )
 
 patches = Table(
@@ -76,6 +92,50 @@ rollouts = Table(
     Column("contract", String(64), primary_key=True),
     Column("revision", Integer, nullable=False),
     Column("tiers", Text, nullable=False),
+)
+
+_LIVE = text("revoked IS NULL")
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("sha256", String(64), primary_key=True),
+    Column("name", String(64), nullable=False),
+    Column("role", String(16), nullable=False),
+    Column("created", Moment, nullable=False),
+    Column("revoked", Moment),
+    Index("tokens_by_name", "name", unique=True, sqlite_where=_LIVE, postgresql_where=_LIVE),
+)
+
+logins = Table(
+    "logins",
+    metadata,
+    Column("sha256", String(64), primary_key=True),
+    Column("token", String(64), ForeignKey("tokens.sha256", name="logins_token"), nullable=False),
+    Column("expires", Moment, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("at", Moment, nullable=False),
+    Column("actor", String(64), nullable=False),
+    Column("action", String(32), nullable=False),
+    Column("model", String(64)),
+    Column("detail", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Index("audit_by_model", "model", "id"),
+)
+
+# What the guard has seen of each release in each tier, with no day and no chip.
+evidence = Table(
+    "evidence",
+    metadata,
+    Column("model", String(64), primary_key=True),
+    Column("release", Integer, primary_key=True, autoincrement=False),
+    Column("tier", String(64), primary_key=True),
+    Column("measure", String(80), primary_key=True),
+    Column("total", BigInteger, nullable=False),
 )
 
 # Days that are not closed yet: one row for each measure of a cell, so that adding a report is an upsert.

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.offer import COHORTS
-from shrinkship_registry.admin import TierRollout
+from shrinkship_registry.admin.rollouts import TierRollout
 from shrinkship_registry.tiers import Tier, check_tiers
 
 Tiers = tuple[TierRollout, ...]

@@ -1,6 +1,6 @@
 """What publishing returns."""
 
-from shrinkship_registry.admin import ReleaseInfo
+from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.figures import size
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
+from urllib.parse import urlencode
 
 import msgspec
 import urllib3
@@ -12,7 +13,8 @@ import urllib3
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.transport import is_loopback
 from shrinkship_bridge.wire import File
-from shrinkship_registry.admin import Problem, clean_token
+from shrinkship_registry.admin.access import clean_token
+from shrinkship_registry.admin.common import Problem
 from shrinkship_registry.errors import STATUSES, ServerError
 from shrinkship_registry.files import save_verified
 
@@ -48,7 +50,11 @@ class Transport:
         self._headers = {"Authorization": f"Bearer {token}"}
         self._http = urllib3.PoolManager(retries=retries, timeout=TIMEOUT, blocksize=1 << 20)
 
-    def call(self, method: str, path: str, kind: type[T], body: object = None) -> T:
+    def call(self, method: str, path: str, kind: type[T], body: object = None, *, query: object = None) -> T:
+        """`body` and `query` are structs."""
+        if query is not None:
+            fields = msgspec.to_builtins(query).items()
+            path += "?" + urlencode({name: value for name, value in fields if value is not None}, doseq=True)
         data = None if body is None else msgspec.json.encode(body)
         with self._request(method, f"admin/{path}", data, {"Content-Type": "application/json"}) as response:
             try:

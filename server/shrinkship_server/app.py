@@ -4,22 +4,26 @@ from flask import Flask, Response
 from werkzeug.exceptions import HTTPException
 
 from shrinkship_bridge.errors import ShrinkshipError
-from shrinkship_registry.admin import Problem
+from shrinkship_registry.admin.common import Problem
 from shrinkship_registry.database import DatabaseFailure
 from shrinkship_registry.errors import STATUSES
 from shrinkship_registry.registry import Registry
-from shrinkship_server.admin_api import admin_api
+from shrinkship_server.api import admin_api
 from shrinkship_server.bodies import json_response
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.chores import start_chores
+from shrinkship_server.dashboard import add_dashboard
 from shrinkship_server.device_api import device_api
 from shrinkship_server.intake import Intake
 
 
-def create_app(registry: Registry, token: str) -> Flask:
+def create_app(registry: Registry) -> Flask:
     app = Flask(__name__, static_folder=None)
     catalogue = Catalogue(registry)
     app.register_blueprint(device_api(registry.public, catalogue, Intake(registry, catalogue)))
-    app.register_blueprint(admin_api(registry, catalogue, token))
+    app.register_blueprint(admin_api(registry, catalogue).blueprint)
+    add_dashboard(app, registry, catalogue)
+    start_chores(registry, catalogue)
 
     @app.get("/health")
     def health() -> Response:

@@ -9,7 +9,8 @@ import time
 import msgspec
 
 from shrinkship_bridge.profile import Profile
-from shrinkship_registry.admin import ReleaseInfo, Rollout
+from shrinkship_registry.admin.releases import ReleaseInfo
+from shrinkship_registry.admin.rollouts import Rollout
 from shrinkship_registry.database import DatabaseFailure
 from shrinkship_registry.patches import read_patches
 from shrinkship_registry.registry import Registry

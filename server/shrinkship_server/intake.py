@@ -8,7 +8,8 @@ from datetime import date
 
 from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.report import BUCKETS, OUTCOME_SAMPLES, Report, Reports, TrialReport
-from shrinkship_registry.admin import MAX_RELEASE, ReleaseInfo
+from shrinkship_registry.admin.common import MAX_RELEASE
+from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.cells import OTHER, Cell, Tally, bucket_measure
 from shrinkship_registry.errors import AccessError, NotFoundError
 from shrinkship_registry.registry import Registry

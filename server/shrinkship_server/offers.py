@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from shrinkship_bridge.offer import Offer, OfferedRelease, Patch
 from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.wire import File
-from shrinkship_registry.admin import ReleaseInfo, Rollout
+from shrinkship_registry.admin.releases import ReleaseInfo
+from shrinkship_registry.admin.rollouts import Rollout
 from shrinkship_registry.tiers import Tier, tier_of
 from shrinkship_server.learning import Lessons
 from shrinkship_server.selection import select

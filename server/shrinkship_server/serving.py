@@ -10,6 +10,7 @@ from granian.constants import Interfaces
 from granian.log import LogLevels
 
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.tokens import adopt_admin_token
 from shrinkship_server.app import create_app
 from shrinkship_server.home import TOKEN_FILE, admin_token
 from shrinkship_server.process import free_address, url_of
@@ -22,8 +23,9 @@ GRACE_S = 5
 def serve(home: Path, host: str, port: int, workers: int, patch_releases: int) -> None:
     """Serve until the process is interrupted or terminated."""
     host, port = free_address(host, port)
-    Registry.open(home).close()  # here, so that a bad home is one message and not a traceback from each worker
-    admin_token(home)
+    registry = Registry.open(home)  # here, so that a bad home is one message and not a traceback from each worker
+    adopt_admin_token(registry, admin_token(home))
+    registry.close()
     print(f"Serving {home} at {url_of(host, port)}; the admin token is in {home / TOKEN_FILE}", flush=True)
     server = Granian(
         "shrinkship",
@@ -40,4 +42,4 @@ def serve(home: Path, host: str, port: int, workers: int, patch_releases: int) -
 
 
 def _load_app(home: Path, patch_releases: int) -> Flask:
-    return create_app(Registry.open(home, patch_releases), admin_token(home))
+    return create_app(Registry.open(home, patch_releases))

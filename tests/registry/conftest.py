@@ -3,7 +3,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from shrinkship_bridge.trust import sign
 from shrinkship_registry import publishing
-from shrinkship_registry.admin import Draft, Publication
+from shrinkship_registry.admin.releases import Draft, Publication
 from shrinkship_registry.registry import Registry
 
 
@@ -24,6 +24,6 @@ def publish(registry):
         for file in plan.missing if upload else ():
             registry.private.put_bytes(family.paths[file.sha256].read_bytes())
         manifest = signed_as or family.record.manifest("m", plan.release, 0)
-        return publishing.publish(registry, "m", Publication(draft, sign(manifest, keys), bundled))
+        return publishing.publish(registry, "m", Publication(draft, sign(manifest, keys), bundled), "tester")
 
     return publish

@@ -11,7 +11,7 @@ from shrinkship_bridge.errors import FormatError, InputError, TrustError
 from shrinkship_bridge.patch import apply_patch
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry import publishing, tables
-from shrinkship_registry.admin import Draft
+from shrinkship_registry.admin.releases import Draft
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.patches import read_patches
 from shrinkship_registry.registry import Registry

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry import rollouts
-from shrinkship_registry.admin import RolloutRequest
+from shrinkship_registry.admin.rollouts import RolloutRequest
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.tiers import Tier
 from shrinkship_registry.transitions import newest_offered, roll_out, withdraw

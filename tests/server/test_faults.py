@@ -71,7 +71,7 @@ def test_a_failing_database_is_named_and_its_parameters_are_not_logged(tmp_path,
     written = io.StringIO()
     monkeypatch.setattr(logging.getLogger(create_app.__module__), "handlers", [logging.StreamHandler(written)])
     registry = Registry.open(tmp_path)
-    client = create_app(registry, "token").test_client()
+    client = create_app(registry).test_client()
     tables.releases.drop(registry.database)
     response = client.get("/v1/admin/models/unlogged/releases/1", headers={"Authorization": "Bearer token"})
     registry.close()

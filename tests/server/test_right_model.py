@@ -112,7 +112,7 @@ def test_check_ins_outlive_a_database_failure(server, tmp_path, monkeypatch):
         with source.database.connect() as connection:
             connection.connection.backup(target.connection.driver_connection)
         source.close()
-    device = create_app(registry, "token").test_client()
+    device = create_app(registry).test_client()
     with registry.database.begin() as connection:
         connection.exec_driver_sql("DROP TABLE rollouts")
     response = device.get(server.offer_url("outage").removeprefix(server.url))

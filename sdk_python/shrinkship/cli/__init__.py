@@ -4,28 +4,38 @@ from typing import Any
 
 import click
 
-from shrinkship.cli.admin import device_config, keygen, publish, rollback, rollout
-from shrinkship.cli.bundle import bundle
+from shrinkship.cli import access, analytics, guard, releases, rollouts, selection
 from shrinkship.cli.compress import compress
 from shrinkship.cli.delta import delta
 from shrinkship.cli.demo import demo
+from shrinkship.cli.output import plain
 from shrinkship.cli.serve import serve
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from shrinkship_bridge.errors import ShrinkshipError
+        from shrinkship_registry import errors
 
         try:
             return super().invoke(ctx)
         except BrokenPipeError:  # click ends quietly on this one
             raise
         except (ShrinkshipError, OSError) as error:
-            raise click.ClickException(" ".join(str(error).split())) from error
+            codes = {errors.AccessError: 3, errors.NotFoundError: 4, errors.ConflictError: 5, errors.ServerError: 6}
+            failure = click.ClickException(plain(" ".join(str(error).split())))
+            failure.exit_code = next((code for kind, code in codes.items() if isinstance(error, kind)), 1)  # type: ignore[misc]
+            raise failure from error
+
+
+_PARTS = (access, analytics, guard, releases, rollouts, selection)
 
 
 @click.group(
-    cls=_Commands, commands=[bundle, compress, delta, demo, device_config, keygen, publish, rollback, rollout, serve]
+    cls=_Commands,
+    commands=[compress, delta, demo, serve, *(command for part in _PARTS for command in part.COMMANDS)],
+    epilog="Exit codes: 1 refused, 2 bad usage, 3 wrong token or role, 4 not found, "
+    "5 someone else changed it first, 6 the server failed or cannot be reached.",
 )
 @click.version_option(package_name="shrinkship")
 def main() -> None:

@@ -9,6 +9,18 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "audit",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("actor", sa.String(length=64), nullable=False),
+        sa.Column("action", sa.String(length=32), nullable=False),
+        sa.Column("model", sa.String(length=64), nullable=True),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("audit_by_model", "audit", ["model", "id"], unique=False)
+    op.create_table(
         "cells",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("day", sa.Date(), nullable=False),
@@ -35,6 +47,15 @@ def upgrade() -> None:
         sa.Column("measure", sa.String(length=80), nullable=False),
         sa.Column("total", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("model", "release", "variant", "chip", "speed", "measure"),
+    )
+    op.create_table(
+        "evidence",
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.Column("release", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("tier", sa.String(length=64), nullable=False),
+        sa.Column("measure", sa.String(length=80), nullable=False),
+        sa.Column("total", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("model", "release", "tier", "measure"),
     )
     op.create_table(
         "open_chips",
@@ -88,12 +109,37 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("sha256"),
     )
     op.create_table(
+        "tokens",
+        sa.Column("sha256", sa.String(length=64), nullable=False),
+        sa.Column("name", sa.String(length=64), nullable=False),
+        sa.Column("role", sa.String(length=16), nullable=False),
+        sa.Column("created", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("revoked", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("sha256"),
+    )
+    op.create_index(
+        "tokens_by_name",
+        "tokens",
+        ["name"],
+        unique=True,
+        sqlite_where=sa.text("revoked IS NULL"),
+        postgresql_where=sa.text("revoked IS NULL"),
+    )
+    op.create_table(
         "families",
         sa.Column("sha256", sa.String(length=64), nullable=False),
         sa.Column("teacher", sa.String(length=64), nullable=True),
         sa.Column("parent", sa.String(length=64), nullable=True),
         sa.Column("record", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["teacher"], ["teachers.sha256"], name="families_teacher"),
+        sa.PrimaryKeyConstraint("sha256"),
+    )
+    op.create_table(
+        "logins",
+        sa.Column("sha256", sa.String(length=64), nullable=False),
+        sa.Column("token", sa.String(length=64), nullable=False),
+        sa.Column("expires", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["token"], ["tokens.sha256"], name="logins_token"),
         sa.PrimaryKeyConstraint("sha256"),
     )
     op.create_table(

@@ -1,36 +1,27 @@
-"""The admin API from Python."""
+"""Publishing and fetching releases."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import urlencode
 
 import msgspec
 
 from shrinkship.bundle import write_bundle
+from shrinkship.client.calls import Calls, model_path
 from shrinkship.family import Family, layout, scratch_folder
 from shrinkship.keys import KeyFiles, key_paths, load_key, public_pem
 from shrinkship.release import Release
-from shrinkship.transport import Transport, clean_url
+from shrinkship.transport import clean_url
 from shrinkship_bridge import trust
 from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.manifest import Manifest
-from shrinkship_registry import admin
-from shrinkship_registry.admin import ReleaseInfo, Rollout, TeacherInfo
+from shrinkship_registry.admin.releases import AppInfo, Draft, Plan, Publication, ReleaseInfo, Signatures, TeacherInfo
 from shrinkship_registry.errors import ConflictError, NotFoundError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 PUBLISH_ATTEMPTS = 5
 
 
-class Client:
-    def __init__(self, url: str, token: str, *, allow_http: bool = False) -> None:
-        """Plain HTTP is refused except on loopback, unless `allow_http` says that the network is trusted."""
-        self._server = Transport(url, token, allow_http)
-
+class ReleaseCalls(Calls):
     def publish(
         self,
         model: str,
@@ -50,15 +41,15 @@ class Client:
         if not isinstance(family, Family):
             raise InputError(f"give a Family, not a {type(family).__name__}; Family.load opens a saved one")
         keys = [load_key(path) for path in key_paths(signing_key)]
-        draft = admin.Draft(family.record, new_contract)
+        draft = Draft(family.record, new_contract)
         for _ in range(PUBLISH_ATTEMPTS):
-            plan = self._server.call("POST", f"{_path(model)}/drafts", admin.Plan, draft)
+            plan = self._server.call("POST", f"{model_path(model)}/drafts", Plan, draft)
             for file in plan.missing:
                 self._server.upload(file, family.paths[file.sha256])
             signed = trust.sign(family.record.manifest(model, plan.release, int(min_release)), keys)
-            body = admin.Publication(draft, signed, bundled)
+            body = Publication(draft, signed, bundled)
             try:
-                release = Release.of(self._server.call("POST", f"{_path(model)}/releases", ReleaseInfo, body))
+                release = Release.of(self._server.call("POST", f"{model_path(model)}/releases", ReleaseInfo, body))
             except ConflictError:  # another publisher took the number, and the number is part of what is signed
                 continue
             if not quiet:
@@ -77,8 +68,8 @@ class Client:
         if added["payload"] != envelope["payload"]:
             raise InputError(f"release {release} was published by another version of Shrinkship; sign it with that one")
         signatures = {each["keyid"]: each for each in envelope["signatures"] + added["signatures"]}
-        body = admin.Signatures(msgspec.json.encode(envelope | {"signatures": list(signatures.values())}))
-        self._server.call("PUT", f"{_path(model, release)}/signatures", ReleaseInfo, body)
+        body = Signatures(msgspec.json.encode(envelope | {"signatures": list(signatures.values())}))
+        self._server.call("PUT", f"{model_path(model, release)}/signatures", ReleaseInfo, body)
 
     def bundle(
         self, model: str, release: int, folder: str | Path, *, trusted_keys: KeyFiles, variants: Sequence[str] = ()
@@ -94,34 +85,13 @@ class Client:
 
     def mark_bundled(self, model: str, release: int) -> None:
         """Say that a release ships inside an app. Releases published from now on get a patch from it."""
-        self._server.call("PUT", f"{_path(model, release)}/bundled", ReleaseInfo)
-
-    def rollout(
-        self, model: str, release: int, *, tier: str | None = None, percent: float = 100, revision: int | None = None
-    ) -> Rollout:
-        """Offer a release to a share of one tier, or of every tier. At 100 percent it becomes the stable release.
-
-        With the `revision` of a `Rollout`, this fails if the tier has changed since.
-        """
-        body = admin.RolloutRequest(_number(release), tier, float(percent), revision)
-        return self._server.call("POST", f"{_path(model)}/rollouts", Rollout, body)
-
-    def rollback(
-        self, model: str, release: int | None = None, *, tier: str | None = None, revision: int | None = None
-    ) -> Rollout:
-        """Withdraw a release: by default the newest candidate, or else the newest stable release."""
-        body = admin.RollbackRequest(None if release is None else _number(release), tier, revision)
-        return self._server.call("POST", f"{_path(model)}/rollbacks", Rollout, body)
-
-    def rollouts(self, model: str) -> list[Rollout]:
-        """One for each contract that has been rolled out."""
-        return self._server.call("GET", f"{_path(model)}/rollouts", list[Rollout])
+        self._server.call("PUT", f"{model_path(model, release)}/bundled", ReleaseInfo)
 
     def releases(self, model: str) -> list[ReleaseInfo]:
-        return self._server.call("GET", f"{_path(model)}/releases", list[ReleaseInfo])
+        return self._server.call("GET", f"{model_path(model)}/releases", list[ReleaseInfo])
 
     def release(self, model: str, release: int) -> ReleaseInfo:
-        return self._server.call("GET", _path(model, release), ReleaseInfo)
+        return self._server.call("GET", model_path(model, release), ReleaseInfo)
 
     def download(self, model: str, release: int) -> Family:
         """A release's whole family, with its teacher and training state. `Family.save` keeps it past this process."""
@@ -140,19 +110,6 @@ class Client:
                 return self._server.download(each.record.weights, Path(path).expanduser())
         raise NotFoundError(f"there is no teacher {sha256}")
 
-    def latency(self, model: str, by: str | Sequence[str] = ("tier", "variant")) -> "pd.DataFrame":
-        """Field latency over closed days, by any of tier, variant, release, chip and day.
-
-        Each report weighs the same, however many calls its device made.
-        """
-        import pandas as pd
-
-        by = [by] if isinstance(by, str) else list(dict.fromkeys(by))
-        query = urlencode({"by": by}, doseq=True)
-        rows = self._server.call("GET", f"{_path(model)}/latency?{query}", list[admin.LatencyRow])
-        columns = [*by, "reports", "p50_ms", "p95_ms", "simulated"]
-        return pd.DataFrame([[getattr(row, name) for name in columns] for row in rows], columns=columns)
-
     def device_config(
         self, models: str | Sequence[str], *, trusted_keys: KeyFiles, server: str | None = None
     ) -> DeviceConfig:
@@ -161,7 +118,7 @@ class Client:
         Only the public halves of `trusted_keys` go in. `server` is the URL for devices, if it is not this client's.
         """
         keys = tuple(public_pem(path) for path in key_paths(trusted_keys))
-        app = self._server.call("GET", "app", admin.AppInfo)
+        app = self._server.call("GET", "app", AppInfo)
         models = [models] if isinstance(models, str) else models
         if unknown := [model for model in models if model not in app.contracts]:
             raise NotFoundError(f"there is no model {unknown[0]!r}; publish it first")
@@ -174,15 +131,3 @@ class Client:
         if (manifest.model, manifest.release) != (model, release):
             raise TrustError(f"the server sent the manifest of another release than {release} of {model!r}")
         return signed, manifest
-
-
-def _path(model: str, release: int | None = None) -> str:
-    path = f"models/{admin.check_model_name(model)}"
-    return path if release is None else f"{path}/releases/{_number(release)}"
-
-
-def _number(release: int) -> int:
-    try:  # through its text, so that NumPy's integers and "2" pass, and 1.9 does not become release 1
-        return msgspec.convert(str(release), admin.Number, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{release!r} is no release number: they are whole numbers from 1 up") from error

@@ -1,0 +1,1 @@
+"""The bodies of the admin API. The client imports these modules, so they need no database library."""

@@ -1,0 +1,5 @@
+"""The commands that read field figures."""
+
+import click
+
+COMMANDS: list[click.Command] = []

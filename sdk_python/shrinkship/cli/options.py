@@ -1,0 +1,51 @@
+"""The options that commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+reason_option = click.option("--reason", default="", help="Why, for the audit log.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that name a server, and pass the command a client as its first argument."""
+
+    @click.option("--url", envvar="SHRINKSHIP_URL", show_envvar=True, required=True, help="The server.")
+    @click.option("--token", envvar="SHRINKSHIP_TOKEN", show_envvar=True, help="Your token.")
+    @click.option(
+        "--token-file", type=FILE, envvar="SHRINKSHIP_TOKEN_FILE", show_envvar=True, help="A file that holds it."
+    )
+    @click.option(
+        "--allow-http",
+        is_flag=True,
+        envvar="SHRINKSHIP_ALLOW_HTTP",
+        help="Send the token over plain HTTP to a host other than loopback.",
+    )
+    @functools.wraps(command)
+    def connected(url: str, token: str | None, token_file: Path | None, allow_http: bool, **arguments: Any) -> None:
+        from shrinkship.client import Client
+
+        typed = click.get_current_context().get_parameter_source("token") is click.core.ParameterSource.COMMANDLINE
+        if token_file and not typed:
+            token = token_file.read_text("utf-8", "replace")
+        if token is None:
+            raise click.UsageError("give --token-file, or set SHRINKSHIP_TOKEN")
+        command(Client(url, token, allow_http=allow_http), **arguments)
+
+    return connected
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Go on only with a yes. A script has nobody to ask, so it must say `--yes`."""
+    if yes:
+        return
+    if not click.get_text_stream("stdin").isatty():
+        raise click.UsageError(f"{question} There is no terminal to ask at, so pass --yes.")
+    click.confirm(question, abort=True, err=True)

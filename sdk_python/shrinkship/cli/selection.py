@@ -1,0 +1,5 @@
+"""The commands that say who gets which variant."""
+
+import click
+
+COMMANDS: list[click.Command] = []

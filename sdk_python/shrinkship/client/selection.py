@@ -1,0 +1,7 @@
+"""Who gets which variant."""
+
+from shrinkship.client.calls import Calls
+
+
+class SelectionCalls(Calls):
+    pass
