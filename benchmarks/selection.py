@@ -179,7 +179,7 @@ def replay(cases: list[Case], tuning: Tuning) -> dict[str, Totals]:
             key = (phone.profile.chip, phone.profile.speed)
             warm = sum(totals["reports"] for totals in trials[key].values()) >= WARM_TRIALS
             lessons = learn(family, {key: trials[key]}, tuning)
-            choices = select(family, family.tiers[0], phone.profile, lessons, tuning).choices
+            choices = select(family, family.tiers[0], phone.profile, lessons, tuning=tuning).choices
             held = phone.live(choices)
             for report in phone.reports:
                 if added := tally(report, case.release, None, NOW.date()):

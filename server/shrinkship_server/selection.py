@@ -1,6 +1,8 @@
 """Which of a release's variants a device should try, in what order, and why not the others. No I/O."""
 
 import math
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from shrinkship_bridge.fit import cannot_load, over_latency, over_memory
@@ -32,14 +34,22 @@ class _Ranked(NamedTuple):
     name: str
 
 
-def select(family: FamilyRecord, tier: Tier, profile: Profile, lessons: Lessons, tuning: Tuning = TUNING) -> Selection:
+def select(
+    family: FamilyRecord,
+    tier: Tier,
+    profile: Profile,
+    lessons: Lessons,
+    denied: Mapping[str, str] = MappingProxyType({}),
+    tuning: Tuning = TUNING,
+) -> Selection:
+    """`denied` gives the reason for each variant that this device must not get, even as a last resort."""
     floors, lesson = _floors(family, tier, profile), lesson_for(lessons, profile)
     budget = profile.max_p95_ms or tier.max_p95_ms or math.inf
     ranked, spares, rejected = [], [], {}
     for variant in family.variants:
         name, metric, size = variant.signed.name, variant.signed.metric, variant.download_bytes
         step = next((step for step, (_, floor) in enumerate(floors) if metric >= floor), None)
-        if misfit := _misfit(variant, tier, profile):
+        if misfit := denied.get(name) or _misfit(variant, tier, profile):
             rejected[name] = misfit
             continue
         if step is None:
