@@ -50,6 +50,8 @@ def adopt_admin_token(registry: Registry, token: str) -> None:
 
 def revoke_token(registry: Registry, request: RevokeRequest, actor: str) -> TokenInfo:
     with registry.database.begin() as connection:
+        # Locked, or two admins who revoke each other at once would each see the other still there.
+        connection.execute(select(_table.c.name).where(_LIVE).order_by(_table.c.name).with_for_update())
         if not (revoked := _revoke(connection, request.name, actor, request.reason)):
             raise NotFoundError(f"there is no token {request.name!r} that is not revoked")
         if not connection.scalar(select(_table.c.name).where(_LIVE).filter_by(role="admin")):

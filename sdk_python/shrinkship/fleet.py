@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from shrinkship_bridge import Bridge, Model, UpdateResult
+from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.bridge import PathLike, read_config
 from shrinkship_bridge.config import DeviceConfig
-from shrinkship_bridge.contract import Array
 from shrinkship_bridge.device import Clock
 from shrinkship_bridge.state import DAY_S
 

@@ -47,7 +47,15 @@ def public_pem(path: str | Path) -> str:
     return key.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo).decode()
 
 
-def key_paths(files: KeyFiles) -> list[str | Path]:
+def private_keys(files: KeyFiles) -> list[ec.EllipticCurvePrivateKey]:
+    return [load_key(path) for path in _paths(files)]
+
+
+def public_keys(files: KeyFiles) -> tuple[str, ...]:
+    return tuple(public_pem(path) for path in _paths(files))
+
+
+def _paths(files: KeyFiles) -> list[str | Path]:
     paths = [files] if isinstance(files, str | Path) else list(files)
     if not paths:
         raise InputError("give at least one key file")

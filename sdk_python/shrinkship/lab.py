@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from shrinkship_bridge import engines
-from shrinkship_bridge.contract import Array
+from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.errors import EngineError
 from shrinkship_bridge.profile import Runtime
 from shrinkship_bridge.speed import measure_speed

@@ -13,17 +13,23 @@ from shrinkship_server.bodies import json_response
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.chores import start_chores
 from shrinkship_server.dashboard import add_dashboard
-from shrinkship_server.device_api import device_api
+from shrinkship_server.device_api import DEVICE_ROUTES, device_api
 from shrinkship_server.intake import Intake
+from shrinkship_server.openapi import document
 
 
 def create_app(registry: Registry) -> Flask:
     app = Flask(__name__, static_folder=None)
     catalogue = Catalogue(registry)
     app.register_blueprint(device_api(registry.public, catalogue, Intake(registry, catalogue)))
-    app.register_blueprint(admin_api(registry, catalogue).blueprint)
+    api = admin_api(registry, catalogue)
+    app.register_blueprint(api.blueprint)
     add_dashboard(app, registry, catalogue)
     start_chores(registry, catalogue)
+
+    @app.get("/v1/openapi.json")
+    def openapi() -> Response:
+        return json_response(document([*DEVICE_ROUTES, *api.routes]))
 
     @app.get("/health")
     def health() -> Response:

@@ -1,16 +1,39 @@
 """The routes that devices use. None needs a secret, and none is given the private blobs."""
 
-from flask import Blueprint, Response, request
+from types import NoneType
+from typing import Annotated
 
+from flask import Blueprint, Response, request
+from msgspec import Meta
+
+from shrinkship_bridge.offer import Offer
+from shrinkship_bridge.profile import MAX_SEGMENT
 from shrinkship_bridge.report import Reports
+from shrinkship_bridge.wire import Name, Sha256
 from shrinkship_registry.blobs import Blobs
+from shrinkship_server.api.routing import Route
 from shrinkship_server.bodies import blob_response, read_json
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.intake import Intake
 
 MAX_REPORTS_BYTES = 64 * 1024
+_Segment = Annotated[str, Meta(min_length=1, max_length=MAX_SEGMENT)]
 _OFFER_HEADERS = [("Cache-Control", "public, max-age=60"), ("Vary", "Accept-Encoding")]
 _ZIPPED_HEADERS = [*_OFFER_HEADERS, ("Content-Encoding", "gzip")]
+
+# These routes are hot, so they are described here and not declared through `Api`.
+DEVICE_ROUTES = [
+    Route(
+        "GET",
+        "/v1/offers/<model>/<contract>/<profile>",
+        None,
+        "check_in",
+        "What a device with this profile should run.",
+        {"model": Name, "contract": Sha256, "profile": _Segment, "return": Offer},
+    ),
+    Route("GET", "/v1/files/<sha256>", None, "file", "A manifest or a patch.", {"sha256": Sha256, "return": Response}),
+    Route("POST", "/v1/reports", None, "report", "Add reports to the sums.", {"body": Reports, "return": NoneType}),
+]
 
 
 def device_api(public: Blobs, catalogue: Catalogue, intake: Intake) -> Blueprint:

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from shrinkship.cli import main
+from shrinkship.family import Family
 from shrinkship_bridge.config import DeviceConfig
 from tests.families import CONTRACT, make_family
 
@@ -21,29 +23,54 @@ def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
 
 
-def test_from_a_new_key_to_a_rollback(run, server, tmp_path):
+def test_from_a_new_key_to_a_device_config(run, server, tmp_path):
     make_family(tmp_path / "files").save("v1")
     public_key = run("keygen").stdout
     (tmp_path / "token").write_text(f"{server.token}\n", "utf-8-sig", newline="\r\n")
     assert "Release 1 of cli" in run("publish cli v1 --signing-key signing.pem --token-file token").stdout
-    assert "entry: stable none, candidate 1 at 2.5%" in run("rollout cli 1 --tier entry --percent 2.5").stdout
-    assert "withdrawn 1" in run("rollback cli").stdout
+    assert "cli" in json.loads(run("models --json").stdout)
+    assert [each["number"] for each in json.loads(run("releases cli --json").stdout)] == [1]
+    assert "patch" in run("releases cli").stdout
+    run("download cli 1 -o again")
+    assert Family.load("again").record == Family.load("v1").record
     run("device-config cli --trusted-key signing.pem -o device.json")
     config = msgspec.json.decode((tmp_path / "device.json").read_bytes(), type=DeviceConfig)
     assert (config.server, config.trusted_keys, config.contracts) == (server.url, (public_key,), {"cli": CONTRACT.hash})
 
 
+def test_what_cannot_be_undone_needs_a_yes(run, server, tmp_path):
+    make_family(tmp_path / "files").save("v1")
+    line = f"publish floored v1 --signing-key {server.signing_key} --min-release 1"
+    refused = run(line)
+    assert (refused.exit_code, "pass --yes" in refused.stderr) == (2, True)
+    assert "floored" not in server.client.models()
+    assert json.loads(run(f"{line} --yes --json").stdout)["min_release"] == 1
+
+
+def test_tokens_and_the_audit_log(run):
+    token = run("tokens create night-shift --role Operator --reason 'on \x1b[2Jcall'").stdout.strip()
+    assert run(f"whoami --token {token}").stdout == "night-shift (operator)\n"
+    assert run(f"tokens list --token {token}").exit_code == 3
+    assert run("tokens revoke night-shift").exit_code == 2
+    assert run("tokens revoke night-shift --yes").exit_code == 0
+    assert run(f"whoami --token {token}").exit_code == 3
+    _, revoked, created = run("audit --limit 2").stdout.splitlines()
+    assert "revoke token" in revoked
+    assert created.endswith("on  [2Jcall")
+
+
 def test_a_mistake_is_one_line_and_a_failure(run, server):
     mistakes = {
-        "rollback cli --token guess": "token is wrong",
-        "serve --host a..b": "no host name",
-        f"serve --port {server.url.rpartition(':')[2]}": "already in use",
-        f"publish cli nowhere --signing-key {server.signing_key}": "no saved family",
+        "releases cli --token guess": (3, "token is wrong"),
+        "releases absent": (4, "no model 'absent'"),
+        "serve --host a..b": (6, "no host name"),
+        f"serve --port {server.url.rpartition(':')[2]}": (6, "already in use"),
+        f"publish cli nowhere --signing-key {server.signing_key}": (1, "no saved family"),
     }
-    for line, cause in mistakes.items():
+    for line, (code, cause) in mistakes.items():
         result = run(line)
         [message] = result.stderr.splitlines()
-        assert result.exit_code == 1
+        assert result.exit_code == code
         assert cause in message
 
 
@@ -54,6 +81,6 @@ def test_a_missing_extra_prints_the_install_line():
 
 
 def test_the_command_line_and_the_client_load_nothing_heavy():
-    heavy = "print(sorted({'torch', 'pandas', 'flask', 'sqlalchemy'} & sys.modules.keys()))"
+    heavy = "print(sorted({'torch', 'numpy', 'cryptography', 'rich', 'pandas', 'flask', 'sqlalchemy'} & sys.modules.keys()))"
     result = python(f"import sys, shrinkship.cli; {heavy}; shrinkship.Client; {heavy}")
     assert result.stdout.splitlines() == ["[]", "[]"]

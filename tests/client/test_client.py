@@ -113,7 +113,7 @@ def test_mistakes_are_named(server, tmp_path):
         server.client.rollout("absent", 7)
     with pytest.raises(InputError, match="percent"):
         server.client.rollout("absent", 1, percent=150)
-    with pytest.raises(InputError, match="tier, variant, release, chip, day"):
+    with pytest.raises(InputError, match="'device'"):
         server.client.latency("absent", by="device")
     with pytest.raises(InputError, match="must start with http"):
         ss.Client("localhost:8470", "token")

@@ -99,7 +99,7 @@ def test_new_signatures_cannot_change_a_release(registry, publish, tmp_path):
     publish(make_family(tmp_path, 1))
     other = registry.public.path(publish(make_family(tmp_path, 2)).manifest.sha256).read_bytes()
     with pytest.raises(TrustError, match="never changes"):
-        publishing.replace_signatures(registry, "m", 1, other)
+        publishing.replace_signatures(registry, "m", 1, other, "tester")
 
 
 def test_a_teacher_can_be_neither_an_asset_nor_a_base(registry, publish, tmp_path):

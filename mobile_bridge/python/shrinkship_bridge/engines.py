@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from shrinkship_bridge.contract import Array
+from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.errors import EngineError
 from shrinkship_bridge.profile import Runtime, major_minor
 

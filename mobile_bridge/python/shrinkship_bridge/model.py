@@ -11,7 +11,8 @@ from typing import Self
 from msgspec.structs import replace
 
 from shrinkship_bridge.activation import Loaded, activate
-from shrinkship_bridge.contract import Array, Contract
+from shrinkship_bridge.arrays import Array, check_inputs
+from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import InputError, NotReadyError, StorageError
 from shrinkship_bridge.holdings import Holding
 from shrinkship_bridge.report import SAMPLES
@@ -99,7 +100,7 @@ class Model:
         """One array for each of the contract's inputs in, and one for each output back. Uses no network."""
         with self._lock:
             loaded = self._loaded or self._require()
-            arrays = loaded.holding.manifest.contract.check(inputs)
+            arrays = check_inputs(loaded.holding.manifest.contract, inputs)
             started = perf_counter()
             outputs = loaded.engine(arrays)
             seconds = perf_counter() - started

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from shrinkship_bridge.contract import Array, Contract, TensorSpec
+from shrinkship_bridge.arrays import Array
+from shrinkship_bridge.contract import Contract, TensorSpec
 from shrinkship_bridge.manifest import Sample
 
 KEPT_VALUES = 16

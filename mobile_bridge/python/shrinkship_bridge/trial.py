@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from shrinkship_bridge import engines
-from shrinkship_bridge.contract import Array
+from shrinkship_bridge.arrays import Array
 
 WARM_UP = 2
 MIN_RUNS, MAX_RUNS = 20, 400

@@ -5,39 +5,133 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shrinkship.cli.options import FILE, with_client
+from shrinkship.cli.options import FILE, confirm, json_option, with_client, yes_option
+from shrinkship.cli.output import show, table
 
 if TYPE_CHECKING:
     from shrinkship.client import Client
 
+_model, _release = click.argument("model"), click.argument("release", type=int)
+_folder = click.option(
+    "-o", "--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The folder to write."
+)
+_signing_key = click.option(
+    "--signing-key",
+    type=FILE,
+    multiple=True,
+    required=True,
+    envvar="SHRINKSHIP_SIGNING_KEY",
+    show_envvar=True,
+    help="A private key file; may be repeated.",
+)
+_trusted_key = click.option(
+    "--trusted-key", type=FILE, multiple=True, required=True, help="A key file, private or public; may be repeated."
+)
+
 
 @click.command()
 @click.argument("path", type=click.Path(dir_okay=False, path_type=Path), default="signing.pem")
-def keygen(path: Path) -> None:
+@json_option
+def keygen(path: Path, as_json: bool) -> None:
     """Make a signing key, and print its public half."""
     from shrinkship import keys
 
-    click.echo(keys.public_pem(keys.make_key(path)), nl=False)
+    public = keys.public_pem(keys.make_key(path))
+    show({"path": str(path), "public_key": public}, as_json, public.rstrip())
 
 
 @click.command()
-@click.argument("model")
+@_model
 @click.argument("folder", type=click.Path(path_type=Path))
-@click.option("--signing-key", type=FILE, multiple=True, required=True, help="A private key; may be repeated.")
+@_signing_key
 @click.option("--new-contract", is_flag=True, help="Allow inputs or outputs that differ from earlier releases'.")
 @click.option("--min-release", type=click.IntRange(0), default=0, help="Devices refuse releases below this for good.")
 @click.option("--bundled", is_flag=True, help="The release ships inside an app, so keep building patches from it.")
+@yes_option
+@json_option
 @with_client
-def publish(client: "Client", model: str, folder: Path, **options: Any) -> None:
+def publish(client: "Client", model: str, folder: Path, yes: bool, as_json: bool, **options: Any) -> None:
     """Sign a saved family, and publish it as a release."""
     from shrinkship.family import Family
 
-    client.publish(model, Family.load(folder), **options)
+    family = Family.load(folder)
+    if lowest := options["min_release"]:
+        confirm(f"Forbid devices that take this release ever to go back below release {lowest}?", yes)
+    release = client.publish(model, family, quiet=True, **options)
+    show(release.info, as_json, release.summary())
+
+
+@click.command()
+@json_option
+@with_client
+def models(client: "Client", as_json: bool) -> None:
+    """List the models."""
+    names = client.models()
+    show(names, as_json, "\n".join(names) or "There is no model yet. `shrinkship publish` makes the first.")
+
+
+@click.command()
+@_model
+@json_option
+@with_client
+def releases(client: "Client", model: str, as_json: bool) -> None:
+    """List a model's releases and their variants."""
+    from shrinkship_registry.figures import size
+
+    found = client.releases(model)
+    rows = (
+        (
+            release.number,
+            f"{release.created:%Y-%m-%d %H:%M}",
+            release.contract[:12],
+            variant.signed.name,
+            variant.signed.runtime,
+            f"{variant.signed.metric:.4f}",
+            size(sent.full_bytes),
+            size(sent.patch_bytes),
+        )
+        for release in found
+        for variant, sent in zip(release.family.variants, release.downloads, strict=True)
+    )
+    columns = ("release", "published (UTC)", "contract", "variant", "runtime", "metric", "full", "patch")
+    show(found, as_json, table(columns, rows))
+
+
+@click.command()
+@_model
+@_release
+@_folder
+@json_option
+@with_client
+def download(client: "Client", model: str, release: int, output: Path, as_json: bool) -> None:
+    """Save a release's family, with its teacher."""
+    client.download(model, release).save(output)
+    show({"path": str(output)}, as_json, f"Release {release} of {model} is in {output}.")
+
+
+@click.command()
+@_model
+@_release
+@_signing_key
+@_trusted_key
+@json_option
+@with_client
+def sign_again(
+    client: "Client",
+    model: str,
+    release: int,
+    signing_key: tuple[Path, ...],
+    trusted_key: tuple[Path, ...],
+    as_json: bool,
+) -> None:
+    """Add a signature to a release that a trusted key signed."""
+    client.sign_again(model, release, signing_key=signing_key, trusted_keys=trusted_key)
+    show({"model": model, "release": release}, as_json, f"Release {release} of {model} has the new signature too.")
 
 
 @click.command()
 @click.argument("models", nargs=-1, required=True)
-@click.option("--trusted-key", type=FILE, multiple=True, required=True, help="A key file; may be repeated.")
+@_trusted_key
 @click.option("--server", help="The URL that devices use, if it is not --url.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, allow_dash=True), default="-", help="File to write.")
 @with_client
@@ -53,24 +147,26 @@ def device_config(
 
 
 @click.command()
-@click.argument("model")
-@click.argument("release", type=int)
-@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The folder.")
-@click.option(
-    "--trusted-key",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    multiple=True,
-    required=True,
-    help="A key that signed the release; may be repeated.",
-)
+@_model
+@_release
+@_folder
+@_trusted_key
 @click.option("--variant", multiple=True, help="May be repeated; the default is the smallest for each runtime.")
+@json_option
 @with_client
 def bundle(
-    client: "Client", model: str, release: int, output: Path, trusted_key: tuple[Path, ...], variant: tuple[str, ...]
+    client: "Client",
+    model: str,
+    release: int,
+    output: Path,
+    trusted_key: tuple[Path, ...],
+    variant: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Write a release to ship inside an app."""
     client.bundle(model, release, output, trusted_keys=trusted_key, variants=variant)
-    click.echo(f"Release {release} of {model} is in {output}. Releases published from now on get a patch from it.")
+    text = f"Release {release} of {model} is in {output}. Releases published from now on get a patch from it."
+    show({"path": str(output)}, as_json, text)
 
 
-COMMANDS = [keygen, publish, device_config, bundle]
+COMMANDS = [keygen, publish, models, releases, download, sign_again, device_config, bundle]

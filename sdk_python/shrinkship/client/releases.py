@@ -1,22 +1,25 @@
-"""Publishing and fetching releases."""
+"""Publishing and fetching releases. Cryptography and NumPy load in the calls that need them."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from shrinkship.bundle import write_bundle
 from shrinkship.client.calls import Calls, model_path
-from shrinkship.family import Family, layout, scratch_folder
-from shrinkship.keys import KeyFiles, key_paths, load_key, public_pem
 from shrinkship.release import Release
 from shrinkship.transport import clean_url
-from shrinkship_bridge import trust
 from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.manifest import Manifest
 from shrinkship_registry.admin.releases import AppInfo, Draft, Plan, Publication, ReleaseInfo, Signatures, TeacherInfo
 from shrinkship_registry.errors import ConflictError, NotFoundError
+
+if TYPE_CHECKING:
+    from shrinkship.family import Family
+    from shrinkship.keys import KeyFiles
 
 PUBLISH_ATTEMPTS = 5
 
@@ -38,9 +41,13 @@ class ReleaseCalls(Calls):
         Devices that take the release refuse any below `min_release` from then on. `bundled` says that it ships
         inside an app, so that every later release gets a patch from it.
         """
+        from shrinkship.family import Family
+        from shrinkship.keys import private_keys
+        from shrinkship_bridge import trust
+
         if not isinstance(family, Family):
             raise InputError(f"give a Family, not a {type(family).__name__}; Family.load opens a saved one")
-        keys = [load_key(path) for path in key_paths(signing_key)]
+        keys = private_keys(signing_key)
         draft = Draft(family.record, new_contract)
         for _ in range(PUBLISH_ATTEMPTS):
             plan = self._server.call("POST", f"{model_path(model)}/drafts", Plan, draft)
@@ -62,9 +69,12 @@ class ReleaseCalls(Calls):
 
         One of `trusted_keys` must have signed it already. Otherwise the server could choose what gets signed.
         """
+        from shrinkship.keys import private_keys
+        from shrinkship_bridge import trust
+
         old, manifest = self._verified_manifest(model, release, trusted_keys)
         envelope = msgspec.json.decode(old)
-        added = msgspec.json.decode(trust.sign(manifest, [load_key(path) for path in key_paths(signing_key)]))
+        added = msgspec.json.decode(trust.sign(manifest, private_keys(signing_key)))
         if added["payload"] != envelope["payload"]:
             raise InputError(f"release {release} was published by another version of Shrinkship; sign it with that one")
         signatures = {each["keyid"]: each for each in envelope["signatures"] + added["signatures"]}
@@ -78,6 +88,8 @@ class ReleaseCalls(Calls):
 
         Devices trust a bundle, so its signature is checked here. `variants` defaults to each runtime's smallest.
         """
+        from shrinkship.bundle import write_bundle
+
         signed, _ = self._verified_manifest(model, release, trusted_keys)
         names = [variants] if isinstance(variants, str) else variants
         write_bundle(Path(folder).expanduser(), signed, names, self._server.download)
@@ -87,6 +99,9 @@ class ReleaseCalls(Calls):
         """Say that a release ships inside an app. Releases published from now on get a patch from it."""
         self._server.call("PUT", f"{model_path(model, release)}/bundled", ReleaseInfo)
 
+    def models(self) -> list[str]:
+        return list(self._server.call("GET", "app", AppInfo).contracts)
+
     def releases(self, model: str) -> list[ReleaseInfo]:
         return self._server.call("GET", f"{model_path(model)}/releases", list[ReleaseInfo])
 
@@ -95,6 +110,8 @@ class ReleaseCalls(Calls):
 
     def download(self, model: str, release: int) -> Family:
         """A release's whole family, with its teacher and training state. `Family.save` keeps it past this process."""
+        from shrinkship.family import Family, layout, scratch_folder
+
         record, folder = self.release(model, release).family, scratch_folder()
         paths = {file.sha256: self._server.download(file, folder / name) for name, file in layout(record).items()}
         return Family(record, paths)
@@ -117,7 +134,9 @@ class ReleaseCalls(Calls):
 
         Only the public halves of `trusted_keys` go in. `server` is the URL for devices, if it is not this client's.
         """
-        keys = tuple(public_pem(path) for path in key_paths(trusted_keys))
+        from shrinkship.keys import public_keys
+
+        keys = public_keys(trusted_keys)
         app = self._server.call("GET", "app", AppInfo)
         models = [models] if isinstance(models, str) else models
         if unknown := [model for model in models if model not in app.contracts]:
@@ -126,8 +145,11 @@ class ReleaseCalls(Calls):
         return DeviceConfig(clean_url(server or self._server.url), app.app_key, keys, contracts)
 
     def _verified_manifest(self, model: str, release: int, trusted_keys: KeyFiles) -> tuple[bytes, Manifest]:
+        from shrinkship.keys import public_keys
+        from shrinkship_bridge import trust
+
         signed = self._server.public_file(self.release(model, release).manifest)
-        manifest = trust.verify(signed, [public_pem(path) for path in key_paths(trusted_keys)])
+        manifest = trust.verify(signed, public_keys(trusted_keys))
         if (manifest.model, manifest.release) != (model, release):
             raise TrustError(f"the server sent the manifest of another release than {release} of {model!r}")
         return signed, manifest

@@ -17,7 +17,8 @@ from shrinkship.compression.hardware import widened
 from shrinkship.compression.signature import calls
 from shrinkship.compression.tasks import Task
 from shrinkship.lab import Running, running
-from shrinkship_bridge.contract import Array, Contract
+from shrinkship_bridge.arrays import Array
+from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import EngineError
 from shrinkship_bridge.manifest import Sample, SignedVariant
 from shrinkship_bridge.sample import kept_values, sample_inputs

@@ -17,7 +17,8 @@ from shrinkship.compression.signature import numbered
 from shrinkship.compression.tasks import Classification, Task, gather_assets
 from shrinkship.family import Family
 from shrinkship.lab import running
-from shrinkship_bridge.contract import Array, Contract, TensorSpec
+from shrinkship_bridge.arrays import Array
+from shrinkship_bridge.contract import Contract, TensorSpec
 from shrinkship_bridge.errors import EngineError, InputError
 from shrinkship_registry.tiers import Tier, check_tiers
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from shrinkship.compression.capture import Dynamic
 from shrinkship.compression.network import Network, as_tuple
 from shrinkship.compression.tasks import Task
-from shrinkship_bridge.contract import Array, Contract, TensorSpec
+from shrinkship_bridge.arrays import Array, check_inputs
+from shrinkship_bridge.contract import Contract, TensorSpec
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.sample import sample_inputs
 
@@ -91,7 +92,7 @@ def calls(contract: Contract, rows: Sequence[Tensor]) -> Iterator[list[Array]]:
     count, total = (contract.inputs[0].min_shape or contract.inputs[0].shape)[0], len(rows[0])
     arrays = [each.numpy() for each in rows]
     for start in range(0, total, count):
-        yield contract.check([each.take(range(start, start + count), 0, mode="wrap") for each in arrays])
+        yield check_inputs(contract, [each.take(range(start, start + count), 0, mode="wrap") for each in arrays])
 
 
 def _table_rows(network: Network, value: str) -> int | None:

@@ -15,7 +15,8 @@ from shrinkship.compression.grid import codes_of
 from shrinkship.compression.network import Network, Node
 from shrinkship.compression.signature import calls, example, varying
 from shrinkship_bridge import engines
-from shrinkship_bridge.contract import Array, Contract
+from shrinkship_bridge.arrays import Array
+from shrinkship_bridge.contract import Contract
 
 # An x86 core without VNNI adds pairs of products in 16 bits, which overflows, silently, past 7-bit weights.
 _SAFE_CODE = 64

@@ -1,0 +1,69 @@
+"""The OpenAPI document, made from the routes' annotations."""
+
+import re
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from types import NoneType
+from typing import Any
+
+import msgspec
+from flask import Response
+
+from shrinkship_registry.admin.common import Problem
+from shrinkship_server.api.routing import Route
+
+Json = dict[str, Any]
+
+_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_PART = re.compile(r"<(\w+)>")
+
+
+def document(routes: Sequence[Route]) -> Json:
+    kinds = [Problem, *(kind for route in routes for kind in route.types.values() if kind is not Response)]
+    references, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(kinds, references, strict=True))
+    paths: dict[str, Json] = {}
+    for route in routes:
+        operations = paths.setdefault(_PART.sub(r"{\1}", route.path), {})
+        operations[route.method.lower()] = _operation(route, schemas, components)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Shrinkship", "version": version("shrinkship")},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _operation(route: Route, schemas: Mapping[Any, Json], components: Json) -> Json:
+    def as_json(kind: object) -> Json:
+        return {"application/json": {"schema": schemas[kind]}}
+
+    types, result = route.types, route.types["return"]
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": schemas[types[name]]}
+        for name in _PART.findall(route.path)
+    ]
+    if "query" in types:
+        query = components[schemas[types["query"]]["$ref"].rpartition("/")[2]]
+        parameters += [
+            {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
+            for name, schema in query["properties"].items()
+        ]
+    if result is NoneType:
+        success: Json = {"204": {"description": "Done."}}
+    else:
+        content = _BYTES if result is Response else as_json(result)
+        success = {str(route.status): {"description": "The result.", "content": content}}
+    summary, _, description = route.summary.partition("\n\n")
+    operation = {
+        "operationId": route.name,
+        "summary": summary,
+        "description": description,
+        "tags": [route.role or "device"],
+        "security": [{"token": [route.role]}] if route.role else [],
+        "parameters": parameters,
+        "responses": success | {"default": {"description": "Refused, with the cause.", "content": as_json(Problem)}},
+    }
+    if route.upload or "body" in types:
+        operation["requestBody"] = {"required": True, "content": _BYTES if route.upload else as_json(types["body"])}
+    return operation
