@@ -1,8 +1,74 @@
-"""What a worker does between requests."""
+"""What a worker does between requests: run the guard, and close days.
 
+Every worker of every replica does both. A stop is a compare-and-swap, and a row is closed by whoever deletes it.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from shrinkship_registry.admin.rollouts import Rollout
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.rollouts import read_rollouts
+from shrinkship_registry.sums import close_days, today
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.guard import run_guard
+
+ROUND_S = 1.0
+CLOSE_S = 60.0
+
+_log = logging.getLogger(__name__)
 
 
-def start_chores(registry: Registry, catalogue: Catalogue) -> None:
-    pass
+def start_chores(registry: Registry, catalogue: Catalogue) -> Callable[[], None]:
+    """Returns a function that stops them, and waits for the round under way."""
+    stopping = threading.Event()
+    # Two threads, so that closing a large day does not hold up the guard.
+    threads = [
+        threading.Thread(target=_repeat, args=(name, chore, wait_s, stopping), name=name, daemon=True)
+        for name, chore, wait_s in (
+            ("the guard", partial(_guard_all, registry, catalogue), ROUND_S),
+            ("closing days", lambda: close_days(registry, today()), CLOSE_S),
+        )
+    ]
+    for thread in threads:
+        thread.start()
+
+    def stop() -> None:
+        stopping.set()
+        for thread in threads:
+            thread.join()
+
+    return stop
+
+
+def _repeat(name: str, chore: Callable[[], None], wait_s: float, stopping: threading.Event) -> None:
+    failing, took_s = False, 0.0
+    # However many candidates there are, a chore takes at most a fifth of the worker's time.
+    while not stopping.wait(max(wait_s, min(4 * took_s, CLOSE_S))):
+        started = time.monotonic()
+        try:
+            chore()
+        except Exception:  # whatever it was, a thread that ended here would leave rollouts unguarded in silence
+            if not failing:
+                _log.exception("%s failed, and will be tried again until it works", name)
+            failing = True
+        else:
+            if failing:
+                _log.warning("%s works again", name)
+            failing = False
+        took_s = time.monotonic() - started
+
+
+def _guard_all(registry: Registry, catalogue: Catalogue) -> None:
+    failures: dict[Rollout, Exception] = {}
+    for rollout in read_rollouts(registry):
+        try:
+            if run_guard(registry, rollout):
+                catalogue.refresh()
+        except Exception as error:  # one model's trouble must not leave the others unguarded
+            failures[rollout] = error
+    if failures:
+        raise ExceptionGroup(f"guarding {', '.join(each.model for each in failures)}", list(failures.values()))
