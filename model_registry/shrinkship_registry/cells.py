@@ -1,19 +1,19 @@
 """Cells: what reports add up to, how small ones are hidden, and percentiles. No I/O."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shrinkship_bridge.report import BUCKETS, bucket_ms
+from shrinkship_bridge.report import BUCKETS, OUTCOME_SAMPLES, UsageReport, bucket_ms
 
 MIN_REPORTS = 20
 OTHER = "other"
-HISTOGRAM = np.dtype("<u4")
-_BUCKET = "bucket:"
+BUCKET, PAIRS = "bucket:", "pairs:"
+TRUE, DRAWN, SQUARES = "true:", "drawn:", "squares:"  # of an outcome
 
 Totals = Counter[str]
 # A release's trials, by (chip, speed class) and then by variant.
@@ -41,7 +41,25 @@ class Tally(NamedTuple):
 
 
 def bucket_measure(bucket: int) -> str:
-    return f"{_BUCKET}{bucket}"
+    return f"{BUCKET}{bucket}"
+
+
+def usage_totals(report: UsageReport, outcomes: Collection[str]) -> Totals:
+    """What a usage report adds, given the outcomes that its contract declares.
+
+    The squares show how much reports differ, which intervals need. `pairs:` does that for every edge of the histogram
+    at once: the k-th fastest sample adds 2k - 1, so up to any edge a report adds the square of its samples there.
+    """
+    totals = Counter(reports=1, stepped_down=int(report.stepped_down))
+    totals["over_budget"], totals["over_budget_squares"] = report.over_budget, report.over_budget**2
+    faster = 0
+    for bucket, samples in sorted(Counter(report.samples).items()):
+        totals[bucket_measure(bucket)], totals[f"{PAIRS}{bucket}"] = samples, samples * (2 * faster + samples)
+        faster += samples
+    for name, true in report.outcomes.items():
+        if name in outcomes:
+            totals.update({TRUE + name: true, DRAWN + name: OUTCOME_SAMPLES, SQUARES + name: true**2})
+    return totals
 
 
 def fold(cells: Mapping[Cell, Totals]) -> dict[Cell, Totals]:
@@ -49,26 +67,29 @@ def fold(cells: Mapping[Cell, Totals]) -> dict[Cell, Totals]:
     folded: dict[Cell, Totals] = defaultdict(Counter)
     for cell, totals in cells.items():
         folded[cell if totals["reports"] >= MIN_REPORTS else cell._replace(chip=OTHER)].update(totals)
-    return {cell: totals for cell, totals in folded.items() if totals["reports"] >= MIN_REPORTS}
+    return {cell: _without_rare_outcomes(each) for cell, each in folded.items() if each["reports"] >= MIN_REPORTS}
+
+
+def _without_rare_outcomes(totals: Totals) -> Totals:
+    """An outcome that few of a cell's devices recorded would be a small cell inside a large one."""
+    for outcome in [name.removeprefix(DRAWN) for name in totals if name.startswith(DRAWN)]:
+        if totals[DRAWN + outcome] < MIN_REPORTS * OUTCOME_SAMPLES:
+            for prefix in (TRUE, DRAWN, SQUARES):
+                del totals[prefix + outcome]
+    return totals
 
 
 def teaches(measure: str) -> bool:
     """Whether selection needs this measure of a trial."""
-    return measure == "reports" or measure.startswith((_BUCKET, "verdict:"))
+    return measure == "reports" or measure.startswith((BUCKET, "verdict:"))
 
 
 def histogram_of(totals: Totals) -> NDArray[np.int64]:
     histogram = np.zeros(BUCKETS, np.int64)
     for name, total in totals.items():
-        if name.startswith(_BUCKET):
-            histogram[int(name.removeprefix(_BUCKET))] = total
+        if name.startswith(BUCKET):
+            histogram[int(name.removeprefix(BUCKET))] = total
     return histogram
-
-
-def split(totals: Totals) -> tuple[bytes, dict[str, int]]:
-    """A cell's histogram as it is stored, and its other measures."""
-    stored = histogram_of(totals).astype(HISTOGRAM).tobytes()
-    return stored, {name: total for name, total in totals.items() if not name.startswith(_BUCKET)}
 
 
 def percentile_ms(histogram: NDArray[Any], percent: float) -> float:

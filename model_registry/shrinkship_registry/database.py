@@ -1,4 +1,4 @@
-"""Opening the database, and the two statements whose spelling depends on which database it is."""
+"""Opening the database, and the statements whose spelling depends on which database it is."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event
+from sqlalchemy import URL, Connection, Engine, Row, Table, create_engine, event
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DatabaseError, SQLAlchemyError
 
@@ -49,6 +49,20 @@ def add_totals(connection: Connection, table: Table, rows: Rows) -> None:
         insert = _insert(connection, table)
         added = {"total": table.c.total + insert.excluded.total}
         connection.execute(insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=added), rows)
+
+
+def hold_rows(connection: Connection, table: Table, rows: Rows) -> Sequence[Row[*tuple[Any, ...]]]:
+    """The stored rows with these rows' keys, inserted if need be, and locked until the transaction ends."""
+    unchanged = {column.name: column for column in table.c if not column.primary_key}
+    insert = _insert(connection, table).on_conflict_do_update(index_elements=list(table.primary_key), set_=unchanged)
+    return connection.execute(insert.returning(*table.c), rows).all()
+
+
+def forget_history(engine: Engine) -> None:
+    """Empty SQLite's write-ahead log, which still holds rows that were deleted, and earlier states of the sums."""
+    if engine.dialect.name == "sqlite":
+        with engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _insert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

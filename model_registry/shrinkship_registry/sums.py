@@ -1,37 +1,30 @@
-"""Adding reports to the open day, closing days, and reading what is left."""
+"""Adding reports to the open day, and closing days."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import msgspec
-import numpy as np
-from sqlalchemy import Connection, Table, delete, func, insert, select, tuple_
+from sqlalchemy import Connection, Table, bindparam, delete, func, select, tuple_, update
 
-from shrinkship_bridge.report import BUCKETS
 from shrinkship_registry import tables
-from shrinkship_registry.admin.analytics import Dimension, LatencyRow
-from shrinkship_registry.cells import (
-    HISTOGRAM,
-    MIN_REPORTS,
-    OTHER,
-    Cell,
-    ClassTrials,
-    Tally,
-    Totals,
-    fold,
-    percentile_ms,
-    split,
-    teaches,
-)
-from shrinkship_registry.database import add_totals, insert_missing
+from shrinkship_registry.cells import MIN_REPORTS, OTHER, Cell, ClassTrials, Tally, Totals, fold, teaches
+from shrinkship_registry.database import add_totals, forget_history, hold_rows, insert_missing
 from shrinkship_registry.evidence import add_evidence
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import require_model
+from shrinkship_registry.rollups import file_cells
 
 MAX_CHIPS = 2000  # for a model in a day
 MAX_CLASSES = 4000  # named ones that a release keeps once their day is closed
+
+_decode = msgspec.json.Decoder(dict[str, int]).decode
+# Sorted, or the order of the measures would show which came from a cell's first report.
+_encode = msgspec.json.Encoder(order="sorted").encode
+_SET_TOTALS = update(tables.open_sums).where(
+    *(key == bindparam(f"_{key.name}") for key in tables.open_sums.primary_key)
+)
+_KEYS = [*(f"_{name}" for name in Cell._fields), "totals"]
 
 
 def today() -> date:
@@ -39,23 +32,30 @@ def today() -> date:
 
 
 def add_tallies(registry: Registry, tallies: Sequence[Tally]) -> None:
-    """When this returns, all the tallies are on disk."""
-    sums: Counter[tuple[Any, ...]] = Counter()
+    """When this returns, all the tallies are on disk. The number of statements does not grow with theirs."""
+    if not tallies:
+        return
+    cells: dict[Cell, list[Totals]] = defaultdict(list)
     trials: Counter[tuple[Any, ...]] = Counter()
     with registry.database.begin() as connection:
+        refused = _refused_chips(connection, tallies)
         for cell, totals, speed in tallies:
-            cell = cell._replace(chip=_admit_chip(connection, cell))
-            sums.update({(*cell, measure): total for measure, total in totals.items() if total})
+            if (cell.day, cell.model, cell.chip) in refused:
+                cell = cell._replace(chip=OTHER)
+            cells[cell].append(totals)
             if speed is not None:
                 key = (cell.model, cell.release, cell.variant, cell.chip, speed)
                 trials.update({(*key, measure): total for measure, total in totals.items() if teaches(measure)})
-        _add(connection, tables.open_sums, sums)
+        _add_to_cells(connection, cells)
         _add(connection, tables.class_trials, trials)
         add_evidence(connection, tallies)
 
 
 def close_days(registry: Registry, before: date) -> None:
-    """Close every day before `before`. Any process may call this at any time."""
+    """Close every day before `before`. Any process may call this at any time.
+
+    A day closes once. What reached it later, from a slow request or a late clock, moves to the day `before`.
+    """
     _close(registry, before, None)
 
 
@@ -74,54 +74,74 @@ def class_trials(registry: Registry, model: str, release: int) -> ClassTrials:
     return found
 
 
-def latency(registry: Registry, model: str, by: Sequence[Dimension]) -> list[LatencyRow]:
-    """Percentiles of the usage reports of closed days."""
-    require_model(registry, model)
-    close_days(registry, today())
-    table = tables.cells
-    query = select(table.c.reports, table.c.simulated, table.c.histogram, *(table.c[name] for name in by))
-    groups: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
-    with registry.database.connect() as connection:
-        for row in connection.execute(query.filter_by(model=model, kind="usage")):
-            groups[tuple(row[3:])].append(row[:3])
-    rows = []
-    for key in sorted(groups):
-        reports, simulated, packed = zip(*groups[key], strict=True)
-        histogram = np.frombuffer(b"".join(packed), HISTOGRAM).reshape(-1, BUCKETS).sum(axis=0, dtype=np.int64)
-        p50, p95 = percentile_ms(histogram, 50), percentile_ms(histogram, 95)
-        rows.append(LatencyRow(sum(reports), p50, p95, any(simulated), **dict(zip(by, key, strict=True))))
-    return rows
-
-
 def _add(connection: Connection, table: Table, added: Counter[tuple[Any, ...]]) -> None:
     # In key order, so that two writers lock rows in the same order.
     rows = [dict(zip(table.c.keys(), (*key, added[key]), strict=True)) for key in sorted(added)]
     add_totals(connection, table, rows)
 
 
-def _admit_chip(connection: Connection, cell: Cell) -> str:
-    """Anyone can invent chip names, so a day takes only so many."""
-    table, scope = tables.open_chips, {"day": cell.day, "model": cell.model}
-    if not connection.scalar(select(table.c.chip).filter_by(**scope, chip=cell.chip)):
-        if connection.execute(select(func.count()).select_from(table).filter_by(**scope)).scalar_one() >= MAX_CHIPS:
-            return OTHER
-        insert_missing(connection, table, [scope | {"chip": cell.chip}])
-    return cell.chip
+def _add_to_cells(connection: Connection, cells: Mapping[Cell, Sequence[Totals]]) -> None:
+    if not cells:
+        return
+    rows = []
+    empty = [cell._asdict() | {"totals": b"{}"} for cell in sorted(cells)]
+    for *key, stored in hold_rows(connection, tables.open_sums, empty):
+        totals = _decode(stored)
+        for added in cells[Cell(*key)]:
+            for measure, total in added.items():
+                totals[measure] = totals.get(measure, 0) + total
+        rows.append(dict(zip(_KEYS, (*key, _encode(totals)), strict=True)))
+    connection.execute(_SET_TOTALS, rows)
+
+
+def _refused_chips(connection: Connection, tallies: Sequence[Tally]) -> set[tuple[date, str, str]]:
+    """Anyone can invent chip names, so a model takes only so many a day."""
+    table, refused = tables.open_chips, set[tuple[date, str, str]]()
+    named: dict[tuple[date, str], set[str]] = defaultdict(set)
+    for tally in tallies:
+        named[tally.cell.day, tally.cell.model].add(tally.cell.chip)
+    for (day, model), chips in sorted(named.items()):
+        known = select(table.c.chip).filter_by(day=day, model=model)
+        if new := sorted(chips.difference(connection.scalars(known.where(table.c.chip.in_(chips))))):
+            room = max(
+                MAX_CHIPS - connection.execute(known.with_only_columns(func.count(table.c.chip))).scalar_one(), 0
+            )
+            insert_missing(connection, table, [{"day": day, "model": model, "chip": chip} for chip in new[:room]])
+            refused.update((day, model, chip) for chip in new[room:])
+    return refused
 
 
 def _close(registry: Registry, before: date, simulated_day: date | None) -> None:
     sums = tables.open_sums
-    cells: dict[Cell, Totals] = defaultdict(Counter)
-    with registry.database.begin() as connection:
-        # Whoever deletes a row is the one who counts it, so two closers count nothing twice.
-        for *key, measure, total in connection.execute(delete(sums).where(sums.c.day < before).returning(*sums.c)):
-            cells[Cell(*key)][measure] = total
-        if not cells:
+    with registry.database.connect() as connection:  # every view asks, so the usual answer takes no lock
+        if not connection.scalar(select(sums.c.day).where(sums.c.day < before).limit(1)):
             return
-        if rows := [_closed_row(cell, totals, simulated_day) for cell, totals in fold(cells).items()]:
-            connection.execute(insert(tables.cells), rows)
+    with registry.database.begin() as connection:
+        # Closers take turns at this row, and whoever deletes a cell is the one who counts it.
+        hold_rows(connection, tables.settings, [{"name": "closing", "value": ""}])
+        ended = connection.execute(delete(sums).where(sums.c.day < before).returning(*sums.c))
+        cells = {Cell(*key): Counter(_decode(totals)) for *key, totals in ended}
+        if simulated_day is None:
+            _move_late_cells(connection, cells, before)
+        closed: dict[Cell, Totals] = defaultdict(Counter)
+        for cell, totals in fold(cells).items():
+            totals.update(days=1, simulated=int(simulated_day is not None))
+            closed[cell._replace(day=simulated_day or cell.day)].update(totals)
+        file_cells(connection, closed)
         connection.execute(delete(tables.open_chips).where(tables.open_chips.c.day < before))
         _fold_rare_classes(connection)
+    forget_history(registry.database)
+
+
+def _move_late_cells(connection: Connection, cells: dict[Cell, Totals], open_day: date) -> None:
+    """Take the cells of days that closed earlier out of `cells`, and mark the days of the others as closed."""
+    table, days = tables.closed_days, {cell[:2] for cell in cells}
+    earlier = set(map(tuple, connection.execute(select(table).where(table.c.day.in_({day for day, _ in days})))))
+    insert_missing(connection, table, [{"day": day, "model": model} for day, model in sorted(days)])
+    late: dict[Cell, list[Totals]] = defaultdict(list)
+    for cell in [each for each in cells if each[:2] in earlier]:
+        late[cell._replace(day=open_day)].append(cells.pop(cell))
+    _add_to_cells(connection, late)
 
 
 def _fold_rare_classes(connection: Connection) -> None:
@@ -140,14 +160,3 @@ def _fold_rare_classes(connection: Connection) -> None:
     for row in connection.execute(delete(table).where(tuple_(*key).in_(rare)).returning(*table.c)):
         folded[row.model, row.release, row.variant, OTHER, row.speed, row.measure] += row.total
     _add(connection, table, folded)
-
-
-def _closed_row(cell: Cell, totals: Totals, simulated_day: date | None) -> dict[str, Any]:
-    histogram, counts = split(totals)
-    return cell._asdict() | {
-        "day": simulated_day or cell.day,
-        "simulated": simulated_day is not None,
-        "reports": counts.pop("reports"),
-        "histogram": histogram,
-        "counts": msgspec.json.encode(counts, order="sorted").decode(),
-    }

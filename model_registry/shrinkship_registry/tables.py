@@ -138,7 +138,7 @@ evidence = Table(
     Column("total", BigInteger, nullable=False),
 )
 
-# Days that are not closed yet: one row for each measure of a cell, so that adding a report is an upsert.
+# Days that are not closed yet: one row a cell. `totals` is a JSON object of its measures, in the order of their names.
 open_sums = Table(
     "open_sums",
     metadata,
@@ -149,8 +149,14 @@ open_sums = Table(
     Column("variant", String(64), primary_key=True),
     Column("tier", String(64), primary_key=True),
     Column("chip", String(64), primary_key=True),
-    Column("measure", String(80), primary_key=True),
-    Column("total", BigInteger, nullable=False),
+    Column("totals", LargeBinary, nullable=False),
+)
+
+closed_days = Table(
+    "closed_days",
+    metadata,
+    Column("day", Date, primary_key=True),
+    Column("model", String(64), primary_key=True),
 )
 
 open_chips = Table(
@@ -174,21 +180,15 @@ class_trials = Table(
     Column("total", BigInteger, nullable=False),
 )
 
-# Closed days: one row a cell. `histogram` is a little-endian uint32 for each bucket, and `counts` a JSON object.
-cells = Table(
-    "cells",
+# The cells of closed days. `rollups.py` gives the layout, and `sheets.py` the form of `data`.
+sheets = Table(
+    "sheets",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("day", Date, nullable=False),
-    Column("model", String(64), nullable=False),
-    Column("kind", String(16), nullable=False),
-    Column("release", Integer, nullable=False),
-    Column("variant", String(64), nullable=False),
-    Column("tier", String(64), nullable=False),
-    Column("chip", String(64), nullable=False),
-    Column("simulated", Boolean, nullable=False),
-    Column("reports", BigInteger, nullable=False),
-    Column("histogram", LargeBinary, nullable=False),
-    Column("counts", Text, nullable=False),
-    Index("cells_by_model", "model", "kind", "day"),
+    Column("model", String(64), primary_key=True),
+    Column("kind", String(16), primary_key=True),
+    Column("scope", String(64), primary_key=True),
+    Column("span", Integer, primary_key=True, autoincrement=False),
+    Column("day", Date, primary_key=True),
+    Column("cells", Integer, nullable=False),
+    Column("data", LargeBinary, nullable=False),
 )

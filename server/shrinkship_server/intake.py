@@ -7,10 +7,10 @@ from contextlib import suppress
 from datetime import date
 
 from shrinkship_bridge.profile import Profile
-from shrinkship_bridge.report import BUCKETS, OUTCOME_SAMPLES, Report, Reports, TrialReport
+from shrinkship_bridge.report import BUCKETS, Report, Reports, TrialReport
 from shrinkship_registry.admin.common import MAX_RELEASE
 from shrinkship_registry.admin.releases import ReleaseInfo
-from shrinkship_registry.cells import OTHER, Cell, Tally, bucket_measure
+from shrinkship_registry.cells import OTHER, Cell, Tally, bucket_measure, usage_totals
 from shrinkship_registry.errors import AccessError, NotFoundError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_release
@@ -29,20 +29,18 @@ def tally(report: Report, release: ReleaseInfo, live: LiveContract | None, day: 
     tier = live.tier_of(profile) if live else tier_of(profile, release.family.tiers)
     kind = "trial" if isinstance(report, TrialReport) else "usage"
     cell = Cell(day, report.model, kind, report.release, report.variant, tier.name if tier else OTHER, profile.chip)
-    totals = Counter(reports=1, stepped_down=int(report.stepped_down))
-    if isinstance(report, TrialReport):
-        totals[f"verdict:{report.verdict}"] = 1
-        totals["downloaded_bytes"] = min(report.downloaded_bytes, 2 * variant.file.size)
-        # A trial too slow to finish still counts, or the slowest devices would vanish from their class.
-        p95 = BUCKETS - 1 if report.p95 is None and report.verdict == "slow" else report.p95
-        if p95 is not None:
-            totals[bucket_measure(p95)] = 1
-        return Tally(cell, totals, profile.speed)
-    totals.update(map(bucket_measure, report.samples))
-    totals["over_budget"] = report.over_budget
-    for outcome in report.outcomes.keys() & set(release.family.contract.outcomes):
-        totals[f"true:{outcome}"], totals[f"drawn:{outcome}"] = report.outcomes[outcome], OUTCOME_SAMPLES
-    return Tally(cell, totals)
+    if not isinstance(report, TrialReport):
+        return Tally(cell, usage_totals(report, release.family.contract.outcomes))
+    totals = Counter({"reports": 1, "stepped_down": int(report.stepped_down), f"verdict:{report.verdict}": 1})
+    if report.downloaded_bytes:
+        totals["downloads"] = 1
+        totals["full_bytes"] = next(each.full_bytes for each in release.downloads if each.variant == report.variant)
+        totals["downloaded_bytes"] = min(report.downloaded_bytes, 2 * totals["full_bytes"])
+    # A trial too slow to finish still counts, or the slowest devices would vanish from their class.
+    p95 = BUCKETS - 1 if report.p95 is None and report.verdict == "slow" else report.p95
+    if p95 is not None:
+        totals[bucket_measure(p95)] = 1
+    return Tally(cell, totals, profile.speed)
 
 
 class Intake:

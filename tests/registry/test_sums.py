@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from shrinkship_bridge.report import BUCKETS, bucket_of
-from shrinkship_registry import sums
+from shrinkship_registry import analytics, sums
+from shrinkship_registry.admin.analytics import FieldQuery
 from shrinkship_registry.cells import Cell, Tally, bucket_measure, percentile_ms
 from tests.families import make_family
 
@@ -23,7 +24,7 @@ def add(registry, count, chip, days_ago=1, trial=False):
 
 
 def reports_by(registry, name):
-    return {getattr(row, name): row.reports for row in sums.latency(registry, "m", [name])}
+    return {getattr(row, name): row.reports for row in analytics.latency(registry, "m", FieldQuery(by=(name,)))}
 
 
 def test_small_cells_are_folded_and_a_small_remainder_is_dropped(registry):
@@ -45,7 +46,7 @@ def test_the_open_day_is_in_no_view_until_it_is_closed_and_closing_twice_adds_up
     sums.close_simulated_day(registry)
     add(registry, 25, "common", days_ago=0)
     sums.close_simulated_day(registry)
-    [row] = sums.latency(registry, "m", ["day"])
+    [row] = analytics.latency(registry, "m", FieldQuery(by=("day",)))
     assert (row.reports, row.simulated, row.day) == (50, True, sums.today() - timedelta(1))
 
 

@@ -1,28 +1,195 @@
-"""Field figures, on the wire."""
+"""Field figures, on the wire. Shares run from 0 to 1, and `low` and `high` are the ends of a 95% interval."""
 
 from datetime import date
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from shrinkship_bridge.wire import Count
+from shrinkship_bridge.wire import Name
+from shrinkship_registry.admin.common import Number
 
 Dimension = Literal["tier", "variant", "release", "chip", "day"]
+DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
+Chip = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$(?!\n)")]
+Change = Literal["slower", "faster", "unclear"]
+
+WEIGHING = "Percentiles weigh devices equally, not calls: each daily report counts once."
 
 
-class LatencyQuery(Struct, frozen=True, forbid_unknown_fields=True):
+class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """`since` and `until` are UTC days, both included. `days` keeps that many days, up to `until` or yesterday."""
+
+    tier: Name | None = None
+    variant: Name | None = None
+    chip: Chip | None = None
+    since: date | None = None
+    until: date | None = None
+    days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.since and self.until and self.since > self.until:
+            raise ValueError(f"since ({self.since}) is after until ({self.until})")
+
+
+class FieldQuery(Filters, frozen=True, kw_only=True):
     by: tuple[Dimension, ...] = ()
+    release: Number | None = None
 
 
-class LatencyRow(Struct, frozen=True, omit_defaults=True):
-    """`simulated` says that some of the reports come from a simulated day."""
+class CompareQuery(Filters, frozen=True, kw_only=True):
+    base: Number
+    candidate: Number
+    by: tuple[Literal["tier", "variant", "chip"], ...] = ()
 
-    reports: Count
-    p50_ms: float
-    p95_ms: float
+
+class FilterValues(Struct, frozen=True):
+    """What the closed days hold, in order."""
+
+    tiers: tuple[str, ...]
+    variants: tuple[str, ...]
+    releases: tuple[int, ...]
+    chips: tuple[str, ...]
+    days: tuple[date, ...]
+
+
+class Row(Struct, frozen=True, gc=False):
+    """A dimension that the rows are not split by is None. `simulated` says that some reports are of a simulated day."""
+
+    tier: str | None
+    variant: str | None
+    release: int | None
+    chip: str | None
+    day: date | None
     simulated: bool
-    tier: str | None = None
-    variant: str | None = None
-    release: int | None = None
-    chip: str | None = None
-    day: date | None = None
+
+
+class LatencyRow(Row, frozen=True):
+    """An upper end is None where there are too few reports to give one.
+
+    `over_budget` is the share of samples that missed their device's latency budget, and `stepped_down` the share of
+    reports from devices that run a lower tier's variant.
+    """
+
+    reports: int
+    p50_ms: float
+    p50_low_ms: float
+    p50_high_ms: float | None
+    p95_ms: float
+    p95_low_ms: float
+    p95_high_ms: float | None
+    p99_ms: float
+    p99_low_ms: float
+    p99_high_ms: float | None
+    over_budget: float
+    over_budget_low: float
+    over_budget_high: float
+    stepped_down: float
+
+
+class HistogramRow(Row, frozen=True):
+    """One bucket that is not empty, and its share of the samples."""
+
+    from_ms: float
+    to_ms: float
+    samples: int
+    share: float
+
+
+class AdoptionRow(Row, frozen=True):
+    """`share` is of the usage reports of all releases and variants, with the same tier, chip and day."""
+
+    reports: int
+    share: float
+
+
+class TrialRow(Row, frozen=True):
+    """Trials by verdict. `failed` is the share that did not pass."""
+
+    trials: int
+    passed: int
+    slow: int
+    memory: int
+    wrong_output: int
+    load_failed: int
+    crashed: int
+    failed: float
+    failed_low: float
+    failed_high: float
+
+
+class OutcomeRow(Row, frozen=True):
+    """How often an outcome that the app records was true."""
+
+    outcome: str
+    reports: int
+    rate: float
+    rate_low: float
+    rate_high: float
+
+
+class SavingsRow(Row, frozen=True):
+    """What the variants' files cost, against what full downloads would have. `saved` is a share of `full_bytes`."""
+
+    downloads: int
+    downloaded_bytes: int
+    full_bytes: int
+    saved_bytes: int
+    saved: float
+
+
+class LabRow(Row, frozen=True):
+    """A variant's timing when it was made, and in the field. A ratio is field over lab, and None without a lab time."""
+
+    reports: int
+    lab_p50_ms: float
+    p50_ms: float
+    p50_ratio: float | None
+    lab_p95_ms: float
+    p95_ms: float
+    p95_ratio: float | None
+
+
+class CompareRow(Row, frozen=True):
+    """Two releases on the same mix of tiers and chips. A ratio is candidate over base.
+
+    `matched` is the share of the candidate's reports that come from named chips on which the base has reports too.
+    `change` allows for the number of rows, which the intervals do not.
+    """
+
+    change: Change
+    base_reports: int
+    candidate_reports: int
+    matched: float
+    base_p50_ms: float
+    candidate_p50_ms: float
+    p50_ratio: float
+    p50_ratio_low: float | None
+    p50_ratio_high: float | None
+    base_p95_ms: float
+    candidate_p95_ms: float
+    p95_ratio: float
+    p95_ratio_low: float | None
+    p95_ratio_high: float | None
+
+
+VIEWS: dict[str, type[Row]] = {
+    "latency": LatencyRow,
+    "histogram": HistogramRow,
+    "adoption": AdoptionRow,
+    "trials": TrialRow,
+    "outcomes": OutcomeRow,
+    "savings": SavingsRow,
+    "lab": LabRow,
+    "compare": CompareRow,
+}
+_ALWAYS_BY: dict[type[Row], tuple[Dimension, ...]] = {AdoptionRow: ("release",), LabRow: ("release", "variant")}
+
+
+def split_by(kind: type[Row], query: FieldQuery | CompareQuery) -> tuple[Dimension, ...]:
+    """The dimensions of a view's rows, in the order that they are sorted by."""
+    return tuple(dict.fromkeys((*query.by, *_ALWAYS_BY.get(kind, ()))))
+
+
+def columns_of(kind: type[Row], query: FieldQuery | CompareQuery) -> list[str]:
+    """The fields that a table of the view shows."""
+    return [*split_by(kind, query), *kind.__struct_fields__[len(Row.__struct_fields__) :], "simulated"]

@@ -21,23 +21,6 @@ def upgrade() -> None:
     )
     op.create_index("audit_by_model", "audit", ["model", "id"], unique=False)
     op.create_table(
-        "cells",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("day", sa.Date(), nullable=False),
-        sa.Column("model", sa.String(length=64), nullable=False),
-        sa.Column("kind", sa.String(length=16), nullable=False),
-        sa.Column("release", sa.Integer(), nullable=False),
-        sa.Column("variant", sa.String(length=64), nullable=False),
-        sa.Column("tier", sa.String(length=64), nullable=False),
-        sa.Column("chip", sa.String(length=64), nullable=False),
-        sa.Column("simulated", sa.Boolean(), nullable=False),
-        sa.Column("reports", sa.BigInteger(), nullable=False),
-        sa.Column("histogram", sa.LargeBinary(), nullable=False),
-        sa.Column("counts", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
-    )
-    op.create_index("cells_by_model", "cells", ["model", "kind", "day"], unique=False)
-    op.create_table(
         "class_trials",
         sa.Column("model", sa.String(length=64), nullable=False),
         sa.Column("release", sa.Integer(), autoincrement=False, nullable=False),
@@ -47,6 +30,12 @@ def upgrade() -> None:
         sa.Column("measure", sa.String(length=80), nullable=False),
         sa.Column("total", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("model", "release", "variant", "chip", "speed", "measure"),
+    )
+    op.create_table(
+        "closed_days",
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.PrimaryKeyConstraint("day", "model"),
     )
     op.create_table(
         "evidence",
@@ -73,9 +62,8 @@ def upgrade() -> None:
         sa.Column("variant", sa.String(length=64), nullable=False),
         sa.Column("tier", sa.String(length=64), nullable=False),
         sa.Column("chip", sa.String(length=64), nullable=False),
-        sa.Column("measure", sa.String(length=80), nullable=False),
-        sa.Column("total", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("day", "model", "kind", "release", "variant", "tier", "chip", "measure"),
+        sa.Column("totals", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("day", "model", "kind", "release", "variant", "tier", "chip"),
     )
     op.create_table(
         "patches",
@@ -101,6 +89,17 @@ def upgrade() -> None:
         sa.Column("name", sa.String(length=64), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "sheets",
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.Column("kind", sa.String(length=16), nullable=False),
+        sa.Column("scope", sa.String(length=64), nullable=False),
+        sa.Column("span", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("cells", sa.Integer(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("model", "kind", "scope", "span", "day"),
     )
     op.create_table(
         "teachers",
