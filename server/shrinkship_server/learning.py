@@ -1,11 +1,15 @@
-"""What trials teach about each class of device, which is a chip at a speed class. No I/O."""
+"""What trials teach about each class of device, which is a chip at a speed class. No I/O.
 
+Anyone can work out a lesson by asking for offers under different budgets, so a lesson holds nothing about one trial.
+"""
+
+from bisect import bisect_left
 from collections.abc import Mapping
 from statistics import geometric_mean
 from typing import NamedTuple
 
 from shrinkship_bridge.manifest import SignedVariant
-from shrinkship_bridge.profile import Profile
+from shrinkship_bridge.profile import BUDGET_STEPS, Profile
 from shrinkship_bridge.speed import slowdown
 from shrinkship_registry.cells import MIN_REPORTS, OTHER, ClassTrials, Totals, histogram_of, percentile_ms
 from shrinkship_registry.records import FamilyRecord
@@ -23,7 +27,7 @@ class Tuning(NamedTuple):
 
     lab_doubt: float = 1.15
     class_doubt: float = 1.3
-    settling_trials: int = 3
+    settling_trials: int = 10
     percentile: float = 50
 
 
@@ -31,14 +35,14 @@ TUNING = Tuning()
 
 
 class Lesson(NamedTuple):
-    """`ratios` has the field's p95 over the lab's guess, for each variant that was timed."""
+    """`ratios` has the field's p95 over the lab's guess, for each variant that was timed often enough."""
 
     ratios: Mapping[str, float] = {}
     settled: frozenset[str] = frozenset()
     failing: frozenset[str] = frozenset()
 
     def expected_ms(self, variant: SignedVariant, speed: int) -> float:
-        """A variant that nobody has timed is taken to miss its guess as the others did."""
+        """A variant that too few have timed is taken to miss its guess as the others did."""
         ratio = self.ratios.get(variant.name) or geometric_mean(self.ratios.values() or [1])
         return lab_guess_ms(variant, speed) * ratio
 
@@ -73,15 +77,19 @@ def lesson_for(lessons: Lessons, profile: Profile) -> Lesson:
 
 
 def _lesson(family: FamilyRecord, speed: int, by_variant: Mapping[str, Totals], tuning: Tuning) -> Lesson:
-    ratios, settled, failing = {}, set(), set()
+    ratios, failing = {}, set()
     for variant in (each.signed for each in family.variants if each.signed.name in by_variant):
         totals = by_variant[variant.name]
         histogram = histogram_of(totals)
-        if timed := int(histogram.sum()):
-            ratios[variant.name] = percentile_ms(histogram, tuning.percentile) / lab_guess_ms(variant, speed)
-        if timed >= tuning.settling_trials:
-            settled.add(variant.name)
+        if histogram.sum() >= tuning.settling_trials:
+            ratios[variant.name] = _coarse(percentile_ms(histogram, tuning.percentile)) / lab_guess_ms(variant, speed)
         # One success is granted, so that it takes nine faults, and not one unlucky device.
         if sum(totals[f"verdict:{each}"] for each in _FAULTS) >= FAILING_SHARE * (totals["reports"] + 1):
             failing.add(variant.name)
-    return Lesson(ratios, frozenset(settled), frozenset(failing))
+    return Lesson(ratios, frozenset(ratios), frozenset(failing))
+
+
+def _coarse(ms: float) -> float:
+    """Halfway between the two budgets that an app can state on either side, which compares with them as `ms` does."""
+    above = bisect_left(BUDGET_STEPS, ms, 1, len(BUDGET_STEPS) - 1)
+    return geometric_mean(BUDGET_STEPS[above - 1 : above + 1])

@@ -1,7 +1,7 @@
 """Which of a release's variants a device should try, in what order, and why not the others. No I/O."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -34,6 +34,13 @@ class _Ranked(NamedTuple):
     name: str
 
 
+class _Timing(NamedTuple):
+    expected_ms: float
+    budget_ms: float
+    sinks_above_ms: float
+    source: str
+
+
 def select(
     family: FamilyRecord,
     tier: Tier,
@@ -44,29 +51,25 @@ def select(
 ) -> Selection:
     """`denied` gives the reason for each variant that this device must not get, even as a last resort."""
     floors, lesson = _floors(family, tier, profile), lesson_for(lessons, profile)
-    budget = profile.max_p95_ms or tier.max_p95_ms or math.inf
     ranked, spares, rejected = [], [], {}
     for variant in family.variants:
-        name, metric, size = variant.signed.name, variant.signed.metric, variant.download_bytes
-        step = next((step for step, (_, floor) in enumerate(floors) if metric >= floor), None)
+        name, metric = variant.signed.name, variant.signed.metric
+        lowest, floor = floors[-1]
         if misfit := denied.get(name) or _misfit(variant, tier, profile):
             rejected[name] = misfit
             continue
-        if step is None:
-            lowest, floor = floors[-1]
+        if not metric >= floor:
             rejected[name] = f"has {family.metric} {metric:.4g}, under the floor of tier {lowest}, {floor:.4g}"
             continue
-        expected = lesson.expected_ms(variant.signed, profile.speed)
-        doubt, source = _doubt(lesson, name, tuning)
-        preference = (-metric, size) if tier.prefer == "best" else (size, -metric)
-        entry = _Ranked(name in lesson.failing, expected if expected > budget * doubt else 0, step, preference, name)
-        if expected <= budget * doubt * LAST_RESORT:
+        timing = _timing(variant, tier, profile, lesson, tuning)
+        entry = _rank(variant, tier, floors, lesson, timing)
+        if timing.expected_ms <= timing.sinks_above_ms * LAST_RESORT:
             ranked.append(entry)
             continue
-        # Offers are public, and a time from trials may be a single device's.
-        reason = f"misses the budget of {budget:g} ms at p95" if lesson.ratios else over_latency(expected, budget)
-        rejected[name] = f"{reason} ({source})"
-        if lab_guess_ms(variant.signed, profile.speed) <= budget * HOPELESS:
+        missed = f"misses the budget of {timing.budget_ms:g} ms at p95"
+        reason = missed if lesson.ratios else over_latency(timing.expected_ms, timing.budget_ms)
+        rejected[name] = f"{reason} ({timing.source})"
+        if lab_guess_ms(variant.signed, profile.speed) <= timing.budget_ms * HOPELESS:
             spares.append(entry)
     # Guesses can be wrong and reports forged, and only a trial can correct either.
     if spares and all(each.failing for each in ranked):
@@ -74,6 +77,62 @@ def select(
         del rejected[ranked[-1].name]
     choices = tuple(Choice(each.name, floors[each.step][0] if each.step else None) for each in sorted(ranked))
     return Selection(choices, rejected)
+
+
+def explain_order(
+    family: FamilyRecord, tier: Tier, profile: Profile, lessons: Lessons, choices: Sequence[Choice]
+) -> dict[str, str]:
+    """For the choices that `select` made: why the first one leads, and why each other one is behind it."""
+    floors, lesson = _floors(family, tier, profile), lesson_for(lessons, profile)
+    variants = {each.signed.name: each for each in family.variants}
+    timings = {each.variant: _timing(variants[each.variant], tier, profile, lesson, TUNING) for each in choices}
+    entries = [_rank(variants[name], tier, floors, lesson, timing) for name, timing in timings.items()]
+    reasons = {}
+    for entry in entries:
+        first, timing, flaws = entries[0], timings[entry.name], []
+        if entry.failing:
+            flaws.append("fails on nearly all such devices")
+        if entry.late_ms:
+            flaws.append(f"will probably miss the budget of {timing.budget_ms:g} ms at p95 ({timing.source})")
+        if entry.step:
+            flaws.append(f"is under the floor of tier {floors[0][0]}, and meets that of {floors[entry.step][0]}")
+        if entry is first:
+            virtue = f"the highest {family.metric}" if tier.prefer == "best" else "the smallest download"
+            reasons[entry.name] = (
+                f"is the best that is left, though it {' and '.join(flaws)}"
+                if flaws
+                else f"has {virtue} of those that fit and meet the floor of {floors[0][1]:.4g}"
+            )
+            continue
+        if (entry.failing, entry.late_ms, entry.step) == (first.failing, first.late_ms, first.step):
+            flaws.append(_less_preferred(variants[entry.name], variants[first.name], tier, family.metric))
+        elif first.late_ms and entry.failing == first.failing and entry.late_ms > first.late_ms:
+            flaws.append(f"is expected to be slower than {first.name}")
+        reasons[entry.name] = " and ".join(flaws)
+    return reasons
+
+
+def _less_preferred(variant: VariantRecord, first: VariantRecord, tier: Tier, metric: str) -> str:
+    larger = variant.download_bytes > first.download_bytes and f"is a larger download than {first.signed.name}"
+    worse = variant.signed.metric < first.signed.metric and f"has a lower {metric} than {first.signed.name}"
+    reason = (worse or larger) if tier.prefer == "best" else (larger or worse)
+    return reason or f"ties with {first.signed.name}, which comes first by name"
+
+
+def _rank(
+    variant: VariantRecord, tier: Tier, floors: Sequence[tuple[str, float]], lesson: Lesson, timing: _Timing
+) -> _Ranked:
+    name, metric, size = variant.signed.name, variant.signed.metric, variant.download_bytes
+    late_ms = timing.expected_ms if timing.expected_ms > timing.sinks_above_ms else 0
+    step = next(step for step, (_, floor) in enumerate(floors) if metric >= floor)
+    preference = (-metric, size) if tier.prefer == "best" else (size, -metric)
+    return _Ranked(name in lesson.failing, late_ms, step, preference, name)
+
+
+def _timing(variant: VariantRecord, tier: Tier, profile: Profile, lesson: Lesson, tuning: Tuning) -> _Timing:
+    budget = profile.max_p95_ms or tier.max_p95_ms or math.inf
+    doubt, source = _doubt(lesson, variant.signed.name, tuning)
+    return _Timing(lesson.expected_ms(variant.signed, profile.speed), budget, budget * doubt, source)
 
 
 def _floors(family: FamilyRecord, tier: Tier, profile: Profile) -> list[tuple[str, float]]:

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from shrinkship_bridge.profile import Runtime
+from shrinkship_bridge.profile import BUDGET_STEPS, Runtime
 from shrinkship_bridge.report import bucket_of
 from shrinkship_registry.cells import OTHER, bucket_measure
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.learning import learn, with_earlier
-from shrinkship_server.selection import select
+from shrinkship_server.selection import explain_order, select
 from tests.families import LAB_SPEED, TIERS, Spec, make_family
 from tests.servers import phone
 
@@ -81,7 +81,7 @@ def test_a_variant_guessed_a_little_slow_stays_until_trials_settle_it(family):
 
 
 def test_a_variant_just_over_the_budget_is_a_last_resort(family):
-    assert names(family, FLAGSHIP, taught(family, large=timed(12)), max_p95_ms=11.5) == ["small", "large"]
+    assert names(family, FLAGSHIP, taught(family, large=timed(13)), max_p95_ms=12) == ["small", "large"]
 
 
 def test_too_few_trials_change_nothing_that_an_offer_shows(family):
@@ -154,3 +154,65 @@ def test_each_variant_is_listed_or_explained_and_none_listed_breaks_a_hard_limit
     for choice in choices:
         assert specs[choice.variant].peak_memory_bytes <= mb * 1e6
         assert specs[choice.variant].metric >= family.floors[choice.stepped_down or tier.name]
+
+
+def test_a_denied_variant_is_not_even_a_last_resort(family):
+    choices, rejected = select(family, ENTRY, phone(max_p95_ms=2), {}, {"small": "is denied"})
+    assert choices == ()
+    assert rejected["small"] == "is denied"
+
+
+def probed(family, **trials):
+    """All that an outsider can see of a class, by asking under every budget."""
+    lessons = taught(family, **trials)
+    return [select(family, tier, phone(max_p95_ms=ms), lessons) for ms in BUDGET_STEPS for tier in TIERS]
+
+
+@pytest.mark.parametrize("count", [1, 9])
+def test_no_budget_shows_the_time_of_a_variants_few_trials(family, count):
+    untried = probed(family, small=timed(4))
+    assert probed(family, small=timed(4), large=timed(5, count)) == untried
+    assert probed(family, small=timed(4), large=timed(500, count)) == untried
+
+
+def test_budgets_show_a_median_only_to_the_step_that_holds_it(family):
+    assert bucket_of(21) != bucket_of(24)
+    assert probed(family, small=timed(21)) == probed(family, small=timed(24)) != probed(family, small=timed(27))
+
+
+@pytest.mark.parametrize("ms", [0.01, 21, 5000])
+def test_one_more_trial_shows_nothing_unless_it_tips_the_median(family, ms):
+    assert probed(family, small=timed(22) + timed(ms, 1)) == probed(family, small=timed(22))
+
+
+@pytest.mark.parametrize(
+    ("tier", "trials", "device", "variant", "reason"),
+    [
+        (ENTRY, {}, {}, "small", "has the smallest download of those that fit and meet the floor of 0.9"),
+        (ENTRY, {}, {}, "large", "is a larger download than small"),
+        (replace(ENTRY, prefer="best"), {}, {}, "small", "has a lower accuracy than huge"),
+        (FLAGSHIP, {}, {}, "small", "is under the floor of tier flagship, and meets that of entry"),
+        (ENTRY, {"small": crashed(20)}, {}, "small", "fails on nearly all such devices"),
+        (FLAGSHIP, {"large": timed(13)}, {"max_p95_ms": 12}, "large", "will probably miss the budget of 12 ms"),
+        (ENTRY, {}, {"max_p95_ms": 2}, "small", "is the best that is left, though it will probably miss"),
+    ],
+)
+def test_a_listed_variant_is_told_why_it_stands_where_it_does(family, tier, trials, device, variant, reason):
+    arguments = (family, tier, phone(**device), taught(family, **trials))
+    assert explain_order(*arguments, select(*arguments).choices)[variant].startswith(reason)
+
+
+@given(
+    st.sampled_from(TIERS),
+    st.floats(0.5, 200),
+    st.dictionaries(
+        st.sampled_from([spec.name for spec in SPECS]),
+        st.builds(timed, st.floats(1, 100)) | st.builds(crashed, st.integers(1, 40)),
+    ),
+)
+def test_every_listed_variant_has_a_reason(family, tier, ms, trials):
+    arguments = (family, tier, phone(max_p95_ms=ms), taught(family, **trials))
+    choices = select(*arguments).choices
+    reasons = explain_order(*arguments, choices)
+    assert list(reasons) == [each.variant for each in choices]
+    assert all(reasons.values())

@@ -1,5 +1,188 @@
 """The commands that say who gets which variant."""
 
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
 import click
 
-COMMANDS: list[click.Command] = []
+from shrinkship.cli.options import FILE, json_option, with_client
+from shrinkship.cli.output import plain, show, table
+
+if TYPE_CHECKING:
+    from shrinkship.client import Client
+    from shrinkship.coverage import Coverage
+    from shrinkship_registry.admin.selection import ExplainedRelease, Explanation
+
+_BUDGET = click.FloatRange(0, min_open=True)
+_ABIS = click.Choice(["arm64-v8a", "armeabi-v7a", "x86_64", "x86"], case_sensitive=False)
+_STATUSES = {
+    "served": "Get a variant",
+    "partly": "Only some units get one",
+    "nothing": "Get nothing",
+    "unknown": "The export does not say enough",
+}
+_SHOWN_GROUPS = 25
+
+
+def _app_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--contract", help="A hash or its start.  [default: that of the newest live release]"),
+        click.option("--max-p95-ms", type=_BUDGET, help="The app's latency budget.  [default: the tier's]"),
+        click.option("--max-memory-mb", type=_BUDGET, help="The app's memory budget.  [default: the tier's]"),
+        click.option(
+            "--runtime",
+            "runtimes",
+            multiple=True,
+            help="One that the app includes, such as onnxruntime or executorch-1.6-xnnpack. Repeat for more.  "
+            "[default: all that the releases need]",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def _megabytes(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?)\s*(?:([mg])i?b?)?", text.strip().lower())
+    if not found or (not found[2] and float(found[1]) < 128):
+        raise click.BadParameter(f"give a size with its unit, such as 6GB or 5632MB, not {text!r}")
+    return round(float(found[1]) * (1024 if found[2] == "g" else 1))
+
+
+def _system(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"([a-z]+)[\s_-]*(\d+)(?:\.\d+)*", text.strip().lower())):
+        raise click.BadParameter(f"give a name and a version, such as android-14, not {text!r}")
+    return f"{found[1]}-{found[2]}"
+
+
+@click.command()
+@click.argument("model")
+@click.argument("profile", required=False)
+@click.option("--file", type=click.File(encoding="utf-8-sig", errors="replace"), help="Read PROFILE here, or from -.")
+@click.option("--chip", help="The chip's model without its maker, such as sm8550.  [default: unknown]")
+@click.option("--ram", "ram_mb", callback=_megabytes, metavar="SIZE", help="Such as 6GB or 5632MB.  [default: 4GB]")
+@click.option("--os", callback=_system, help="[default: android-14]")
+@click.option("--abi", type=_ABIS, help="[default: arm64-v8a]")
+@click.option("--speed", type=int, help="The speed class, 0 to 31.  [default: that of the lab's machine]")
+@_app_options
+@json_option
+@with_client
+def explain(
+    client: "Client", model: str, profile: str | None, file: TextIO | None, as_json: bool, **fields: Any
+) -> None:
+    """Say which variant a device gets, and why each other one lost.
+
+    PROFILE is JSON, or the last segment of a check-in's URL. Options override it, and can stand without it.
+    """
+    from shrinkship.client.selection import MAX_PROFILE_JSON
+
+    if file and profile:
+        raise click.UsageError("give PROFILE or --file, not both")
+    found = client.explain(model, file.read(2 * MAX_PROFILE_JSON) if file else profile, **_given(fields))
+    show(found, as_json, "\n".join(_explanation(found)))
+
+
+@click.command()
+@click.argument("model")
+@click.argument("export", type=FILE)
+@click.option("--form-factor", "form_factors", multiple=True, help="Keep only these, such as Phone.  [default: all]")
+@click.option("--min-sdk", type=click.IntRange(1), help="The app's minSdk. Older Android versions are left out.")
+@click.option("--speed", type=int, help="A speed class, 0 to 31, for every model.  [default: the best case]")
+@_app_options
+@click.option(
+    "--csv",
+    "csv_file",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="Write a row for each model here, or with - in place of the summary.",
+)
+@json_option
+@with_client
+def coverage(client: "Client", model: str, export: Path, csv_file: Path | None, as_json: bool, **options: Any) -> None:
+    """Show which phone models land in which tier, and which get nothing.
+
+    EXPORT is the CSV file of the Google Play Console's device catalogue.
+    """
+    from shrinkship_registry.spreadsheet import to_csv
+
+    piped = csv_file == Path("-")
+    if piped and as_json:
+        raise click.UsageError("--json and --csv - would both print: keep one")
+    if csv_file and not piped and csv_file.exists() and csv_file.samefile(export):
+        raise click.UsageError("--csv would overwrite the export: name another file")
+    report = client.coverage_report(model, export, **_given(options))
+    if csv_file:
+        with click.open_file(csv_file, "wb") as target:
+            target.write(to_csv(*report.rows()).encode())
+    if not piped:
+        show(report, as_json, "\n".join(_summary(report)))
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in (None, ())}
+
+
+def _explanation(found: "Explanation") -> Iterator[str]:
+    memory = f"{found.max_memory_mb:g} MB" if found.max_memory_mb else "any memory"
+    latency = f"{found.max_p95_ms:g} ms at p95" if found.max_p95_ms else "any latency"
+    yield f"Profile:  {found.profile.to_segment()}"
+    if found.contract:
+        yield f"Contract: {found.contract[:12]}"
+    yield f"Tier:     {found.tier or 'none'} ({found.why_tier})"
+    if found.tier:
+        yield f"Budgets:  {memory}, {latency}"
+    if found.withdrawn:
+        yield f"Withdrawn releases: {', '.join(map(str, found.withdrawn))}"
+    if found.note:
+        yield f"\nThe device gets nothing: {found.note}."
+    for role, release in (("stable", found.stable), ("candidate", found.candidate)):
+        if release:
+            yield from _release(role, release)
+
+
+def _release(role: str, release: "ExplainedRelease") -> Iterator[str]:
+    from shrinkship_registry.figures import size
+
+    share = "paused, kept by devices that have it" if release.paused else f"{release.percent:g}% of the tier"
+    yield f"\nRelease {release.release} ({role}, {share}): gets {release.variant or 'nothing'}"
+    yield table(
+        ("rank", "variant", "metric", "download", "memory", "expected p95", "why"),
+        (
+            (
+                each.rank,
+                each.variant,
+                f"{each.metric:.4g}",
+                size(each.download_bytes),
+                size(each.peak_memory_bytes),
+                f"{each.expected_p95_ms:g} ms",
+                each.why,
+            )
+            for each in release.variants
+        ),
+    )
+
+
+def _summary(report: "Coverage") -> Iterator[str]:
+    total = len(report.models)
+    yield f"Models: {total:,}" + (f" ({report.left_out:,} more were filtered out)" if report.left_out else "")
+    for status, count in report.statuses.items():
+        yield f"{_STATUSES[status]}: {count:,} ({count / total:.1%})"
+    yield ""
+    yield table(
+        ("models", "tier", "release", "variant", "stepped down to", "candidate", "why nothing"),
+        (
+            [f"{g.models:,}", *(c or None for c in (g.tier, g.release, g.variant, g.stepped_down, g.candidate, g.why))]
+            for g in report.groups[:_SHOWN_GROUPS]
+        ),
+    )
+    if rest := report.groups[_SHOWN_GROUPS:]:
+        yield f"... and {sum(each.models for each in rest):,} in smaller groups, which --csv and --json list"
+    yield ""
+    yield from map(plain, report.notes)
+
+
+COMMANDS = [explain, coverage]

@@ -1,0 +1,133 @@
+"""Who gets which variant, on the wire."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from shrinkship_bridge.profile import MAX_SPEED, Profile
+from shrinkship_bridge.wire import FORMAT, Count, Name, Sha256
+from shrinkship_registry.admin.common import Number
+
+# The most profiles that one request for coverage may come to, counting each at every speed that tiers tell apart.
+MAX_PROFILES = 100_000
+
+Text = Annotated[str, Meta(max_length=200)]
+RamMb = Annotated[int, Meta(ge=0, le=2**31)]
+Speed = Annotated[int, Meta(ge=0, le=MAX_SPEED)]
+Budget = Annotated[float, Meta(gt=0, le=1e9)]
+Version = Annotated[str, Meta(max_length=40, pattern=r"^[0-9]{1,4}\.[0-9]{1,4}")]
+ContractPrefix = Annotated[str, Meta(pattern=r"^[0-9a-f]{4,64}$(?!\n)")]
+
+
+class Linked(Struct, frozen=True, forbid_unknown_fields=True):
+    """A runtime in the app. Without a version, it has the version and backends that the releases need."""
+
+    name: Text
+    version: Version | None = None
+    backends: Annotated[tuple[Text, ...], Meta(max_length=16)] = ()
+
+
+# These refuse unknown fields, as a misspelt one would silently describe another device.
+class Assumptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The part of a profile that no list of hardware gives. Without `runtimes`, the app has all that releases need."""
+
+    runtimes: Annotated[tuple[Linked, ...], Meta(max_length=16)] | None = None
+    speed: Speed | None = None
+    max_memory_mb: Budget | None = None
+    max_p95_ms: Budget | None = None
+
+
+class Sketch(Assumptions, frozen=True, kw_only=True):
+    """A profile in which any field may be left out. Without `speed`, the device is as fast as the lab's machine."""
+
+    chip: Text = "unknown"
+    ram_mb: RamMb = 4096
+    os: Text = "android-14"
+    abi: Text = "arm64-v8a"
+
+
+class ExplainRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """`contract` is a hash or its start. Without it, that of the newest release which is rolled out."""
+
+    profile: Sketch = Sketch()
+    contract: ContractPrefix | None = None
+    format: int = FORMAT
+
+
+class Standing(Struct, frozen=True):
+    """How a variant fared. The device tries rank 1 first, and a variant without a rank is not offered."""
+
+    variant: Name
+    rank: Count | None
+    why: str
+    stepped_down: Name | None
+    runtime: str
+    metric: float
+    download_bytes: Count
+    peak_memory_bytes: Count
+    expected_p95_ms: float
+
+
+class ExplainedRelease(Struct, frozen=True):
+    """`variant` is the first choice, if there is one. `percent` is the share of the tier that is sent to it."""
+
+    release: Number
+    percent: float
+    paused: bool
+    variant: Name | None
+    variants: tuple[Standing, ...]
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    """`profile` is the coarse one that the offer was made for. The budgets are the app's, or else the tier's."""
+
+    model: Name
+    contract: Sha256 | None
+    profile: Profile
+    tier: Name | None
+    why_tier: str
+    max_memory_mb: float | None
+    max_p95_ms: float | None
+    stable: ExplainedRelease | None
+    candidate: ExplainedRelease | None
+    withdrawn: tuple[Number, ...]
+    note: str
+
+
+class Hardware(Struct, frozen=True, forbid_unknown_fields=True):
+    chip: Text
+    ram_mb: RamMb
+    os: Text
+    abi: Text
+
+
+class CoverageRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    hardware: Annotated[tuple[Hardware, ...], Meta(max_length=MAX_PROFILES)]
+    assume: Assumptions = Assumptions()
+    contract: ContractPrefix | None = None
+    format: int = FORMAT
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """The first choices of an offer. `why` is the reason that there is no `variant` of a stable release."""
+
+    tier: Name | None
+    release: Number | None
+    variant: Name | None
+    stepped_down: Name | None
+    candidate: Number | None
+    candidate_variant: Name | None
+    why: str
+
+
+class Placements(Struct, frozen=True, kw_only=True):
+    """`placed[h][s]` is the index in `outcomes` for hardware `h` in the range of speed classes `speeds[s]`.
+
+    Each range is judged at its fastest. `caveats` say what had to be assumed.
+    """
+
+    contract: Sha256 | None
+    speeds: tuple[tuple[Speed, Speed], ...]
+    outcomes: tuple[Outcome, ...]
+    placed: tuple[tuple[Count, ...], ...]
+    caveats: tuple[str, ...]
