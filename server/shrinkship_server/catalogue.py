@@ -19,7 +19,7 @@ from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_registry.routes import cheapest_routes
 from shrinkship_registry.sums import class_trials
 from shrinkship_server.learning import Lessons, learn, with_earlier
-from shrinkship_server.offers import LiveContract, LiveRelease, make_offer
+from shrinkship_server.offers import LiveContract, LiveRelease, make_offer, offered_releases
 
 REFRESH_S = 5.0
 CACHED_OFFERS = 8192
@@ -73,7 +73,7 @@ class Catalogue:
     def _load(self, rollout: Rollout) -> LiveContract:
         patches = read_patches(self._registry, rollout.model)
         releases = {}
-        for number in {number for tier in rollout.tiers for number in (tier.stable, tier.candidate) if number}:
+        for number in offered_releases(rollout):
             info = read_release(self._registry, rollout.model, number)
             routes = {file: cheapest_routes(file.sha256, patches) for file in info.family.public_files}
             releases[number] = LiveRelease(info, routes, with_earlier(self._learn(info), self._before(rollout, number)))

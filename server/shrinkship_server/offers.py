@@ -1,13 +1,13 @@
 """From a rollout and a profile to an offer. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from shrinkship_bridge.offer import Offer, OfferedRelease, Patch
+from shrinkship_bridge.offer import Denied, Offer, OfferedRelease, Patch
 from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.wire import File
 from shrinkship_registry.admin.releases import ReleaseInfo
-from shrinkship_registry.admin.rollouts import Rollout
+from shrinkship_registry.admin.rollouts import Denial, Rollout
 from shrinkship_registry.tiers import Tier, tier_of
 from shrinkship_server.learning import Lessons
 from shrinkship_server.selection import select
@@ -32,7 +32,18 @@ class LiveContract:
     releases: Mapping[int, LiveRelease]
 
     def tier_of(self, profile: Profile) -> Tier | None:
-        return tier_of(profile, [each.rule for each in self.rollout.tiers])
+        return tier_of(profile, self.rollout.rules)
+
+
+def offered_releases(rollout: Rollout) -> set[int]:
+    return {number for tier in rollout.tiers for number in (tier.stable, tier.candidate) if number}
+
+
+def denied_variants(denials: Sequence[Denial], release: int, profile: Profile) -> dict[str, str]:
+    """The reason for each. Offers are public, so it is not the operator's own."""
+    return {
+        each.variant: f"is denied to {each.devices}" for each in denials if each.matches(release, each.variant, profile)
+    }
 
 
 def make_offer(live: LiveContract | None, profile: Profile) -> Offer:
@@ -42,8 +53,10 @@ def make_offer(live: LiveContract | None, profile: Profile) -> Offer:
     if tier is None:
         return _empty("the device is below the lowest tier")
     state = next(each for each in live.rollout.tiers if each.rule == tier)
+    denials = [each for each in live.rollout.denials if each.covers(profile)]
     stable, candidate = (
-        _offered(live.releases[number], tier, profile) if number else None for number in (state.stable, state.candidate)
+        _offered(live.releases[number], tier, profile, denials) if number else None
+        for number in (state.stable, state.candidate)
     )
     note = ""
     if not stable and not candidate:
@@ -54,8 +67,9 @@ def make_offer(live: LiveContract | None, profile: Profile) -> Offer:
         tier=tier.name,
         stable=stable,
         candidate=candidate,
-        cohorts=state.cohorts,
+        cohorts=0 if state.paused else state.cohorts,
         withdrawn=state.withdrawn,
+        denied=tuple(dict.fromkeys(Denied(each.variant, each.release) for each in denials)),
         max_memory_mb=tier.max_memory_mb,
         max_p95_ms=tier.max_p95_ms,
         files=FILES,
@@ -64,9 +78,10 @@ def make_offer(live: LiveContract | None, profile: Profile) -> Offer:
     )
 
 
-def _offered(release: LiveRelease, tier: Tier, profile: Profile) -> OfferedRelease:
+def _offered(release: LiveRelease, tier: Tier, profile: Profile, denials: Sequence[Denial]) -> OfferedRelease:
     family = release.info.family
-    choices, rejected = select(family, tier, profile, release.lessons)
+    denied = denied_variants(denials, release.info.number, profile)
+    choices, rejected = select(family, tier, profile, release.lessons, denied)
     by_name = {variant.signed.name: variant.signed.file for variant in family.variants}
     files = [*(by_name[choice.variant] for choice in choices), *family.assets.values()] if choices else []
     patches = dict.fromkeys(patch for file in files for patch in release.routes[file])

@@ -5,6 +5,7 @@ from msgspec import Struct
 from shrinkship_bridge.wire import FORMAT, Count, File, Name, Sha256
 
 COHORTS = 100_000
+MAX_DENIED = 256
 
 
 class Patch(Struct, frozen=True):
@@ -36,6 +37,13 @@ class OfferedRelease(Struct, frozen=True):
     rejected: dict[Name, str]
 
 
+class Denied(Struct, frozen=True, omit_defaults=True):
+    """A variant that this device must leave, in one release or in all."""
+
+    variant: Name
+    release: Count | None = None
+
+
 class Offer(Struct, frozen=True, kw_only=True):
     """The candidate is for devices whose cohort, of `COHORTS`, is under `cohorts`.
 
@@ -48,6 +56,7 @@ class Offer(Struct, frozen=True, kw_only=True):
     candidate: OfferedRelease | None = None
     cohorts: Count = 0
     withdrawn: tuple[Count, ...] = ()
+    denied: tuple[Denied, ...] = ()
     max_memory_mb: float | None = None
     max_p95_ms: float | None = None
     files: str

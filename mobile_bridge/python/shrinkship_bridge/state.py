@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shrinkship_bridge.manifest import Manifest, SignedVariant
-from shrinkship_bridge.offer import Offer
+from shrinkship_bridge.offer import MAX_DENIED, Denied, Offer
 from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.report import Verdict
 from shrinkship_bridge.wire import FORMAT, Count, File, Name, Sha256
@@ -75,7 +75,7 @@ class State(Struct, frozen=True, kw_only=True):
 
     `attempts` counts each file's trials that began and never ended. `min_releases` is by contract. `space` is the
     embedding space of the app's templates, and `accepted_space` one that the app has agreed to move to.
-    `withdrawn` and the budgets are from the last offer. `pause` is a wait that the server asked for.
+    `withdrawn`, `denied` and the budgets are from the last offer. `pause` is a wait that the server asked for.
     """
 
     secret: Sha256
@@ -87,6 +87,7 @@ class State(Struct, frozen=True, kw_only=True):
     keys: tuple[Sha256, ...] = ()
     min_releases: dict[Sha256, Count] = {}
     withdrawn: tuple[Count, ...] = ()
+    denied: tuple[Denied, ...] = ()
     max_memory_mb: float | None = None
     max_p95_ms: float | None = None
     space: str | None = None
@@ -111,7 +112,7 @@ def with_budgets(state: State, profile: Profile) -> Profile:
 
 def in_good_standing(state: State, held: ModelSet) -> bool:
     lowest = state.min_releases.get(held.contract, 0)
-    return held.release >= lowest and held.release not in state.withdrawn and not held.distrusted
+    return held.release >= lowest and not _recalled(state, held) and not held.distrusted
 
 
 def lineup(state: State, contract: str, bundled: Sequence[ModelSet]) -> list[ModelSet]:
@@ -152,11 +153,16 @@ def without_previous(state: State) -> State:
 def after_offer(state: State, offer: Offer, now: float) -> State:
     offered = [each.release for each in (offer.stable, offer.candidate) if each]
     if not offered:  # an empty offer pardons nothing
-        return replace(state, withdrawn=tuple(sorted({*state.withdrawn, *offer.withdrawn}))[-MAX_WITHDRAWN:])
+        return replace(
+            state,
+            withdrawn=tuple(sorted({*state.withdrawn, *offer.withdrawn}))[-MAX_WITHDRAWN:],
+            denied=tuple(dict.fromkeys((*state.denied, *offer.denied)))[-MAX_DENIED:],
+        )
     return replace(
         state,
         withdrawn=offer.withdrawn,
-        pending=None if state.pending and state.pending.release in offer.withdrawn else state.pending,
+        denied=offer.denied[-MAX_DENIED:],
+        pending=None if state.pending and _recalled(offer, state.pending) else state.pending,
         blocks=tuple(each for each in state.blocks if each.set.release in offered or each.period.left(now)),
         max_memory_mb=offer.max_memory_mb,
         max_p95_ms=offer.max_p95_ms,
@@ -232,6 +238,11 @@ def after_day(state: State, today: int) -> State:
         return state
     slow_days = active.slow_days + 1 if active.slow_calls >= SLOW_SHARE * active.calls else 0
     return replace(state, active=replace(active, day=today, calls=0, slow_calls=0, slow_days=slow_days))
+
+
+def _recalled(by: State | Offer, held: ModelSet) -> bool:
+    denied = any(each.variant == held.variant and each.release in (None, held.release) for each in by.denied)
+    return denied or held.release in by.withdrawn
 
 
 def _without_record(state: State, file: File) -> State:

@@ -1,50 +1,204 @@
-"""The commands that stage and withdraw releases."""
+"""The commands that stage and withdraw releases, edit tier rules and deny variants."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from shrinkship.cli.options import with_client
+from shrinkship.cli.changes import changes_rollout, status_text
+from shrinkship.cli.options import json_option, with_client
+from shrinkship.cli.output import show, table
+from shrinkship_registry.admin import rollouts as wire
 
 if TYPE_CHECKING:
     from shrinkship.client import Client
-    from shrinkship_registry.admin.rollouts import Rollout
+
+
+def _percent(text: str) -> float:
+    value = float(str(text).strip().removesuffix("%"))
+    if not 0 <= value <= 100:
+        raise ValueError(f"{text} is not from 0 to 100")
+    return value
+
+
+def _limit(text: str) -> float | str:
+    if text.strip().lower() == "none":
+        return "none"
+    if not 0 < float(text) < float("inf"):
+        raise ValueError(f"{text} is neither above zero nor 'none'")
+    return float(text)
 
 
 _tier = click.option("--tier", help="One tier; the default is all of them.")
+_RELEASE = click.IntRange(1)
 
 
 @click.command()
 @click.argument("model")
-@click.argument("release", type=int)
-@_tier
-@click.option("--percent", type=click.FloatRange(0, 100), default=100, show_default=True, help="Share of devices.")
+@json_option
 @with_client
-def rollout(client: "Client", model: str, release: int, tier: str | None, percent: float) -> None:
+def status(client: "Client", model: str, as_json: bool) -> None:
+    """Show what each tier is offered."""
+    found = client.rollouts(model)
+    show(found, as_json, "\n\n".join(map(status_text, found)) or _nothing_yet(model))
+
+
+@click.command()
+@changes_rollout
+@click.argument("release", type=_RELEASE)
+@_tier
+@click.option("--percent", type=_percent, metavar="PERCENT", default="100", show_default=True, help="Share of devices.")
+@click.option("--force", is_flag=True, help="Go over a pause, the guard's stop, a withdrawal or another candidate.")
+def rollout(release: int, tier: str | None, percent: float, force: bool) -> wire.Change:
     """Offer a release to devices."""
-    _show(client.rollout(model, release, tier=tier, percent=percent))
+    return wire.RollOut(release, tier, percent, force)
+
+
+@click.command("raise")
+@changes_rollout
+@click.argument("percent", type=_percent)
+@_tier
+def raise_share(percent: float, tier: str | None) -> wire.Change:
+    """Offer the candidate to more devices."""
+    return wire.Raise(percent, tier)
 
 
 @click.command()
-@click.argument("model")
-@click.argument("release", type=int, required=False)
+@changes_rollout
 @_tier
+def pause(tier: str | None) -> wire.Change:
+    """Stop the candidate from spreading. Devices that have it keep it."""
+    return wire.Pause(tier)
+
+
+@click.command()
+@changes_rollout
+@_tier
+@click.option("--force", is_flag=True, help="Overrule the guard.")
+def resume(tier: str | None, force: bool) -> wire.Change:
+    """End a pause."""
+    return wire.Resume(tier, force)
+
+
+@click.command()
+@changes_rollout
+@_tier
+def complete(tier: str | None) -> wire.Change:
+    """Make the candidate the stable release."""
+    return wire.Complete(tier)
+
+
+@click.command()
+@changes_rollout
+@click.argument("release", type=_RELEASE, required=False)
+@_tier
+def rollback(release: int | None, tier: str | None) -> wire.Change:
+    """Go one step back: withdraw the candidate, or else the stable release."""
+    return wire.RollBack(release, tier)
+
+
+@click.command()
+@changes_rollout
+@click.argument("release", type=_RELEASE)
+@_tier
+def withdraw(release: int, tier: str | None) -> wire.Change:
+    """Take any release from devices, even one no longer on offer."""
+    return wire.Withdraw(release, tier)
+
+
+@click.command("set-guard")
+@changes_rollout
+@click.argument("state", type=click.Choice(["on", "off"], case_sensitive=False))
+@_tier
+def set_guard(state: str, tier: str | None) -> wire.Change:
+    """Turn the guard on or off."""
+    return wire.SetGuard(state == "on", tier)
+
+
+def _denial(command: Any) -> Any:
+    command = click.option("--release", type=_RELEASE, help="One release; the default is all, later ones too.")(command)
+    command = click.option("--os", help="An OS and its major version, such as android-14.")(command)
+    command = click.option("--chip", help="A chip, such as sm8550.")(command)
+    return click.argument("variant")(command)
+
+
+@click.command()
+@changes_rollout
+@_denial
+def deny(**fields: Any) -> wire.Change:
+    """Keep a variant from a chip, an OS version, or the two together."""
+    return wire.Deny(**fields)
+
+
+@click.command()
+@changes_rollout
+@_denial
+def allow(**fields: Any) -> wire.Change:
+    """Lift a denial."""
+    return wire.Allow(**fields)
+
+
+@click.group()
+def tiers() -> None:
+    """Show and edit the tier rules."""
+
+
+@tiers.command("list")
+@click.argument("model")
+@json_option
 @with_client
-def rollback(client: "Client", model: str, release: int | None, tier: str | None) -> None:
-    """Withdraw a release; by default the newest on offer."""
-    _show(client.rollback(model, release, tier=tier))
+def list_tiers(client: "Client", model: str, as_json: bool) -> None:
+    """Show the rules in force."""
+    columns = ["name", "min_ram_mb", "min_speed", "max_download_mb", "max_memory_mb", "max_p95_ms", "max_macs"]
+    columns += ["prefer", "fallback"]
+    found = client.rollouts(model)
+    text = "\n\n".join(
+        f"contract {each.contract[:12]}, {'edited' if each.edited else 'as published'}\n"
+        + table(columns, ([getattr(tier.rule, name) for name in columns] for tier in each.tiers))
+        for each in found
+    )
+    show(found, as_json, text or _nothing_yet(model))
 
 
-def _show(state: "Rollout") -> None:
-    from shrinkship_bridge.offer import COHORTS
+@tiers.command()
+@changes_rollout
+@click.argument("name")
+@click.option("--add", is_flag=True, help="Make a new tier.")
+@click.option("--min-ram-mb", type=click.IntRange(0), help="The least RAM class.")
+@click.option("--min-speed", type=click.IntRange(0), help="The least speed class.")
+@click.option("--max-download-mb", type=_limit, metavar="N|none")
+@click.option("--max-memory-mb", type=_limit, metavar="N|none")
+@click.option("--max-p95-ms", type=_limit, metavar="N|none")
+@click.option("--max-macs", type=_limit, metavar="N|none")
+@click.option("--prefer", type=click.Choice(["smallest", "best"], case_sensitive=False))
+@click.option("--fallback/--no-fallback", default=None, help="Whether devices may step down to a lower tier's floor.")
+@click.option("--max-drop", type=float, hidden=True)
+@click.option("--min-metric", type=float, hidden=True)
+def edit(**flags: Any) -> wire.Change:
+    """Change a tier's rule, after a preview of the effect. Floors are signed, and cannot be edited."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    fields: dict[str, Any] = {
+        name: None if name != "name" and value == "none" else value for name, value in given.items()
+    }
+    return wire.EditTier(**fields)
 
-    for tier in state.tiers:
-        parts = [f"stable {tier.stable or 'none'}"]
-        if tier.candidate:
-            parts.append(f"candidate {tier.candidate} at {100 * tier.cohorts / COHORTS:g}%")
-        if tier.withdrawn:
-            parts.append(f"withdrawn {' '.join(map(str, tier.withdrawn))}")
-        click.echo(f"{tier.rule.name}: {', '.join(parts)}")
+
+@tiers.command()
+@changes_rollout
+@click.argument("name")
+def remove(name: str) -> wire.Change:
+    """Remove a tier, after a preview of the effect."""
+    return wire.RemoveTier(name)
 
 
-COMMANDS = [rollout, rollback]
+@tiers.command()
+@changes_rollout
+def reset() -> wire.Change:
+    """Drop the edits, and follow the families' rules again."""
+    return wire.ResetTiers()
+
+
+def _nothing_yet(model: str) -> str:
+    return f"Nothing is rolled out. To start: shrinkship rollout {model} RELEASE --percent 1"
+
+
+COMMANDS = [status, rollout, raise_share, pause, resume, complete, rollback, withdraw, set_guard, deny, allow, tiers]

@@ -1,8 +1,10 @@
-"""Staging and withdrawing releases."""
+"""Staging and withdrawing releases, tier rules and denials."""
 
 from shrinkship_bridge.wire import Name
 from shrinkship_registry import releases, rollouts
-from shrinkship_registry.admin.rollouts import RollbackRequest, Rollout, RolloutRequest
+from shrinkship_registry.admin.access import TokenInfo
+from shrinkship_registry.admin.rollouts import ChangeRequest, Preview, Rollout
+from shrinkship_server import previews
 from shrinkship_server.api.routing import Api
 
 
@@ -11,20 +13,18 @@ def add_routes(api: Api) -> None:
 
     @api.route("GET", "/models/<model>/rollouts", "analyst")
     def list_rollouts(model: Name) -> list[Rollout]:
-        """The state of each tier, for each contract that has been rolled out."""
+        """The state of each tier, and the denials, for each contract that has been rolled out."""
         releases.require_model(registry, model)
         return rollouts.read_rollouts(registry, model)
 
-    @api.route("POST", "/models/<model>/rollouts", "operator")
-    def roll_out(model: Name, body: RolloutRequest) -> Rollout:
-        """Offer a release to a share of a tier."""
-        rollout = rollouts.roll_out(registry, model, body)
-        api.catalogue.refresh()
-        return rollout
+    @api.route("POST", "/models/<model>/previews", "analyst")
+    def preview_change(model: Name, body: ChangeRequest) -> Preview:
+        """What a change would do. Nothing is saved."""
+        return previews.preview(registry, model, body)
 
-    @api.route("POST", "/models/<model>/rollbacks", "operator")
-    def roll_back(model: Name, body: RollbackRequest) -> Rollout:
-        """Withdraw a release."""
-        rollout = rollouts.roll_back(registry, model, body)
+    @api.route("POST", "/models/<model>/changes", "operator")
+    def make_change(model: Name, body: ChangeRequest, actor: TokenInfo) -> Rollout:
+        """Take a step of a rollout, edit the tier rules, or deny or allow a variant."""
+        rollout = rollouts.apply(registry, model, body, actor.name)
         api.catalogue.refresh()
         return rollout
