@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from shrinkship.play_export import PhoneModel, Specs
+from shrinkship.play_export import PhoneModel, Specs, word_key
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.fit import ABIS
 from shrinkship_registry.admin.selection import Hardware, Outcome, Placements
@@ -72,13 +72,14 @@ class Coverage(Struct, frozen=True):
 
 def keep(models: Sequence[PhoneModel], form_factors: Sequence[str], min_sdk: int) -> list[PhoneModel]:
     """The models that can install the app, each with only the SDK levels on which it can."""
-    present, wanted = {each.form_factor.lower() for each in models}, {each.strip().lower() for each in form_factors}
-    if absent := sorted(wanted - present):
-        listed = ", ".join(sorted(present - {""})[:20]) or "none"
+    keys = {each: word_key(each) for each in {model.form_factor for model in models}}
+    wanted = set(map(word_key, form_factors))
+    if absent := [each for each in form_factors if word_key(each) not in keys.values()]:
+        listed = ", ".join(sorted(filter(None, keys))[:20]) or "none"
         raise InputError(f"no model has the form factor {absent[0]!r}; the export has {listed}")
     kept = []
     for model in models:
-        if wanted and model.form_factor.lower() not in wanted:
+        if wanted and keys[model.form_factor] not in wanted:
             continue
         if min(model.specs.sdk_levels, default=min_sdk) >= min_sdk:
             kept.append(model)

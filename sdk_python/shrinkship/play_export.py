@@ -4,6 +4,7 @@ import csv
 import functools
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -72,9 +73,9 @@ def read_export(path: Path) -> list[PhoneModel]:
 
 
 def parse_export(text: str) -> list[PhoneModel]:
-    lines = io.StringIO(text, newline=None)
+    lines = io.StringIO(text.replace("\0", ""), newline=None)
     header_line, separator, header = _find_header(lines)
-    places = [header.index(key) if key in header else len(header) for key in map(_key, _NAMES + _FACTS)]
+    places = [header.index(key) if key in header else len(header) for key in map(word_key, _NAMES + _FACTS)]
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     specs_of, models = functools.cache(_specs), []
     try:
@@ -82,7 +83,7 @@ def parse_export(text: str) -> list[PhoneModel]:
             if len(row) > len(header) and "".join(row[len(header) :]).strip():
                 raise InputError(f"it has {len(row)} cells, and the header has {len(header)}")
             row += [""] * (len(header) + 1 - len(row))
-            brand, device, name, form_factor, ram, chip, abis, levels = [row[place].strip() for place in places]
+            brand, device, name, form_factor, ram, chip, abis, levels = [" ".join(row[at].split()) for at in places]
             # Empty rows, notes and totals describe no hardware, and joined exports repeat the header.
             if (ram or chip or abis or levels) and abis.lower() != "abis":
                 models.append(PhoneModel(brand, device, name, form_factor, specs_of(chip, ram, abis, levels)))
@@ -99,22 +100,23 @@ def os_of(sdk_level: int) -> str:
     return f"android-{sum(first <= sdk_level for first in _FIRST_LEVELS) + max(sdk_level - _FIRST_LEVELS[-1], 0)}"
 
 
+def word_key(text: str) -> str:
+    """A column's name or a form factor, without what a person may type differently."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text)).lower()
+
+
 def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
     """The header's line number, its separator and its columns. It takes no more of `lines` than that."""
     missing = list(_FACTS)
     for number, line in zip(range(1, MAX_TITLE_LINES + 2), lines, strict=False):
         for separator in ",;\t|":
-            header = [_key(cell) for cell in next(csv.reader([line[:10_000]], delimiter=separator), [])]
-            missing = min(missing, [name for name in _FACTS if _key(name) not in header], key=len)
+            header = [word_key(cell) for cell in next(csv.reader([line[:10_000]], delimiter=separator), [])]
+            missing = min(missing, [name for name in _FACTS if word_key(name) not in header], key=len)
             if not missing:
-                if twice := [name for name in _FACTS if header.count(_key(name)) > 1]:
+                if twice := [name for name in _FACTS if header.count(word_key(name)) > 1]:
                     raise InputError(f"it has two columns named {twice[0]!r}")
                 return number, separator, header
     raise InputError(f"this is no Play Console device export: it has no column {', '.join(map(repr, missing))}")
-
-
-def _key(column: str) -> str:
-    return re.sub(r"[\W_]+", "", column).lower()
 
 
 def _specs(chip: str, ram: str, abis: str, levels: str) -> Specs:

@@ -8,10 +8,10 @@ from msgspec import structs
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.profile import MAX_SPEED, Profile, Runtime
+from shrinkship_bridge.profile import MAX_SPEED, Runtime
 from shrinkship_registry.admin.selection import MAX_PROFILES, Assumptions, CoverageRequest, Outcome, Placements
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.explain import Live, find_contract, runtimes_of
+from shrinkship_server.explain import Live, find_contract, profile_of, runtimes_of
 from shrinkship_server.offers import make_offer
 
 
@@ -24,8 +24,7 @@ def place(everything: Live, model: str, request: CoverageRequest) -> Placements:
     indexes: dict[Outcome, int] = {}
     placed = []
     for hardware in request.hardware:
-        profile = Profile(**structs.asdict(hardware), **structs.asdict(assume) | {"runtimes": runtimes, "speed": 0})
-        profile = profile.coarse()
+        profile = profile_of(hardware, assume, runtimes, speed=0)
         outcomes = (_outcome(make_offer(live, structs.replace(profile, speed=fastest))) for _, fastest in speeds)
         placed.append(tuple(indexes.setdefault(outcome, len(indexes)) for outcome in outcomes))
     return Placements(

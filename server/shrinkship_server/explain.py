@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from msgspec import structs
-
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.manifest import SignedVariant
 from shrinkship_bridge.offer import COHORTS, OfferedRelease
@@ -14,6 +12,8 @@ from shrinkship_registry.admin.selection import (
     ExplainedRelease,
     ExplainRequest,
     Explanation,
+    Hardware,
+    Sketch,
     Standing,
 )
 from shrinkship_registry.errors import NotFoundError
@@ -28,17 +28,16 @@ Live = Mapping[tuple[str, str], LiveContract]
 
 def explain(everything: Live, model: str, request: ExplainRequest) -> Explanation:
     live, sketch = find_contract(everything, model, request.contract), request.profile
-    lab_speed = round(max((each.lab_speed for each in live_variants(live)), default=0))
-    filled = {"runtimes": runtimes_of(sketch, live), "speed": lab_speed if sketch.speed is None else sketch.speed}
-    profile = Profile(**structs.asdict(sketch) | filled).coarse()
+    lab_speed = round(max((each.lab_speed for each in _variants(live)), default=0))
+    profile = profile_of(sketch, sketch, runtimes_of(sketch, live), lab_speed if sketch.speed is None else sketch.speed)
     offer = make_offer(live, profile)
     tiers = live.rollout.tiers if live else ()
     state = next((each for each in tiers if each.rule.name == offer.tier), None)
     stable = candidate = None
     if live and state:
         cohorts = offer.cohorts if offer.candidate else 0
-        stable = offer.stable and _release(live, state, profile, offer.stable, COHORTS - cohorts)
-        candidate = offer.candidate and _release(live, state, profile, offer.candidate, cohorts)
+        stable = _release(live, state, profile, offer.stable, COHORTS - cohorts) if offer.stable else None
+        candidate = _release(live, state, profile, offer.candidate, cohorts) if offer.candidate else None
     return Explanation(
         model=model,
         contract=live.rollout.contract if live else None,
@@ -68,14 +67,28 @@ def find_contract(everything: Live, model: str, prefix: str | None) -> LiveContr
     return found[0]
 
 
-def live_variants(live: LiveContract | None) -> list[SignedVariant]:
+def profile_of(device: Hardware | Sketch, app: Assumptions, runtimes: tuple[Runtime, ...], speed: int) -> Profile:
+    """The profile as the device would send it."""
+    return Profile(
+        chip=device.chip,
+        ram_mb=device.ram_mb,
+        os=device.os,
+        abi=device.abi,
+        runtimes=runtimes,
+        speed=speed,
+        max_memory_mb=app.max_memory_mb,
+        max_p95_ms=app.max_p95_ms,
+    ).coarse()
+
+
+def _variants(live: LiveContract | None) -> list[SignedVariant]:
     releases = live.releases.values() if live else ()
     return [variant.signed for release in releases for variant in release.info.family.variants]
 
 
 def runtimes_of(assumed: Assumptions, live: LiveContract | None) -> tuple[Runtime, ...]:
     """The app's runtimes, with whatever was not said filled in from what the live variants need."""
-    variants = live_variants(live)
+    variants = _variants(live)
 
     def needed(name: str, backends: tuple[str, ...] = ()) -> Runtime:
         own = [each for each in variants if each.runtime == name]

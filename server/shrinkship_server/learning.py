@@ -26,7 +26,7 @@ class Tuning(NamedTuple):
     """
 
     lab_doubt: float = 1.15
-    class_doubt: float = 1.3
+    class_doubt: float = 1.05
     settling_trials: int = 10
     percentile: float = 50
 

@@ -143,7 +143,7 @@ def test_coverage_places_each_model_and_owns_up_to_ranges_and_gaps(server, expor
 def test_coverage_leaves_out_what_cannot_install_the_app(server, export):
     report = server.client.coverage_report("m", export, form_factors="PHONE", min_sdk=30)
     assert (report.left_out, [each.os for each in report.models][-1]) == (3, "android-11")
-    with pytest.raises(InputError, match="has phone, tablet, tv"):
+    with pytest.raises(InputError, match="has Phone, TV, Tablet"):
         server.client.coverage("m", export, form_factors="phones")
 
 

@@ -48,6 +48,10 @@ def test_titles_gaps_totals_and_other_column_orders_change_nothing():
     assert parse_export("sep=;\n" + saved([["", *row[::-1], ""] for row in rows], delimiter=";")) == MODELS
 
 
+def test_spaces_that_do_not_break_are_spaces():
+    assert parse_export(saved().replace(" ", "\u00a0")) == MODELS
+
+
 @pytest.mark.parametrize(
     "cell", ["3,618-7,825MB", "3.618 \u2013 7.825 mb", "3\u202f618MB-7'825MB", "7825-3618", "3618.0 to 7825,00"]
 )

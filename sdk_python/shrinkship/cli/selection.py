@@ -117,7 +117,7 @@ def coverage(client: "Client", model: str, export: Path, csv_file: Path | None, 
     report = client.coverage_report(model, export, **_given(options))
     if csv_file:
         with click.open_file(csv_file, "wb") as target:
-            target.write(to_csv(*report.rows()).encode())
+            target.write(to_csv(*report.rows()).encode("utf-8" if piped else "utf-8-sig"))  # Excel needs the BOM
     if not piped:
         show(report, as_json, "\n".join(_summary(report)))
 
