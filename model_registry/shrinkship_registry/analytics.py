@@ -135,7 +135,8 @@ def lab(registry: Registry, model: str, query: FieldQuery) -> list[LabRow]:
         for variant in release.family.variants
     }
     variants = [signed[key] for key in zip(sums.labels("release"), sums.labels("variant"), strict=True)]
-    curves, columns = Curves.of(sums), {}
+    curves = Curves.of(sums)
+    columns: dict[str, NDArray[Any]] = {}
     for percent, timings in ((50, [each.p50_ms for each in variants]), (95, [each.p95_ms for each in variants])):
         field, timed = curves.percentile(percent).value, np.array(timings, np.float64)
         ratio = field / np.where(timed > 0, timed, np.nan)

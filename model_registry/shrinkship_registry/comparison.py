@@ -40,7 +40,7 @@ def match(cells: Sums, base: int, candidate: int, by: Sequence[Dimension]) -> Co
     """
     within: list[Dimension] = list(dict.fromkeys((*by, "tier", "chip")))
     # The same devices report day after day, so more days do not make a cohort any larger.
-    devices = np.bincount(cells.groups([*within, "release"])[1], cells["reports"] / cells["days"])
+    devices = np.bincount(cells.groups([*within, "release"])[1], cells["reports"] / cells["days"]).astype(np.float64)
     cells = add_up([cells.sheet()], [*within, "release"])
     strata, stratum = cells.groups(within)
     keys, group = cells.groups(by)
@@ -68,7 +68,7 @@ def match(cells: Sums, base: int, candidate: int, by: Sequence[Dimension]) -> Co
 
 def _mix(cells: Curves, group: NDArray[np.intp], weight: Floats, devices: Floats, shown: NDArray[np.intp]) -> Curves:
     def added(columns: Floats, weights: Floats) -> Floats:
-        return np.array([np.bincount(group, column * weights)[shown] for column in columns.T]).T
+        return np.array([np.bincount(group, column * weights)[shown] for column in columns.T], np.float64).T
 
     share = weight / np.maximum(np.bincount(group, weight), 1e-300)[group]
     error = share**2 / (devices - 1)

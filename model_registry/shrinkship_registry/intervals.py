@@ -59,7 +59,9 @@ class Curves:
         for side, weight in ((edge, edge + 1 - position), (edge + 1, position - edge)):
             spread = spread + weight * self.spread[rows, side]
             most = most + weight * self.below[rows, side] * (1 - self.below[rows, side])
-        low, high = _wilson(share, self.units / _likeness(spread, most, SAMPLES), alpha)
+        # The spread is itself a guess, from the reports on the thinner side: so widen as Student's t does.
+        doubt = 1 + (_z(alpha) ** 2 + 1) / (4 * np.maximum(self.units * min(share, 1 - share), 1))
+        low, high = _wilson(share, self.units / _likeness(spread, most, SAMPLES) / doubt**2, alpha)
         # With few reports, all of them may have missed a slow minority of devices that holds the percentile.
         bounded = share**self.units <= alpha / 2
         return Estimate(
@@ -119,7 +121,11 @@ def _likeness(spread: Floats, most: Floats, draws: int) -> Floats:
     return np.clip(np.divide(spread, most, out=np.ones_like(most), where=most > 1e-12), 1 / draws, 1)
 
 
+def _z(alpha: float) -> float:
+    return NormalDist().inv_cdf(1 - alpha / 2)
+
+
 def _wilson(share: Floats | float, size: Floats, alpha: float) -> tuple[Floats, Floats]:
-    pull = NormalDist().inv_cdf(1 - alpha / 2) ** 2 / size
+    pull = _z(alpha) ** 2 / size
     middle, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return np.maximum((middle - reach) / (1 + pull), 0), np.minimum((middle + reach) / (1 + pull), 1)

@@ -103,7 +103,7 @@ def add_up(
     starts = np.append(np.argsort([found[key] for key in keys]), len(keys)) * totals.shape[1]
     for sheet, rows in zip(sheets, chosen, strict=True):
         if (rows >= 0).any():
-            columns = np.array([places.get(name, len(measures)) for name in sheet.measures])
+            columns = np.array([places.get(name, len(measures)) for name in sheet.measures], np.intp)
             targets = np.repeat(starts[rows], np.frombuffer(sheet.lengths, "<u2"))
             targets += columns.take(np.frombuffer(sheet.columns, "<u2"))
             np.add.at(totals.reshape(-1), targets, np.frombuffer(sheet.values, f"<u{sheet.width}").astype(np.int64))

@@ -4,12 +4,14 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
+from sqlalchemy import event
 
 from shrinkship_bridge.report import BUCKETS, bucket_of
 from shrinkship_registry import analytics, sums
 from shrinkship_registry.admin.analytics import FieldQuery
 from shrinkship_registry.cells import Cell, Tally, bucket_measure, percentile_ms
 from tests.families import make_family
+from tests.field import cell
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +93,44 @@ def test_invented_chips_cannot_add_up_from_day_to_day(registry, monkeypatch):
         sums.close_days(registry, sums.today())
     kept = {chip: each["small"]["reports"] for (chip, _), each in sums.class_trials(registry, "m", 1).items()}
     assert kept == {"b": 30, "d": 25, "other": 41}
+
+
+def test_a_late_report_for_a_closed_day_moves_to_the_open_day(registry):
+    add(registry, 20, "common", days_ago=2)
+    sums.close_days(registry, sums.today() - timedelta(1))
+    add(registry, 3, "common", days_ago=2)
+    add(registry, 18, "common", days_ago=1)
+    sums.close_days(registry, sums.today() - timedelta(1))
+    assert list(reports_by(registry, "day").values()) == [20, 21]
+
+
+def test_days_that_close_while_others_write_lose_nothing_and_count_nothing_twice(registry):
+    def work(step):
+        add(registry, 20, "common", days_ago=9 - step // 6 + step % 2)
+        sums.close_days(registry, sums.today() - timedelta(9 - step // 6))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(48)))
+    sums.close_simulated_day(registry)
+    assert reports_by(registry, "chip") == {"common": 960}
+    assert sum(reports_by(registry, "day").values()) == 960
+
+
+def test_a_close_that_fails_half_way_keeps_the_day(registry, monkeypatch):
+    add(registry, 20, "common")
+    with monkeypatch.context() as patch:
+        patch.setattr(sums, "_fold_rare_classes", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            sums.close_days(registry, sums.today())
+    assert reports_by(registry, "chip") == {"common": 20}
+
+
+def test_a_batch_takes_the_same_statements_whatever_its_size(registry):
+    statements = []
+    event.listen(registry.database, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    counts = []
+    for size in (2, 300):
+        statements.clear()
+        sums.add_tallies(registry, [Tally(cell(chip=f"c{size}-{n}"), Counter(reports=1)) for n in range(size)])
+        counts.append(len(statements))
+    assert counts[0] == counts[1]

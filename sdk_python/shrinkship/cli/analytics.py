@@ -1,5 +1,121 @@
 """The commands that read field figures."""
 
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
 import click
 
-COMMANDS: list[click.Command] = []
+from shrinkship.cli.options import json_option, with_client
+from shrinkship.cli.output import show, table
+
+if TYPE_CHECKING:
+    from shrinkship.client import Client
+
+Decorator = Callable[[Any], Any]
+
+_SHARES = {"over_budget", "stepped_down", "share", "failed", "rate", "saved", "matched"}
+_FILTERS: list[Decorator] = [
+    click.option("--tier", help="Only this tier."),
+    click.option("--variant", help="Only this variant."),
+    click.option("--chip", help="Only this chip."),
+    click.option("--since", metavar="YYYY-MM-DD", help="The first day, in UTC."),
+    click.option("--until", metavar="YYYY-MM-DD", help="The last day."),
+    click.option("--days", type=int, help="Only this many days, up to --until or yesterday."),
+]
+_RELEASE = (click.option("--release", type=int, help="Only this release."),)
+_NOTHING = "No figures. A day shows once it has ended (UTC), and only where it has 20 reports or more."
+
+
+def _view(
+    name: str,
+    summary: str,
+    by: Sequence[str],
+    *,
+    dimensions: str = "tier, variant, release, chip and day",
+    own: Sequence[Decorator] = _RELEASE,
+) -> click.Command:
+    def run(client: "Client", model: str, by: Sequence[str], as_json: bool, as_csv: bool, **where: Any) -> None:
+        from shrinkship_registry.admin.analytics import WEIGHING
+        from shrinkship_registry.spreadsheet import to_csv
+
+        if as_json and as_csv:
+            raise click.UsageError("give --json or --csv, not both")
+        columns, rows = client.view(name, model, by, **where)
+        records = [dict(zip(columns, row, strict=True)) for row in rows]
+        if as_csv:
+            click.echo(to_csv(columns, rows).encode(), nl=False)
+        elif as_json or not rows:
+            show(records, as_json, _NOTHING)
+        else:
+            readable = [_readable(record) for record in records]
+            click.echo(table(list(readable[0]), (list(each.values()) for each in readable)))
+            if any(column.endswith("p50_ms") for column in columns):
+                click.echo(WEIGHING, err=True)
+            if any(record["simulated"] for record in records):
+                click.echo("Some of these figures are simulated.", err=True)
+
+    options = [
+        click.argument("model"),
+        *own,
+        click.option(
+            "--by", multiple=True, default=by, show_default=bool(by), help=f"Any of {dimensions}, with commas between."
+        ),
+        *_FILTERS,
+        click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for spreadsheets."),
+        json_option,
+    ]
+    command = with_client(run)
+    for option in reversed(options):
+        command = option(command)
+    return click.command(name, help=summary)(command)
+
+
+def _readable(record: dict[str, Any]) -> dict[str, str]:
+    """A row for people, with each interval beside its figure."""
+    cells = {}
+    for name, value in record.items():
+        stem = name.removesuffix("_ms")
+        if name == "simulated" or stem.endswith(("_low", "_high")):
+            continue
+        text = _figure(name, value)
+        ends = [f"{stem}_{end}{name.removeprefix(stem)}" for end in ("low", "high")]
+        if ends[0] in record:
+            text += f" ({_figure(name, record[ends[0]])} to {_figure(name, record[ends[1]])})"
+        cells[name.replace("_", " ")] = text
+    return cells
+
+
+def _figure(name: str, value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.1%}" if name in _SHARES else f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+    return "?" if value is None else str(value)
+
+
+@click.command()
+@click.argument("model")
+@json_option
+@with_client
+def filters(client: "Client", model: str, as_json: bool) -> None:
+    """List the tiers, variants, releases, chips and days that have figures."""
+    found = client.filter_values(model)
+    rows = ((name, ", ".join(map(str, getattr(found, name))) or None) for name in found.__struct_fields__)
+    show(found, as_json, table(("filter", "values"), rows))
+
+
+COMMANDS = [
+    _view("latency", "Show p50, p95 and p99 in the field, with 95% intervals.", ["tier", "variant"]),
+    _view("histogram", "Show the distribution of latency in the field.", []),
+    _view("adoption", "Show each release's share of the usage reports.", ["day"]),
+    _view("trials", "Show trials on devices, by verdict.", ["release", "variant"]),
+    _view("outcomes", "Show how often each outcome that the app records was true.", ["release"]),
+    _view("savings", "Show the bytes that patches saved.", ["release"]),
+    _view("lab", "Show each variant's timing in the lab against the field.", ["tier"]),
+    _view(
+        "compare",
+        "Compare two releases' latency on the same mix of tiers and chips.",
+        [],
+        dimensions="tier, variant and chip",
+        own=(click.argument("base", type=int), click.argument("candidate", type=int)),
+    ),
+    filters,
+]

@@ -105,6 +105,8 @@ def _query(view: str, by: By, where: dict[str, Any]) -> FieldQuery | CompareQuer
             text = str(value.date() if isinstance(value, datetime) else value).strip()
             fields[name] = release_number(value) if name in ("release", "base", "candidate") else text
     try:
-        return msgspec.convert(fields, CompareQuery if view == "compare" else FieldQuery, strict=False)
+        if view == "compare":
+            return msgspec.convert(fields, CompareQuery, strict=False)
+        return msgspec.convert(fields, FieldQuery, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"the filters are not valid: {error}") from error
