@@ -51,6 +51,10 @@ def milliseconds(value: float | None) -> str:
     return MISSING if value is None else f"{_rounded(value):,g} ms"
 
 
+def percent(share: float | None) -> str:
+    return MISSING if share is None else f"{_rounded(100 * share):,g}%"
+
+
 def _scaled(value: float | None, units: Sequence[str]) -> str:
     if value is None:
         return MISSING

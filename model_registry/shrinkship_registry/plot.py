@@ -59,10 +59,11 @@ def trade_off(record: FamilyRecord, against: Literal["download_bytes", "p50_ms"]
     models = [(mark, getattr(mark, against)) for mark in marks(record)]
     points = [(mark, cost) for mark, cost in models if cost and cost > 0]
     levels = [*record.floors.items(), *((m.name, m.score.value) for m, cost in models if (m, cost) not in points)]
-    y = _linear_axis([*record.floors.values(), *(end for m, _ in models for end in (m.score.low, m.score.high))])
+    scores = [*record.floors.values(), *(end for m, _ in models for end in (m.score.low, m.score.high))]
+    y = linear_axis(scores, BOTTOM, TOP)
     svg = _TEMPLATE.render(
         {"width": WIDTH, "height": HEIGHT, "left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
-        x=_log_axis([cost for _, cost in points]),
+        x=log_axis([cost for _, cost in points], LEFT, RIGHT),
         y=y,
         points=points,
         levels=_labelled(levels, y),
@@ -74,16 +75,17 @@ def trade_off(record: FamilyRecord, against: Literal["download_bytes", "p50_ms"]
     return Markup(svg)
 
 
-def _linear_axis(values: Sequence[float]) -> Axis:
+def linear_axis(values: Sequence[float], start: float, end: float) -> Axis:
+    """An axis that holds `values`, from the place `start` to the place `end`. One that begins at 0 stays there."""
     low, high = min(values, default=0), max(values, default=1)
     margin = 0.08 * max(high - low, 0.01 * abs(high), 1e-6)
-    low, high = low - margin, high + margin
+    low, high = low and low - margin, high + margin
     step = next(each for each in _round_numbers((high - low) / 100, high - low) if (high - low) / each <= MAX_TICKS + 1)
     ticks = [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
-    return Axis(ticks, lambda value: round(BOTTOM - (BOTTOM - TOP) * (value - low) / (high - low), 1))
+    return Axis(ticks, lambda value: round(start + (end - start) * (value - low) / (high - low), 1))
 
 
-def _log_axis(values: Sequence[float]) -> Axis:
+def log_axis(values: Sequence[float], start: float, end: float) -> Axis:
     low, high = min(values, default=1), max(values, default=1)
     margin = max(1.7, (high / low) ** 0.08)
     low, high = low / margin, high * margin
@@ -93,7 +95,7 @@ def _log_axis(values: Sequence[float]) -> Axis:
     if len(ticks) > MAX_TICKS:
         ticks = _round_numbers(low, high, (1,))
     ticks = ticks[:: math.ceil(len(ticks) / MAX_TICKS)]
-    return Axis(ticks, lambda value: round(LEFT + (RIGHT - LEFT) * math.log(value / low, high / low), 1))
+    return Axis(ticks, lambda value: round(start + (end - start) * math.log(value / low, high / low), 1))
 
 
 def _round_numbers(low: float, high: float, digits: Sequence[int] = (1, 2, 5)) -> list[float]:

@@ -1,0 +1,31 @@
+"""Which variant a device gets, and why."""
+
+from flask import render_template
+from msgspec import structs
+
+from shrinkship_bridge.wire import Name
+from shrinkship_registry.admin.selection import ContractPrefix, ExplainRequest, Linked, Sketch, Text
+from shrinkship_server import explain as explaining
+from shrinkship_server.dashboard.routing import Site
+
+
+class Device(Sketch, frozen=True, kw_only=True):
+    """`runtime` is the only one that the app includes."""
+
+    runtime: Text | None = None
+    contract: ContractPrefix | None = None
+
+
+def add_pages(site: Site) -> None:
+    @site.page("/models/<model>/explain")
+    def explain(model: Name, query: Device) -> str:
+        fields = {name: getattr(query, name) for name in Sketch.__struct_fields__}
+        sketch = structs.replace(Sketch(**fields), runtimes=(Linked(query.runtime),) if query.runtime else None)
+        site.catalogue.refresh()  # another worker may have just changed the rollout
+        live = site.catalogue.current().live
+        return render_template(
+            "explain.html",
+            query=query,
+            found=explaining.explain(live, model, ExplainRequest(sketch, query.contract)),
+            contracts=[contract[:12] for name, contract in live if name == model],
+        )
