@@ -29,7 +29,8 @@ class Evidence:
 def add_evidence(connection: Connection, tallies: Sequence[Tally]) -> None:
     """Called in the transaction that adds the reports."""
     added: Counter[tuple[str, int, str, str]] = Counter()
-    for tally in (each for each in tallies if each.cell.kind == "trial"):
+    # A device that keeps failing tries again for weeks. Counting its repeats would make a few devices look like many.
+    for tally in (each for each in tallies if each.cell.kind == "trial" and not each.totals["repeats"]):
         key, totals = (tally.cell.model, tally.cell.release, tally.cell.tier), tally.totals
         added.update({(*key, name): total for name, total in totals.items() if name.startswith(_VERDICT)})
         # A device may fail several variants, but passes one: so each timing is one device, on what it goes on to run.

@@ -24,6 +24,10 @@ class Phone:
     max_memory_mb: float | None = None
     max_p95_ms: float | None = None
 
+    def open(self, config: DeviceConfig, model: str, folder: Path, clock: Clock) -> Model:
+        bridge = Bridge(config, folder, profile=self.profile, clock=clock, durable=False)
+        return bridge.model(model, max_memory_mb=self.max_memory_mb, max_p95_ms=self.max_p95_ms)
+
 
 class Fleet:
     """One device for each phone, with its cache under `folder`. They take turns, to keep timings clean."""
@@ -33,13 +37,7 @@ class Fleet:
         self.phones = list(phones)
         self._now = time.time()
         self.models = [
-            Bridge(
-                config,
-                Path(folder) / f"device-{index:04}",
-                profile=phone.profile,
-                clock=Clock(lambda: self._now, phone.slowdown),
-                durable=False,
-            ).model(model, max_memory_mb=phone.max_memory_mb, max_p95_ms=phone.max_p95_ms)
+            phone.open(config, model, Path(folder) / f"device-{index:04}", Clock(lambda: self._now, phone.slowdown))
             for index, phone in enumerate(self.phones)
         ]
 

@@ -5,6 +5,7 @@ the rate is too high. If it is not, the wealth ever reaches `w` with a chance of
 however often one looks. Stakes are fixed, so the wealth depends on the counts alone, and not on their order.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-# A stake is a logarithm of odds ratio, and the wealth is split evenly between the stakes. None is large, because one
-# device can fail several trials, and two or three such devices must not look like proof.
-_STAKES = np.array([0.1, 0.3, 0.6, 0.9])
+# A stake is a logarithm of odds ratio, and the wealth is split evenly between the stakes. Small ones
+# find a slight excess among many trials, and large ones a gross excess among few.
+_STAKES = np.array([0.2, 0.8, 1.5, 2.2])
 # Bets that the baseline's rate is lower than supposed. Half of the wealth is held back.
 _BASELINE_STAKES = -np.array([0, 0, 0, 0, 0.02, 0.1, 0.3, 0.9])
 _RATES = np.concatenate([[0], 1 / (1 + np.exp(-np.linspace(-8, 8, 321))), [1]])
@@ -37,6 +38,8 @@ def above_baseline(rate: Rate, baseline: Rate, times: float = 1, plus: float = 0
     low loses the bet on `rate`, and one that is high loses the bet on `baseline`. Each step of the grid is judged by
     its less favourable end, so the grid costs power and not validity.
     """
+    if rate.events / rate.trials <= times * baseline.events / baseline.trials + plus:
+        return -math.inf  # the usual case, in which no bet has won
     tolerated = np.minimum(_RATES[1:] * times + plus, 1)
     return float(np.min(_wealth(rate, tolerated, _STAKES) + _wealth(baseline, _RATES[:-1], _BASELINE_STAKES)))
 

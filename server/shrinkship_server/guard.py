@@ -20,8 +20,9 @@ def run_guard(registry: Registry, rollout: Rollout) -> bool:
         if not (state.candidate and state.guarded):
             continue
         finding = judge(*_evidence(registry, rollout, state, state.candidate, state.stable))
-        # Trials still arrive during a pause, and may show that pausing was not enough.
-        if finding and (finding.withdraw or not state.paused):
+        # Trials still arrive during a pause, and may show that it was not enough. A person's pause becomes the
+        # guard's, so that nobody resumes it unawares.
+        if finding and (finding.withdraw or not state.stopped):
             # Another worker was first, or a person has changed the tier: the next round sees the result.
             with suppress(ConflictError):
                 rollouts.stop_candidate(registry, rollout, state.rule.name, finding.why, withdraw=finding.withdraw)
@@ -38,8 +39,7 @@ def read_guard(registry: Registry, model: str) -> list[TierGuard]:
 
 def _tier_guard(registry: Registry, rollout: Rollout, state: TierRollout) -> TierGuard:
     about = rollout.contract, state.rule.name, state.guarded
-    taken_back = max(state.withdrawn, default=None) if state.stopped else None
-    if release := state.candidate or taken_back:
+    if release := state.candidate or state.stopped_release:
         watched, baseline = _evidence(registry, rollout, state, release, state.stable)
     elif state.stable:
         watched, baseline = _evidence(registry, rollout, state, state.stable, max(state.earlier, default=None))
@@ -50,16 +50,15 @@ def _tier_guard(registry: Registry, rollout: Rollout, state: TierRollout) -> Tie
 
 def _status(state: TierRollout, watched: Evidence, baseline: Evidence | None) -> tuple[GuardStatus, str]:
     release = watched.counts.release
-    if state.stopped and release != state.stable and (state.paused or not state.candidate):
-        status: GuardStatus = "paused" if state.candidate else "withdrawn"
-        return status, f"{status.capitalize()} by the guard: {state.stopped}."
+    if release == state.stopped_release:
+        if state.candidate:
+            return "paused", f"Paused by the guard: {state.stopped}."
+        return "withdrawn", f"Withdrawn after the guard found that {state.stopped}."
     if finding := judge(watched, baseline):
         if not state.candidate:
             next_step = "It is stable already, so only a person can roll it back"
-        elif not state.guarded:
-            next_step = "The guard is off"
         else:
-            next_step = "It is paused already" if state.paused else "The guard is about to stop it"
+            next_step = "The guard is about to stop it" if state.guarded else "The guard is off"
         return "worse", f"Release {release} {finding.harm}. {next_step}."
     off = " The guard is off." if state.candidate and not state.guarded else ""
     if watched.counts.trials < MIN_REPORTS:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shrinkship_bridge.report import PER_OCTAVE
+from shrinkship_bridge.report import PER_OCTAVE, bucket_ms
 from shrinkship_registry.admin.guard import TrialCounts
-from shrinkship_registry.cells import MIN_REPORTS
+from shrinkship_registry.cells import MIN_REPORTS, percentile_ms
 from shrinkship_registry.evidence import Evidence
 from shrinkship_server.betting import Rate, above_baseline, above_limit
 
-PROOF = math.log(500)  # for each of five tests, so 1% in all for a candidate that sits exactly on every margin
+PROOF = math.log(200)  # a candidate that sits exactly on a test's margin ever fails it once in 200 rollouts at most
 FIRM_BASELINE = 200  # trials; against fewer, the fixed limits hold too
 SLOWER = 1.1
 # The share of stable's devices beyond each cut: half for a general slowdown, and a twentieth for one on a few phones.
@@ -52,8 +52,8 @@ class _Check:
 
 # Missed budgets get a wide margin: the device goes on to another variant, and selection learns to skip the first.
 _CHECKS = (
-    _Check("crashes too often", "crashed in", lambda each: each.crashed, 1.2, 0.005, 0.02, True),
-    _Check("is broken too often", "did not load or was wrong in", lambda each: each.broken, 1.2, 0.005, 0.02, True),
+    _Check("crashes too often", "crashed in", lambda each: each.crashed, 1.2, 0.001, 0.02, True),
+    _Check("is broken too often", "did not load or was wrong in", lambda each: each.broken, 1.2, 0.001, 0.02, True),
     _Check("passes too few trials", "failed", lambda each: each.trials - each.passed, 1.25, 0.05, 0.75, False),
 )
 
@@ -121,10 +121,7 @@ def _slower(candidate: Evidence, stable: Evidence) -> Finding | None:
 
 def _cut(histogram: NDArray[np.int64], tail: float) -> float:
     """The position on the bucket scale beyond which a share of the histogram lies."""
-    below = np.cumsum(histogram)
-    rank = below[-1] * (1 - tail)
-    bucket = int(np.searchsorted(below, rank))
-    return bucket + 1 - float((below[bucket] - rank) / histogram[bucket])
+    return PER_OCTAVE * math.log2(percentile_ms(histogram, 100 * (1 - tail)) / bucket_ms(0))
 
 
 def _beyond(histogram: NDArray[np.int64], position: float) -> float:
