@@ -8,7 +8,7 @@ from sqlalchemy.exc import IntegrityError
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry import audit, changes, evidence, tables, transitions
-from shrinkship_registry.admin.rollouts import ChangeRequest, Denial, Preview, Rollout
+from shrinkship_registry.admin.rollouts import ChangeRequest, Denial, Pause, Preview, Rollout
 from shrinkship_registry.errors import ConflictError, NotFoundError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_release, read_releases, require_model
@@ -51,7 +51,7 @@ def apply(registry: Registry, model: str, request: ChangeRequest, actor: str) ->
         plan = preview(registry, model, request)
         if plan.after == plan.before or _swap(registry, plan, actor, action, request.reason):
             return plan.after
-        if request.revision is None:
+        if request.revision is None and not isinstance(request.change, Pause):
             request = replace(request, revision=plan.before.revision)
     raise _conflict(model)
 

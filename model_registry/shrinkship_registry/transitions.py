@@ -130,7 +130,7 @@ def _meant(chosen: Tiers) -> int:
 
 
 def _offer(state: TierRollout, release: int, cohorts: int, min_releases: MinReleases, force: bool) -> TierRollout:
-    if state.stable == release:
+    if state.stable == release or (state.candidate, state.cohorts, state.paused) == (release, cohorts, False):
         return state
     _check_min_release(state, release, min_releases)
     if cohorts < COHORTS and state.stable and release < state.stable:
@@ -141,9 +141,9 @@ def _offer(state: TierRollout, release: int, cohorts: int, min_releases: MinRele
     if not force and (objection := _objection(state, release)):
         raise ConflictError(objection)
     # A device goes back to an older release only when its own is withdrawn.
-    newer = (each for each in (*state.earlier, state.stable, state.candidate) if each and each > release)
+    newer = [each for each in (*state.earlier, state.stable, state.candidate) if each and each > release]
     withdrawn = tuple(sorted({*state.withdrawn, *newer} - {release}))
-    state = replace(_unstopped(state), withdrawn=withdrawn, rolled_back=None)
+    state = replace(_unstopped(state), withdrawn=withdrawn, rolled_back=max(newer, default=None))
     if cohorts < COHORTS:
         return replace(state, candidate=release, cohorts=cohorts)
     earlier = tuple(each for each in (*state.earlier, state.stable) if each and each < release)

@@ -60,4 +60,6 @@ def _placement(live: LiveContract, profile: Profile) -> Placement:
 
 
 def _pick(offered: OfferedRelease | None) -> Pick | None:
-    return offered and Pick(offered.release, offered.choices[0].variant if offered.choices else None)
+    if offered is None:
+        return None
+    return Pick(offered.release, offered.choices[0].variant if offered.choices else None)

@@ -1,6 +1,7 @@
 """How every command that changes a rollout runs: preview, confirm, and send the revision that was shown."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,8 @@ def changes_rollout(build: Callable[..., Change]) -> Callable[..., None]:
         if plan.detail:
             if _must_ask(change, plan):
                 confirm("Make this change?", yes)
-            state = client.change(model, change, reason=reason, revision=state.revision, contract=state.contract)
+            seen = revision if isinstance(change, Pause) else state.revision
+            state = client.change(model, change, reason=reason, revision=seen, contract=state.contract)
         show(state, as_json, status_text(state))
 
     return click.argument("model")(run)
@@ -69,7 +71,7 @@ def _must_ask(change: Change, plan: Preview) -> bool:
     """A pause is never held up, and a script may take the ordinary steps forward without `--yes`."""
     if isinstance(change, Pause):
         return False
-    if click.get_text_stream("stdin").isatty() or not isinstance(change, RollOut | Raise | Resume | Complete | Allow):
+    if sys.stdin.isatty() or not isinstance(change, RollOut | Raise | Resume | Complete | Allow):
         return True
     before = {each.rule.name: set(each.withdrawn) for each in plan.before.tiers}
     withdraws = any(

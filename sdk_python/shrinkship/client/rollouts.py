@@ -130,9 +130,9 @@ class RolloutCalls(Calls):
         """Make a change. `reason` is for the audit log, and `contract` picks one of several by its hash's start.
 
         This fails with `ConflictError` if the tiers concerned have changed since `revision`, which is by default
-        the one at the start of this call.
+        the one at the start of this call. A pause has no such default: it undoes nothing, and must not lose a race.
         """
-        if revision is None:
+        if revision is None and not isinstance(change, wire.Pause):
             seen = self.preview(model, change, contract=contract).before
             revision, contract = seen.revision, seen.contract
         request = ChangeRequest(change, revision, contract, reason)
