@@ -81,6 +81,7 @@ def test_a_missing_extra_prints_the_install_line():
 
 
 def test_the_command_line_and_the_client_load_nothing_heavy():
-    heavy = "print(sorted({'torch', 'numpy', 'cryptography', 'rich', 'pandas', 'flask', 'sqlalchemy'} & sys.modules.keys()))"
+    libraries = {"torch", "numpy", "cryptography", "rich", "pandas", "flask", "sqlalchemy"}
+    heavy = f"print(sorted({libraries} & sys.modules.keys()))"
     result = python(f"import sys, shrinkship.cli; {heavy}; shrinkship.Client; {heavy}")
     assert result.stdout.splitlines() == ["[]", "[]"]

@@ -1,6 +1,7 @@
 """The options that commands share."""
 
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,6 @@ def confirm(question: str, yes: bool) -> None:
     """Go on only with a yes. A script has nobody to ask, so it must say `--yes`."""
     if yes:
         return
-    if not click.get_text_stream("stdin").isatty():
+    if not sys.stdin.isatty():
         raise click.UsageError(f"{question} There is no terminal to ask at, so pass --yes.")
     click.confirm(question, abort=True, err=True)
