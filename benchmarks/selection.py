@@ -39,7 +39,7 @@ CALL_NOISE, DEVICE_NOISE = 0.10, 0.05  # standard deviations of the logarithm of
 TAIL = math.exp(1.645 * CALL_NOISE)  # p95 over p50
 VARIANTS, DEVICES, DAYS, CALLS_A_DAY, WARM_TRIALS, PROBE_RUNS = 5, 100, 14, 16, 20, 7
 CONTRACT, NOW = Contract((), ()), datetime(2025, 1, 1, tzinfo=UTC)
-GRID = ((1, 1.15), (1.05, 1.15, 1.3), (10,), (50,))  # for each field of Tuning
+GRID = ((1, 1.15), (1.15, 1.3, 1.5), (5, 10), (50,))  # for each field of Tuning
 
 Latencies = dict[str, dict[int, float]]
 Networks = dict[int, tuple[int, int]]

@@ -26,8 +26,8 @@ class Tuning(NamedTuple):
     """
 
     lab_doubt: float = 1.15
-    class_doubt: float = 1.05
-    settling_trials: int = 10
+    class_doubt: float = 1.3
+    settling_trials: int = 5
     percentile: float = 50
 
 

@@ -112,6 +112,18 @@ def test_a_candidate_is_shown_beside_the_stable_release_with_its_share(server, t
     found = server.client.explain("staged")
     assert [(each.release, each.percent) for each in (found.stable, found.candidate)] == [(1, 97.5), (2, 2.5)]
     assert server.client.coverage("staged", export).candidate[0] == "2: large"
+    server.client.pause("staged")
+    assert "(candidate, paused" in run(server, "explain", "staged").output
+
+
+def test_a_denial_reaches_the_explanation_and_the_models_with_that_chip(server, tmp_path, export):
+    server.ship("denied", make_family(tmp_path))
+    server.client.deny("denied", "small", chip="ax5", os="android-13")
+    found = server.client.explain("denied", chip="ax5", os="android-13").stable
+    assert (found.variant, "is denied" in found.variants[1].why) == ("large", True)
+    assert server.client.coverage("denied", export).units[1] == (
+        "4096 MB, android-13: large in entry; 4096 MB, android-14: small in entry; 6144 MB/8192 MB: large in flagship"
+    )
 
 
 def test_an_older_contract_is_explained_when_it_is_named(server, tmp_path):

@@ -168,7 +168,7 @@ def probed(family, **trials):
     return [select(family, tier, phone(max_p95_ms=ms), lessons) for ms in BUDGET_STEPS for tier in TIERS]
 
 
-@pytest.mark.parametrize("count", [1, 9])
+@pytest.mark.parametrize("count", [1, 4])
 def test_no_budget_shows_the_time_of_a_variants_few_trials(family, count):
     untried = probed(family, small=timed(4))
     assert probed(family, small=timed(4), large=timed(5, count)) == untried
