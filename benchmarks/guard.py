@@ -46,9 +46,9 @@ CASES = (
     Case("30% slower", SLOW),
     Case("30% slower", SLOW, canaries=10_000),
     Case("30% slower", SLOW, before=1000),
-    Case("as good", {}, canaries=10_000),
-    Case("as good", {}, canaries=10_000, before=1000),
-    Case("as good", {}, canaries=10_000, before=100),
+    Case("as good", {}, canaries=10_000, share=0.4),
+    Case("as good", {}, canaries=10_000, before=1000, share=0.4),
+    Case("as good", {}, canaries=10_000, before=100, share=0.4),
     Case("as good, repeats counted", {}, share=0.5, repeats=True),
     Case("2% slower", {"slowdown": 1.02}, canaries=1_000_000, before=1_000_000, share=0.01),
 )
