@@ -104,7 +104,7 @@ def _usage(slowness: int, reports: int) -> Totals:
 
 
 def queries(days: int) -> list[str]:
-    last, yesterday = math.ceil(days / RELEASE_DAYS), sums.today() - timedelta(1)
+    last = math.ceil(days / RELEASE_DAYS)
     return [
         "filters",
         "latency?by=tier&by=variant",
@@ -113,7 +113,7 @@ def queries(days: int) -> list[str]:
         "latency?by=chip",
         f"latency?by=chip&tier=mid&release={last}&days=45",
         "latency?by=chip&by=release&by=tier&by=variant",
-        f"latency?by=chip&by=day&by=release&by=tier&by=variant&since={yesterday}",
+        "latency?by=chip&by=day&by=release&by=tier&by=variant&days=5",
         "histogram?by=release",
         "histogram?by=chip",
         "adoption?by=day&by=tier",

@@ -18,7 +18,7 @@ from shrinkship_registry.cells import Cell, Totals
 from shrinkship_registry.sheets import Key, Sheet, Sums, add_up, decode, encode
 
 SPANS = (64, 32, 16, 8, 4, 2, 1)
-MAX_CELLS = 10_000  # that a view by both chip and day reads, unless they are of one day
+MAX_CELLS = 20_000  # that a view by both chip and day reads, unless they are of one day
 # Any other scope is a chip's name, which has no "*".
 TOTAL, BLOCK = "*total", "*block"
 _CELL: tuple[Dimension, ...] = ("release", "variant", "tier", "chip")

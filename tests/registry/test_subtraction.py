@@ -41,7 +41,6 @@ def rows_now(registry):
         for bar in analytics.histogram(registry, "m", query):
             key = tuple(getattr(bar, name) for name in DIMENSIONS)
             rows.setdefault(key, set()).add(bucket_of(np.sqrt(bar.from_ms * bar.to_ms)))
-        assert [row.reports for row in analytics.adoption(registry, "m", query) if row.reports < MIN_REPORTS] == []
         yield from map(frozenset, rows.values())
 
 

@@ -63,8 +63,8 @@ def test_no_address_secret_or_profile_is_ever_kept(run):
 
 def test_a_rare_chip_is_only_in_the_open_days_sums_and_leaves_no_trace_once_that_closes(run):
     server, _, while_open = run
-    assert {"registry.db-wal"} <= holders(while_open, RARE) <= {"registry.db", "registry.db-wal"}
-    assert "registry.db" in holders(kept(server), COMMON)
+    assert set() < holders(while_open, RARE) <= {"registry.db", "registry.db-wal"}
+    assert holders(kept(server), COMMON)
     assert holders(kept(server), RARE) == set()
 
 

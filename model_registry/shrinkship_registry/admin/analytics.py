@@ -96,7 +96,7 @@ class HistogramRow(Row, frozen=True):
 
 
 class AdoptionRow(Row, frozen=True):
-    """`share` is of the usage reports of all releases and variants, with the same tier, chip and day."""
+    """`share` is of the usage reports with the same tier, chip and day. Only the release filter leaves that whole."""
 
     reports: int
     share: float
