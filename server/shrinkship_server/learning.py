@@ -5,6 +5,7 @@ Anyone can work out a lesson by asking for offers under different budgets, so a 
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from itertools import pairwise
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from shrinkship_registry.records import FamilyRecord
 
 FAILING_SHARE = 0.9
 _FAULTS = ("memory", "wrong_output", "load_failed", "crashed")
+# Four to each gap between budgets. With whole gaps, variants that are near the budget tie, and the slower may lead.
+_STEPS = [low * (high / low) ** (part / 4) for low, high in pairwise(BUDGET_STEPS) for part in range(4)]
 
 
 class Tuning(NamedTuple):
@@ -90,6 +93,6 @@ def _lesson(family: FamilyRecord, speed: int, by_variant: Mapping[str, Totals], 
 
 
 def _coarse(ms: float) -> float:
-    """Halfway between the two budgets that an app can state on either side, which compares with them as `ms` does."""
-    above = bisect_left(BUDGET_STEPS, ms, 1, len(BUDGET_STEPS) - 1)
-    return geometric_mean(BUDGET_STEPS[above - 1 : above + 1])
+    """The middle of the step that holds `ms`. It compares with any budget that an app can state as `ms` does."""
+    above = bisect_left(_STEPS, ms, 1, len(_STEPS) - 1)
+    return geometric_mean(_STEPS[above - 1 : above + 1])

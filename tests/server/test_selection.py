@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.profile import BUDGET_STEPS, Runtime
 from shrinkship_bridge.report import bucket_of
-from shrinkship_registry.cells import OTHER, bucket_measure
+from shrinkship_registry.cells import OTHER, bucket_measure, histogram_of, percentile_ms
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.learning import learn, with_earlier
 from shrinkship_server.selection import explain_order, select
@@ -175,9 +175,10 @@ def test_no_budget_shows_the_time_of_a_variants_few_trials(family, count):
     assert probed(family, small=timed(4), large=timed(500, count)) == untried
 
 
-def test_budgets_show_a_median_only_to_the_step_that_holds_it(family):
-    assert bucket_of(21) != bucket_of(24)
-    assert probed(family, small=timed(21)) == probed(family, small=timed(24)) != probed(family, small=timed(27))
+def test_a_lesson_moves_only_in_steps(family):
+    nudged = timed(22) + timed(500, 1)
+    assert percentile_ms(histogram_of(nudged), 50) != percentile_ms(histogram_of(timed(22)), 50)
+    assert taught(family, small=nudged) == taught(family, small=timed(22)) != taught(family, small=timed(27))
 
 
 @pytest.mark.parametrize("ms", [0.01, 21, 5000])
