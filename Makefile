@@ -6,13 +6,17 @@ READY := .venv/.installed
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint
+.PHONY: demo test lint chromium
 
 demo: $(READY)
 	$(BIN)/shrinkship demo $(ARGS)
 
-test: $(READY)
+test: $(READY) chromium
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# Without a browser for the dashboard's tests, say so now and not after all the others have run.
+chromium: $(READY)
+	@$(BIN)/python -m tests.dashboard.chromium
 
 lint: $(READY)
 	$(BIN)/ruff check .

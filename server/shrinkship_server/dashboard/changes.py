@@ -46,7 +46,7 @@ CONTROLS = {
     "complete": Control("Complete", "The candidate becomes the stable release, for every device."),
     "rollback": Control("Roll back", "Devices return to the release that they had before.", warning=_TAKES_AWAY),
     "withdraw": Control("Withdraw", "Take a release away, whether or not it is on offer.", warning=_TAKES_AWAY),
-    "set-guard": Control("Switch the guard", "While it is off, nothing stops a harmful candidate by itself."),
+    "set-guard": Control("Switch the guard", "While it is off, nothing stops a harmful candidate.", "rules"),
     "edit-tier": Control("Save tier", "Floors are signed into releases, and cannot change here.", "rules", asks=True),
     "remove-tier": Control("Remove tier", "Its devices join the highest other tier whose rule they meet.", "rules"),
     "reset-tiers": Control("Reset tiers", "Drop the edits, and follow the families' rules again.", "rules"),
