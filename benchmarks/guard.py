@@ -1,7 +1,7 @@
 """How soon the guard stops a bad candidate, how rarely a good one, and what a withdrawal takes. All simulated.
 
     python -m benchmarks.guard model [--runs 1000] [--seed 1]
-    python -m benchmarks.guard bridges [--devices 600] [--seed 1]
+    python -m benchmarks.guard bridges [--devices 400] [--seed 1]
 
 `model` puts reports from a statistical model of a fleet through the guard's own decision. `bridges` rolls releases out
 to real bridges from a real server. The guard's parameters were chosen on seed 999.
@@ -52,6 +52,13 @@ CASES = (
     Case("as good, repeats counted", {}, share=0.5, repeats=True),
     Case("2% slower", {"slowdown": 1.02}, canaries=1_000_000, before=1_000_000, share=0.01),
 )
+# The name, the fault, the share of the devices, and the simulated hours.
+END_TO_END = (
+    ("crashes on 5%", CRASH, 1, 24),
+    ("30% slower", SLOW, 1, 24),
+    ("as good", {}, 1, 24),
+    ("crashes on 30%", {"crash": 0.3}, 0.25, 72),
+)
 
 
 def watch(case, rng):
@@ -91,12 +98,14 @@ def run_bridges(devices, seed):
     )
     print("|---" * 8 + "|")
     with TemporaryDirectory() as name, serving(folder := Path(name)) as server:
-        for number, (case, fault) in enumerate({"crashes on 5%": CRASH, "30% slower": SLOW, "as good": {}}.items()):
+        for number, (case, fault, share, hours) in enumerate(END_TO_END):
             model = f"model-{number}"
             server.ship(model, make_family(folder / "files"))
             release = server.publish(model, make_family(folder / "files", version=2))
             config = read_config(server.device_json(folder / "device.json", model))
-            scenario = Scenario(model, release, devices, hours=24, percent=90, tier="entry", seed=seed, **fault)
+            scenario = Scenario(
+                model, release, round(devices * share), hours, percent=90, tier="entry", seed=seed, **fault
+            )
             result = simulate(server.client, config, scenario)
             [tier] = result.tiers
             at_stop = tier.stopped_after_outcomes or tier.outcomes, tier.stopped_after_hours, tier.exposed_at_stop
@@ -108,7 +117,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=["model", "bridges"])
     parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--devices", type=int, default=600)
+    parser.add_argument("--devices", type=int, default=400)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     if options.part == "model":
