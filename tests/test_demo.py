@@ -33,7 +33,13 @@ def test_the_demo_ends_on_a_table_of_tiers_with_simulated_speeds_marked(finished
     assert [tier for tier, _ in rows] == ["entry", "mid", "flagship"]
     assert len({variant for _, variant in rows}) >= 2
     assert re.search(r"All 72 updated, [1-9]\d of them by patch", finished[1])
-    assert "simulated" in "".join(finished[1].splitlines()[-5:])
+    assert "simulated" in finished[1].partition("* From the phones")[2]
+
+
+def test_the_demo_ends_with_the_dashboards_address_and_how_to_log_in(finished):
+    address, login = finished[1].splitlines()[-2:]
+    assert re.search(r"http://127\.0\.0\.1:\d+/dashboard/$", address)
+    assert login.endswith(str(finished[0] / "admin.token"))
 
 
 def test_a_copy_of_the_demos_home_serves_int8_digits_on_another_port(finished, tmp_path):
@@ -43,6 +49,7 @@ def test_a_copy_of_the_demos_home_serves_int8_digits_on_another_port(finished, t
         client = ss.Client(url, (home / "admin.token").read_text())
         family = client.download("digits", 2)
         assert len(client.teachers()) == 2
+        assert client.latency("digits", by=["day", "release"])["release"].tolist() == [1, 1, 2, 2]
         config = structs.replace(read_config(home / "device.json"), server=url)
         model = Bridge(config, tmp_path).model("digits")
         assert model.update().status == "activated"
@@ -56,6 +63,6 @@ def test_a_busy_port_is_named_before_any_training(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         result = demo("--home", tmp_path, "--port", port)
-    assert result.returncode == 1
+    assert result.returncode == 6
     assert str(port) in result.stderr
     assert "Traceback" not in result.stderr

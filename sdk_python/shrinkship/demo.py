@@ -2,6 +2,8 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import msgspec
@@ -19,7 +21,7 @@ from shrinkship_bridge import UpdateResult
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_registry.figures import size
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.sums import close_simulated_day
+from shrinkship_registry.sums import close_simulated_day, today
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.home import admin_token
 
@@ -32,6 +34,7 @@ TIERS = (
 # For each tier: a made-up chip, its RAM, and how many times slower than this machine it pretends to be.
 CHIPS = {"entry": ("simulated-a", 2048, 8), "mid": ("simulated-b", 4096, 4), "flagship": ("simulated-c", 8192, 1.5)}
 PHONES_IN_A_TIER = 24  # a little over the 20 reports under which a figure is withheld
+DAYS_A_RELEASE = 2
 
 
 def run_demo(home: Path, url: str, console: Console) -> None:
@@ -48,7 +51,7 @@ def run_demo(home: Path, url: str, console: Console) -> None:
     def ship(family: Family) -> int:
         console.print(family.summary(), markup=False, highlight=False, soft_wrap=True)
         release = client.publish(MODEL, family, signing_key=key, quiet=True)
-        client.rollout(MODEL, release, percent=100)
+        client.rollout(MODEL, release, percent=100, reason="The demo ships each release to every device")
         console.print(f"Signed, published and rolled out release {int(release)}.", highlight=False)
         return release
 
@@ -59,23 +62,28 @@ def run_demo(home: Path, url: str, console: Console) -> None:
     config = client.device_config([MODEL], trusted_keys=key)
     (home / "device.json").write_bytes(msgspec.json.format(msgspec.json.encode(config)))
 
-    step(f"Update {len(TIERS) * PHONES_IN_A_TIER} simulated phones, each a real bridge, over HTTP")
+    step(f"Update {len(TIERS) * PHONES_IN_A_TIER} simulated phones, each a real bridge, and let them use it")
     shutil.rmtree(home / "fleet", ignore_errors=True)
-    with Fleet(config, MODEL, home / "fleet", _phones()) as fleet:
+    days = (today() - timedelta(ago) for ago in range(2 * DAYS_A_RELEASE, 0, -1))
+    with Fleet(config, MODEL, home / "fleet", _phones()) as fleet, closing(Registry.open(home)) as registry:
+
+        def use() -> None:
+            for _ in range(DAYS_A_RELEASE):
+                fleet.use(digits.calls(30))
+                fleet.next_day()
+                close_simulated_day(registry, next(days))
+
         _describe(fleet.update(), console)
+        use()
         step("Retrain the teacher to read faded scans too, and update the shipped students from it")
         second = digits.family(TIERS, previous=first)
         step("Publish that, and update the phones again")
         release = ship(second)
         updates = fleet.update()
         _describe(updates, console)
-        step("Use the model for a simulated day, and read the phones' reports")
-        fleet.use(digits.calls(60))
-        fleet.next_day()
+        step(f"Use the model for {DAYS_A_RELEASE} more simulated days, and read the phones' reports")
+        use()
     shutil.rmtree(home / "fleet")
-    registry = Registry.open(home)
-    close_simulated_day(registry)
-    registry.close()
     console.print(_table(client, release, second, updates))
 
 

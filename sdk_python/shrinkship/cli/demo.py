@@ -1,6 +1,7 @@
 """`shrinkship demo`."""
 
 import contextlib
+import shlex
 import threading
 from pathlib import Path
 
@@ -26,8 +27,10 @@ def demo(home: Path, port: int, leave: bool) -> None:
             from shrinkship.demo import run_demo
 
         run_demo(home, url, console)
-        console.print(f"{home} holds the registry, device.json, admin.token and signing.pem.", markup=False)
+        click.echo(f"\n{home} holds the registry, device.json, admin.token and signing.pem.")
+        again = f"shrinkship serve --home {shlex.quote(str(home))} --port {url.rpartition(':')[2]}"
+        click.echo(f"Start the server again with: {again}" if leave else "Press Ctrl-C to stop the server.")
+        click.echo(f"\nThe dashboard is at {url}/dashboard/\nLog in with the token in {home / 'admin.token'}")
         if not leave:
-            console.print(f"The server is at {url}. Press Ctrl-C to stop it.")
             with contextlib.suppress(KeyboardInterrupt):
                 threading.Event().wait()
