@@ -29,6 +29,7 @@ from shrinkship_registry.releases import newest_contracts
 from shrinkship_registry.tiers import Tier
 from shrinkship_registry.tokens import adopt_admin_token
 from shrinkship_server.app import create_app
+from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.home import admin_token
 from tests.families import Spec, make_family
 
@@ -127,7 +128,7 @@ def queries(days: int) -> list[str]:
 
 
 def time_views(registry: Registry, token: str, days: int) -> None:
-    http = create_app(registry).test_client()
+    http = create_app(registry, Catalogue(registry)).test_client()
     print("| Query | Rows | Median of 7, ms | CPU, ms |\n|---|---|---|---|")
     for query in queries(days):
         times = []

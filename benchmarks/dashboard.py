@@ -17,6 +17,7 @@ from shrinkship_registry.admin.rollouts import ChangeRequest, RollOut
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import newest_contracts
 from shrinkship_server.app import create_app
+from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.home import admin_token
 
 PAGES = (
@@ -36,7 +37,7 @@ PAGES = (
 
 
 def time_pages(registry: Registry, token: str) -> None:
-    http = create_app(registry).test_client()
+    http = create_app(registry, Catalogue(registry)).test_client()
     with http.session_transaction("/dashboard/") as session:
         session["login"] = tokens.log_in(registry, token)
     print("| Page | kB | Median of 7, ms | CPU, ms |\n|---|---|---|---|")

@@ -26,6 +26,7 @@ from shrinkship_bridge.state import DAY_S, ModelSet, State, after_activation, af
 from shrinkship_bridge.trial import MAX_RUNS, p95_at_most, sample_times
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry.admin.releases import ReleaseInfo
+from shrinkship_registry.batches import BATCH, WAITING, as_waiting
 from shrinkship_registry.cells import Totals
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier
@@ -169,6 +170,14 @@ def score(totals: Totals, phone: Phone, first: str | None, held: str | None, dow
     totals.update(ideal=int(bool(warm and ideal and first == ideal)), hopeless_over=int(load > 1 and not ideal))
 
 
+def add_trial(totals: Totals, added: Totals) -> None:
+    """As the registry does in its table."""
+    totals.update({as_waiting(measure): total for measure, total in added.items()})
+    waiting = [measure for measure in totals if measure.startswith(WAITING)]
+    if sum(totals[measure] for measure in waiting) >= BATCH:
+        totals.update({measure.removeprefix(WAITING): totals.pop(measure) for measure in waiting})
+
+
 def replay(cases: list[Case], tuning: Tuning) -> dict[str, Totals]:
     results: dict[str, Totals] = defaultdict(Counter)
     for number, case in enumerate(cases):
@@ -183,7 +192,7 @@ def replay(cases: list[Case], tuning: Tuning) -> dict[str, Totals]:
             held = phone.live(choices)
             for report in phone.reports:
                 if added := tally(report, case.release, None, NOW.date()):
-                    trials[key][report.variant].update(added.totals)
+                    add_trial(trials[key][report.variant], added.totals)
             downloads = len({report.variant for report in phone.reports})
             outcomes = {"Shrinkship": (choices[0].variant if choices else None, held, downloads)}
             guesses = {name: lab_guess_ms(phone.variants[name], phone.profile.speed) for name in case.p95_ms}

@@ -30,7 +30,7 @@ def read_rollouts(registry: Registry, model: str | None = None) -> list[Rollout]
     with registry.database.connect() as connection:
         rows = connection.execute(query if model is None else query.filter_by(model=model))
         return [
-            Rollout(row.model, row.contract, row.revision, **asdict(msgspec.json.decode(row.tiers, type=_Stored)))
+            Rollout(row.model, row.contract, row.revision, **asdict(msgspec.json.decode(row.state, type=_Stored)))
             for row in rows
         ]
 
@@ -102,7 +102,7 @@ def _swap(registry: Registry, plan: Preview, actor: str, action: str, reason: st
     old, new = plan.before, plan.after
     key = {"model": old.model, "contract": old.contract}
     stored = msgspec.json.encode(_Stored(new.tiers, new.denials, new.edited)).decode()
-    values = {"revision": new.revision, "tiers": stored}
+    values = {"revision": new.revision, "state": stored}
     try:
         with registry.database.begin() as connection:
             swap = update(tables.rollouts).filter_by(**key, revision=old.revision).values(values)

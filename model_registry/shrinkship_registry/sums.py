@@ -9,6 +9,7 @@ import msgspec
 from sqlalchemy import Connection, Table, bindparam, delete, func, select, tuple_, update
 
 from shrinkship_registry import tables
+from shrinkship_registry.batches import as_waiting, take_batches
 from shrinkship_registry.cells import MIN_REPORTS, OTHER, Cell, ClassTrials, Tally, Totals, fold, teaches
 from shrinkship_registry.database import add_totals, forget_history, hold_rows, insert_missing
 from shrinkship_registry.evidence import add_evidence
@@ -45,9 +46,9 @@ def add_tallies(registry: Registry, tallies: Sequence[Tally]) -> None:
             cells[cell].append(totals)
             if speed is not None:
                 key = (cell.model, cell.release, cell.variant, cell.chip, speed)
-                trials.update({(*key, measure): total for measure, total in totals.items() if teaches(measure)})
+                trials.update({(*key, as_waiting(name)): total for name, total in totals.items() if teaches(name)})
         _add_to_cells(connection, cells)
-        _add(connection, tables.class_trials, trials)
+        _add_trials(connection, trials)
         add_evidence(connection, tallies)
 
 
@@ -78,6 +79,11 @@ def _add(connection: Connection, table: Table, added: Counter[tuple[Any, ...]]) 
     # In key order, so that two writers lock rows in the same order.
     rows = [dict(zip(table.c.keys(), (*key, added[key]), strict=True)) for key in sorted(added)]
     add_totals(connection, table, rows)
+
+
+def _add_trials(connection: Connection, trials: Counter[tuple[Any, ...]]) -> None:
+    _add(connection, tables.class_trials, trials)
+    _add(connection, tables.class_trials, take_batches(connection, {key[:-1] for key in trials}))
 
 
 def _add_to_cells(connection: Connection, cells: Mapping[Cell, Sequence[Totals]]) -> None:
@@ -159,4 +165,4 @@ def _fold_rare_classes(connection: Connection) -> None:
     folded: Counter[tuple[Any, ...]] = Counter()
     for row in connection.execute(delete(table).where(tuple_(*key).in_(rare)).returning(*table.c)):
         folded[row.model, row.release, row.variant, OTHER, row.speed, row.measure] += row.total
-    _add(connection, table, folded)
+    _add_trials(connection, folded)

@@ -91,7 +91,7 @@ rollouts = Table(
     Column("model", String(64), primary_key=True),
     Column("contract", String(64), primary_key=True),
     Column("revision", Integer, nullable=False),
-    Column("tiers", Text, nullable=False),
+    Column("state", Text, nullable=False),
 )
 
 _LIVE = text("revoked IS NULL")

@@ -11,21 +11,18 @@ from shrinkship_registry.registry import Registry
 from shrinkship_server.api import admin_api
 from shrinkship_server.bodies import json_response
 from shrinkship_server.catalogue import Catalogue
-from shrinkship_server.chores import start_chores
 from shrinkship_server.dashboard import add_dashboard
 from shrinkship_server.device_api import DEVICE_ROUTES, device_api
 from shrinkship_server.intake import Intake
 from shrinkship_server.openapi import document
 
 
-def create_app(registry: Registry) -> Flask:
+def create_app(registry: Registry, catalogue: Catalogue) -> Flask:
     app = Flask(__name__, static_folder=None)
-    catalogue = Catalogue(registry)
     app.register_blueprint(device_api(registry.public, catalogue, Intake(registry, catalogue)))
     api = admin_api(registry, catalogue)
     app.register_blueprint(api.blueprint)
     add_dashboard(app, registry, catalogue)
-    start_chores(registry, catalogue)
 
     @app.get("/v1/openapi.json")
     def openapi() -> Response:

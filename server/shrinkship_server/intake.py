@@ -32,6 +32,8 @@ def tally(report: Report, release: ReleaseInfo, live: LiveContract | None, day: 
     if not isinstance(report, TrialReport):
         return Tally(cell, usage_totals(report, release.family.contract.outcomes))
     totals = Counter({"reports": 1, "stepped_down": int(report.stepped_down), f"verdict:{report.verdict}": 1})
+    if report.repeat:
+        totals["repeats"] = 1
     if report.downloaded_bytes:
         totals["downloads"] = 1
         totals["full_bytes"] = next(each.full_bytes for each in release.downloads if each.variant == report.variant)

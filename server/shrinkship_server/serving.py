@@ -12,6 +12,8 @@ from granian.log import LogLevels
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.tokens import adopt_admin_token
 from shrinkship_server.app import create_app
+from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.chores import start_chores
 from shrinkship_server.home import TOKEN_FILE, admin_token
 from shrinkship_server.process import free_address, url_of
 
@@ -42,4 +44,7 @@ def serve(home: Path, host: str, port: int, workers: int, patch_releases: int) -
 
 
 def _load_app(home: Path, patch_releases: int) -> Flask:
-    return create_app(Registry.open(home, patch_releases))
+    registry = Registry.open(home, patch_releases)
+    catalogue = Catalogue(registry)
+    start_chores(registry, catalogue)
+    return create_app(registry, catalogue)

@@ -55,3 +55,8 @@ def test_nothing_is_sent_without_a_yes_or_with_bad_options(server, model, run):
         assert message in refused.stderr
     assert [each.watched.trials for each in server.client.guard(model)] == [0, 0]
     assert not any(each.candidate for each in server.client.rollouts(model)[0].tiers)
+
+
+def test_a_device_that_crashes_on_every_variant_for_days_counts_once(run):
+    result = json.loads(run("--devices 3 --crash 1 --percent 99.999 --tier entry --hours 200 --yes --json").stdout)
+    assert result["tiers"][0]["outcomes"] == 3

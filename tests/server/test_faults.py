@@ -10,6 +10,7 @@ from shrinkship_registry import tables
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.registry import Registry
 from shrinkship_server.app import create_app
+from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.home import admin_token
 from tests.families import make_family
 from tests.servers import serving
@@ -71,7 +72,7 @@ def test_a_failing_database_is_named_and_its_parameters_are_not_logged(tmp_path,
     written = io.StringIO()
     monkeypatch.setattr(logging.getLogger(create_app.__module__), "handlers", [logging.StreamHandler(written)])
     registry = Registry.open(tmp_path)
-    client = create_app(registry).test_client()
+    client = create_app(registry, Catalogue(registry)).test_client()
     tables.releases.drop(registry.database)
     response = client.get("/v1/admin/models/unlogged/releases/1", headers={"Authorization": "Bearer token"})
     registry.close()

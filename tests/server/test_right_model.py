@@ -13,6 +13,7 @@ from shrinkship_bridge.profile import Runtime
 from shrinkship_registry.registry import Registry
 from shrinkship_server import catalogue
 from shrinkship_server.app import create_app
+from shrinkship_server.catalogue import Catalogue
 from tests.bridge.app import App
 from tests.families import TIERS, Spec, make_family
 from tests.servers import phone, serving
@@ -112,7 +113,7 @@ def test_check_ins_outlive_a_database_failure(server, tmp_path, monkeypatch):
         with source.database.connect() as connection:
             connection.connection.backup(target.connection.driver_connection)
         source.close()
-    device = create_app(registry).test_client()
+    device = create_app(registry, Catalogue(registry)).test_client()
     with registry.database.begin() as connection:
         connection.exec_driver_sql("DROP TABLE rollouts")
     response = device.get(server.offer_url("outage").removeprefix(server.url))

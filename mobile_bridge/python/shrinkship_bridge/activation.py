@@ -20,6 +20,7 @@ from shrinkship_bridge.state import (
     after_failure,
     after_manifest,
     before_trial,
+    has_had,
     with_budgets,
 )
 from shrinkship_bridge.usage import Subject, with_trial
@@ -73,7 +74,7 @@ def _activate_locked(settings: Settings, reasons: dict[str, str]) -> Loaded | No
         else:
             state = cache.save(before_trial(state, variant.file))
             outcome = _try(settings, state, holding)
-        profile = settings.profile_for(variant)
+        profile, repeat = settings.profile_for(variant), has_had(state, held.release, outcome.verdict)
         if outcome.engine:
             passed = replace(held, passed_on=runtime_of(variant, profile), p95_ms=outcome.p95_ms, downloaded_bytes=0)
             state = _activated(state, holding, passed)
@@ -82,7 +83,7 @@ def _activate_locked(settings: Settings, reasons: dict[str, str]) -> Loaded | No
             state = after_failure(state, held, variant.file, under, outcome.verdict, outcome.reason, now)
         # The state first: a process that dies in between must not make the rollout guard count a trial twice.
         cache.save(state)
-        _report(settings, holding, outcome)
+        _report(settings, holding, outcome, repeat)
         if outcome.engine:
             return Loaded(holding, outcome.engine, state.space)
         reasons[label(held)] = outcome.reason
@@ -129,7 +130,7 @@ def _try(settings: Settings, state: State, holding: Holding) -> _Outcome:
     return _Outcome(verdict, reason, p95_ms, trial.engine if verdict == "passed" else None)
 
 
-def _report(settings: Settings, holding: Holding, outcome: _Outcome) -> None:
+def _report(settings: Settings, holding: Holding, outcome: _Outcome, repeat: bool) -> None:
     if settings.reporting:
         report = TrialReport(
             **asdict(Subject.of(holding.set)),
@@ -138,6 +139,7 @@ def _report(settings: Settings, holding: Holding, outcome: _Outcome) -> None:
             verdict=outcome.verdict,
             p95=None if outcome.p95_ms is None else bucket_of(outcome.p95_ms),
             downloaded_bytes=holding.set.downloaded_bytes,
+            repeat=repeat,
         )
         with contextlib.suppress(OSError):  # a lost report must not cost the app its model
             settings.cache.save_journal(with_trial(settings.cache.journal(), report))

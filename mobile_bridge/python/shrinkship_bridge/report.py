@@ -39,11 +39,15 @@ class _Report(Struct, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class TrialReport(_Report, frozen=True, kw_only=True, tag="trial"):
-    """`p95` is missing where the variant never ran. `downloaded_bytes` is what the variant's file cost."""
+    """`p95` is missing where the variant never ran. `downloaded_bytes` is what the variant's file cost.
+
+    `repeat` says that the device has had this verdict on this release before, so that the guard counts it once.
+    """
 
     verdict: Verdict
     p95: Bucket | None = None
     downloaded_bytes: Count = 0
+    repeat: bool = False
 
 
 class UsageReport(_Report, frozen=True, kw_only=True, tag="usage"):

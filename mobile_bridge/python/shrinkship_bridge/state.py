@@ -193,6 +193,13 @@ def after_key_removal(state: State, still_signed: dict[str, Manifest]) -> State:
     return state
 
 
+def has_had(state: State, release: int, verdict: Verdict) -> bool:
+    """Whether an earlier trial of any of the release's variants ended in this verdict."""
+    if verdict == "passed":
+        return any(each.release == release and each.passed_on for each in state.sets)
+    return any((each.set.release, each.verdict) == (release, verdict) for each in state.blocks)
+
+
 def before_trial(state: State, file: File) -> State:
     return replace(state, attempts={**state.attempts, file.sha256: state.attempts.get(file.sha256, 0) + 1})
 

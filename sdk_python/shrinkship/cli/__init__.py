@@ -35,7 +35,7 @@ _PARTS = (access, analytics, guard, releases, rollouts, selection)
     cls=_Commands,
     commands=[compress, delta, demo, serve, *(command for part in _PARTS for command in part.COMMANDS)],
     epilog="Exit codes: 1 refused, 2 bad usage, 3 wrong token or role, 4 not found, "
-    "5 someone else changed it first, 6 the server failed or cannot be reached.",
+    "5 someone else changed it first, 6 the server failed or cannot be reached, 7 `guard --check` found harm.",
 )
 @click.version_option(package_name="shrinkship")
 def main() -> None:
