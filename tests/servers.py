@@ -10,6 +10,7 @@ Starting takes a few seconds, so tests share a server and each uses a model name
 
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -20,11 +21,20 @@ from shrinkship import keys
 from shrinkship.client import Client
 from shrinkship_bridge.offer import Offer
 from shrinkship_bridge.profile import Profile, Runtime
+from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.sums import close_simulated_day
 from shrinkship_server.home import admin_token
 from shrinkship_server.process import running
 from tests.families import CONTRACT, LAB_SPEED
+
+BACKENDS = []  # PostgreSQL and S3, under `pytest --backend=production`
+
+
+@cache
+def location_of(home):
+    """Where the tests keep the registry of this home."""
+    return Location(home, *(each.fresh() for each in BACKENDS))
 
 
 def phone(**changes):
@@ -40,6 +50,7 @@ class Server:
     token: str
     client: Client
     signing_key: Path
+    location: Location
 
     def publish(self, model, family, **options):
         return self.client.publish(model, family, signing_key=self.signing_key, quiet=True, **options)
@@ -65,16 +76,20 @@ class Server:
         return urllib3.request("GET", url, headers={name.replace("_", "-"): value for name, value in headers.items()})
 
     def close_day(self):
-        registry = Registry.open(self.home)
+        registry = Registry.open(self.location)
         close_simulated_day(registry)
         registry.close()
 
 
 @contextmanager
-def serving(folder, port=0):
-    """The home is `folder / "home"`. Serving the same folder again finds the same releases, token and key."""
+def serving(folder, port=0, embedded=False):
+    """The home is `folder / "home"`. Serving the same folder again finds the same releases, token and key.
+
+    `embedded` is for tests that look into the home: they get SQLite and a folder, whatever the backend.
+    """
     home, key = folder / "home", folder / "signing.pem"
     if not key.exists():
         keys.make_key(key)
-    with running(home, port) as url:
-        yield Server(url, home, admin_token(home), Client(url, admin_token(home)), key)
+    location, token = Location(home) if embedded else location_of(home), admin_token(home)
+    with running(location, port) as url:
+        yield Server(url, home, token, Client(url, token), key, location)

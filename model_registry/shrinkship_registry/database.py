@@ -1,6 +1,8 @@
 """Opening the database, and the statements whose spelling depends on which database it is."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,32 +11,50 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Row, Table, create_engine, event
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import DatabaseError, SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from shrinkship_bridge.errors import FormatError
+from shrinkship_registry.errors import ServerError
+from shrinkship_registry.extras import needs_extra
+from shrinkship_registry.location import Location
 
 Rows = Sequence[Mapping[str, Any]]
 DatabaseFailure = SQLAlchemyError  # for callers that hold no SQL
+_ALEMBIC = threading.Lock()  # it keeps a migration's state in globals
 
 
-def connect(path: Path) -> Engine:
-    """The database at `path`, made or migrated as needed."""
-    # Errors are logged, and their parameters may be one device's report.
-    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 30}, hide_parameters=True)
-    event.listen(engine, "connect", _prepare_sqlite)
+def connect(location: Location) -> Engine:
+    """The location's database, made or migrated as needed."""
+    lock_schema: Callable[[Connection], None]
+    if location.database:
+        with needs_extra("postgres"):
+            from shrinkship_registry import postgres
+        engine, lock_schema = postgres.make_engine(location.database), postgres.lock_schema
+    else:
+        engine, lock_schema = _sqlite_engine(location.sqlite_file), _lock_sqlite
     config = Config()
     config.set_main_option("script_location", "shrinkship_registry:migrations")
     try:
-        with engine.begin() as connection:
-            # The driver opens no transaction for DDL. This one makes a migration all or nothing, and one at a time.
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with _ALEMBIC, engine.begin() as connection:
+            lock_schema(connection)
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
     except CommandError as error:
-        raise FormatError(f"{path} was written by a newer Shrinkship: upgrade this one") from error
-    except DatabaseError as error:
-        raise FormatError(f"cannot open {path}: {error.orig}") from error
+        engine.dispose()
+        raise FormatError(f"{location.database_name} was written by a newer Shrinkship: upgrade this one") from error
+    except DBAPIError as error:
+        engine.dispose()
+        cause = str(error.orig).partition("\n")[0]
+        raise (ServerError if location.database else FormatError)(
+            f"cannot open {location.database_name}: {cause}"
+        ) from error
     return engine
+
+
+def lock_table(connection: Connection, table: Table) -> None:
+    """Keep other writers out until the transaction ends, for a statement that takes rows in no set order."""
+    if connection.dialect.name == "postgresql":  # SQLite has one writer anyway
+        connection.exec_driver_sql(f"LOCK TABLE {table.name} IN EXCLUSIVE MODE")
 
 
 def insert_missing(connection: Connection, table: Table, rows: Rows) -> None:
@@ -67,6 +87,21 @@ def forget_history(engine: Engine) -> None:
 
 def _insert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def _sqlite_engine(path: Path) -> Engine:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.touch(0o600, exist_ok=False)  # SQLite gives its other files the same mode
+    # Errors are logged, and their parameters may be one device's report.
+    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 30}, hide_parameters=True)
+    event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def _lock_sqlite(connection: Connection) -> None:
+    # The driver opens no transaction for DDL. This one makes a migration all or nothing, and one at a time.
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
 def _prepare_sqlite(connection: Any, _record: object) -> None:

@@ -1,7 +1,7 @@
 """Building a new release's patches, and reading a model's."""
 
-import tempfile
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, select
@@ -12,6 +12,7 @@ from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry import tables
 from shrinkship_registry.database import insert_missing
 from shrinkship_registry.delta import make_patch
+from shrinkship_registry.files import scratch_folder
 from shrinkship_registry.registry import Registry
 
 
@@ -32,13 +33,19 @@ def build_patches(registry: Registry, model: str, bases: Mapping[File, set[str]]
     known = {
         (each.base, each.target): each for each in recorded if each.target in bases and registry.public.has(each.file)
     }
-    built = []
+    built: list[Patch | None] = []
     for target, hashes in bases.items():
-        full = known.get((EMPTY.sha256, target)) or _build(registry, EMPTY.sha256, target, None)
-        built.append(full)
-        for base in (file for file in shipped if file.sha256 in hashes):
-            if full and (base.sha256, target) not in known and registry.private.has(base):
-                built.append(_build(registry, base.sha256, target, full.file.size))
+        full = known.get((EMPTY.sha256, target))
+        wanted = [base for base in shipped if base.sha256 in hashes and (base.sha256, target) not in known]
+        if full and not wanted:
+            built.append(full)
+            continue
+        with registry.private.on_disk(target) as path:
+            full = full or _build(registry, EMPTY, target, path, None)
+            built.append(full)
+            for base in wanted:
+                if full and registry.private.has(base):
+                    built.append(_build(registry, base, target, path, full.file.size))
     return [patch for patch in built if patch]
 
 
@@ -61,13 +68,11 @@ def record_patches(connection: Connection, model: str, patches: list[Patch]) -> 
     insert_missing(connection, tables.patches, rows)
 
 
-def _build(registry: Registry, base: str, target: File, size_to_beat: int | None) -> Patch | None:
-    with tempfile.TemporaryDirectory(prefix="shrinkship-") as folder:
-        out = Path(folder, "patch")
-        source = None if base == EMPTY.sha256 else registry.private.path(base)
-        file = make_patch(source, registry.private.path(target.sha256), out)
+def _build(registry: Registry, base: File, target: File, path: Path, size_to_beat: int | None) -> Patch | None:
+    with scratch_folder() as folder, nullcontext() if base == EMPTY else registry.private.on_disk(base) as source:
+        file = make_patch(source, path, folder / "patch")
         if size_to_beat is not None and file.size >= size_to_beat:
             return None
-        with out.open("rb") as stream:
+        with (folder / "patch").open("rb") as stream:
             registry.public.put(stream, file.sha256)
-    return Patch(base, target, file, PATCH_FORMAT)
+    return Patch(base.sha256, target, file, PATCH_FORMAT)

@@ -1,5 +1,6 @@
 """Publishing: blobs first, then patches, then one transaction that makes the release exist."""
 
+import logging
 from datetime import UTC, datetime
 
 import msgspec
@@ -15,6 +16,7 @@ from shrinkship_registry.admin.common import check_model_name
 from shrinkship_registry.admin.releases import Draft, Plan, Publication, ReleaseInfo
 from shrinkship_registry.database import insert_missing
 from shrinkship_registry.errors import ConflictError
+from shrinkship_registry.files import sweep_scratch
 from shrinkship_registry.patches import build_patches, record_patches
 from shrinkship_registry.records import FamilyRecord
 from shrinkship_registry.registry import Registry
@@ -85,13 +87,23 @@ def publish(registry: Registry, model: str, publication: Publication, actor: str
                 insert_missing(connection, tables.teachers, [{"sha256": teacher, "record": _json(family.teacher)}])
             row = {"sha256": family.hash, "teacher": teacher, "parent": family.parent, "record": _json(family)}
             insert_missing(connection, tables.families, [row])
+            connection.execute(release)  # before the patches, so that a rival publish waits here and locks none
             record_patches(connection, model, patches)
-            connection.execute(release)
             variants = ", ".join(variant.signed.name for variant in family.variants)
             audit.record(connection, actor, "publish", model, f"release {manifest.release}, with {variants}")
     except IntegrityError as error:
         raise taken from error
     return read_release(registry, model, manifest.release)
+
+
+def sweep(registry: Registry) -> None:
+    """Remove what killed uploads and publishes left behind. Whole files stay, and spare the next try its upload."""
+    sweep_scratch()
+    try:
+        registry.public.sweep()
+        registry.private.sweep()
+    except OSError as error:  # no reason to refuse a release
+        logging.getLogger(__name__).warning("cannot remove abandoned uploads: %s", error)
 
 
 def replace_signatures(registry: Registry, model: str, number: int, signed: bytes, actor: str) -> ReleaseInfo:

@@ -48,6 +48,10 @@ def adopt_admin_token(registry: Registry, token: str) -> None:
         return
 
 
+def has_admin(registry: Registry) -> bool:
+    return _holder(registry, _INFO.filter_by(role="admin")) is not None
+
+
 def revoke_token(registry: Registry, request: RevokeRequest, actor: str) -> TokenInfo:
     with registry.database.begin() as connection:
         # Locked, or two admins who revoke each other at once would each see the other still there.

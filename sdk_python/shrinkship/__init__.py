@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from shrinkship.extras import needs_extra
+from shrinkship_registry.extras import needs_extra
 
 # Each public name, and the module that has it. They load on first use, so importing this package costs nothing.
 _HOMES = {

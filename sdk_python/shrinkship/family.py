@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from shrinkship.extras import needs_extra
 from shrinkship.summary import summarise
 from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import FormatError, InputError
 from shrinkship_bridge.wire import File, decode
+from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.records import FamilyRecord, Score, Stage, VariantRecord
 from shrinkship_registry.tiers import Tier
 

@@ -75,7 +75,7 @@ class Transport:
         return target
 
     def public_file(self, file: File) -> bytes:
-        with self._request("GET", f"files/{file.sha256}", None, {}) as response:
+        with self._request("GET", f"admin/blobs/{file.sha256}", None, {}) as response:
             return response.read(file.size)
 
     @contextmanager

@@ -1,5 +1,6 @@
 """Request and response bodies."""
 
+from collections.abc import Iterator
 from typing import TypeVar, get_origin
 
 import msgspec
@@ -8,9 +9,13 @@ from werkzeug.exceptions import RequestEntityTooLarge
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import decode
-from shrinkship_registry.blobs import Blobs
+from shrinkship_registry.blobs import FOR_EVER, Blobs, FolderBlobs, missing
 
 T = TypeVar("T")
+
+# A presigned URL dies with the temporary keys that signed it, and boto3 renews those ten minutes ahead at the latest.
+REDIRECT_LIFE_S = 300
+_BYTES = "application/octet-stream"
 
 
 def read_json(kind: type[T], max_bytes: int) -> T:
@@ -41,8 +46,28 @@ def json_response(body: object, status: int = 200) -> Response:
 
 
 def blob_response(blobs: Blobs, sha256: str) -> Response:
-    """Streams the file, and answers Range, If-Range and If-None-Match."""
-    try:
-        return send_file(blobs.path(sha256), "application/octet-stream", etag=sha256)
-    except OverflowError as error:  # Werkzeug lets this through from its date parser
-        raise InputError("a header holds a date that is out of range") from error
+    """A file for a device, with its own Cache-Control: a redirect to the bucket, or else the bytes."""
+    if url := blobs.presigned_url(sha256):
+        # Signed here and not in the offer, so that no cache of offers can hold a URL that has expired.
+        return Response(status=307, headers={"Location": url, "Cache-Control": f"public, max-age={REDIRECT_LIFE_S}"})
+    response = streamed_blob(blobs, sha256)
+    response.headers["Cache-Control"] = FOR_EVER if blobs.public else "private, no-store"
+    return response
+
+
+def streamed_blob(blobs: Blobs, sha256: str) -> Response:
+    """The bytes. From a folder, this also answers Range, If-Range and If-None-Match."""
+    if isinstance(blobs, FolderBlobs):
+        try:
+            return send_file(blobs.path(sha256), _BYTES, etag=sha256)
+        except OverflowError as error:  # Werkzeug lets this through from its date parser
+            raise InputError("a header holds a date that is out of range") from error
+    if (size := blobs.size(sha256)) is None:
+        raise missing(sha256)
+    return Response(_chunks(blobs, sha256), mimetype=_BYTES, headers={"Content-Length": str(size)})
+
+
+def _chunks(blobs: Blobs, sha256: str) -> Iterator[bytes]:
+    with blobs.open(sha256) as stream:
+        while chunk := stream.read(1 << 18):
+            yield chunk

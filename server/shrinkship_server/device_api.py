@@ -47,9 +47,7 @@ def device_api(public: Blobs, catalogue: Catalogue, intake: Intake) -> Blueprint
 
     @api.get("/files/<sha256>")
     def file(sha256: str) -> Response:
-        response = blob_response(public, sha256)
-        response.headers["Cache-Control"] = "public, max-age=31536000, immutable"
-        return response
+        return blob_response(public, sha256)
 
     @api.post("/reports")
     def reports() -> Response:

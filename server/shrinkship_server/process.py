@@ -1,5 +1,6 @@
 """The server's port, and the server as a child process."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import psutil
 import urllib3
 
 from shrinkship_registry.errors import ServerError
+from shrinkship_registry.location import Location
 
 LOOPBACK = "127.0.0.1"
 START_S, STOP_S = 90, 10
@@ -41,18 +43,29 @@ def url_of(host: str, port: int) -> str:
 
 
 @contextmanager
-def running(home: str | Path, port: int = 0) -> Iterator[str]:
-    """Run `shrinkship serve` on loopback, and yield its URL once it answers. It writes to `server.log` in `home`.
+def running(location: Location | str | Path, port: int = 0) -> Iterator[str]:
+    """Run `shrinkship serve` on loopback, and yield its URL once it answers. It writes to `server.log` in the home.
 
     It has one worker, so an offer shows a rollout as soon as the call that made the rollout returns.
     """
     host, port = free_address(LOOPBACK, port)
-    log = Path(home, "server.log")
+    if not isinstance(location, Location):
+        location = Location(Path(location))
+    log = location.home / "server.log"
     log.parent.mkdir(parents=True, exist_ok=True)
-    options = [f"--home={home}", f"--host={host}", f"--port={port}", "--workers=1"]
+    options = [f"--home={location.home}", f"--host={host}", f"--port={port}", "--workers=1"]
+    # Not options, which other users can read. An empty value counts as none, so the caller's own do not leak in.
+    settings = {
+        "SHRINKSHIP_DATABASE": location.database or "",
+        "SHRINKSHIP_BLOBS": location.blobs or "",
+        "SHRINKSHIP_FILES_URL": location.files_url or "",
+        "SHRINKSHIP_ADMIN_TOKEN": "",
+    }
     with log.open("ab") as output:
         command = [sys.executable, "-P", "-m", "shrinkship.cli", "serve", *options]
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=os.environ | settings
+        )
     try:
         _wait_until_up(child, url_of(host, port), log)
         yield url_of(host, port)

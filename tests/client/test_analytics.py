@@ -20,7 +20,7 @@ from tests.field import add_trials, add_usage, cell, timings
 
 @pytest.fixture(scope="module", autouse=True)
 def _filled(server, tmp_path_factory):
-    rng, registry = np.random.default_rng(0), Registry.open(server.home)
+    rng, registry = np.random.default_rng(0), Registry.open(server.location)
     for release, ms in ((1, 10), (2, 15)):
         server.publish("field", make_family(tmp_path_factory.mktemp("family"), release))
         for days_ago in (1, 2):
@@ -54,6 +54,12 @@ def test_each_view_is_a_frame_with_its_columns_even_when_empty(server):
     lab = client.lab("field", release=1).iloc[0]
     assert (lab.lab_p50_ms, lab.p50_ratio) == pytest.approx((0.08, 125), rel=0.05)
     assert client.compare("field", 1, 2).change.tolist() == ["slower"]
+
+
+def test_a_tier_or_variant_is_found_in_any_letter_case(server):
+    exact = server.client.latency("field", tier="entry", variant="small")
+    assert not exact.empty
+    assert server.client.latency("field", tier="Entry", variant="SMALL").equals(exact)
 
 
 def test_bad_questions_are_named(server):

@@ -25,7 +25,7 @@ SECOND_RELEASE_TAKES = 0.75  # of the first one's time
 
 def make_history(server, folder, model, days=8, devices=60):
     """`devices` report each day for each of three chips in each tier. Release 2 takes over from the middle day."""
-    rng, registry = np.random.default_rng(0), Registry.open(server.home)
+    rng, registry = np.random.default_rng(0), Registry.open(server.location)
 
     def cell(kind, release, place, chip):
         return Cell(sums.today(), model, kind, release, SPECS[place].name, TIERS[place].name, f"chip-{place}{chip}")

@@ -110,7 +110,7 @@ def test_a_page_or_a_review_that_is_out_of_date_changes_nothing(visit, server, m
 
 
 def test_overruling_the_guard_needs_a_confirmation(visit, server, model):
-    registry = Registry.open(server.home)
+    registry = Registry.open(server.location)
     stop_candidate(registry, server.client.rollouts(model)[0], "entry", "release 2 is slower", withdraw=False)
     registry.close()
     page = visit(f"models/{model}")

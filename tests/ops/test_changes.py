@@ -117,7 +117,7 @@ def test_the_guard_stops_only_what_it_judged_and_only_force_overrules_it(app, cl
     app.publish(percent=1)
     [judged] = client.rollouts(app.name)
     client.raise_rollout(app.name, 5, tier="flagship")
-    with closing(Registry.open(server.home)) as registry:
+    with closing(Registry.open(server.location)) as registry:
         with pytest.raises(ConflictError):
             rollouts.stop_candidate(registry, judged, "flagship", "it is slow", withdraw=True)
         rollouts.stop_candidate(registry, judged, "entry", "it is slow", withdraw=False)

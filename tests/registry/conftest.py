@@ -5,11 +5,12 @@ from shrinkship_bridge.trust import sign
 from shrinkship_registry import publishing
 from shrinkship_registry.admin.releases import Draft, Publication
 from shrinkship_registry.registry import Registry
+from tests.servers import location_of
 
 
 @pytest.fixture
 def registry(tmp_path):
-    registry = Registry.open(tmp_path / "home", patch_releases=2)
+    registry = Registry.open(location_of(tmp_path / "home"), patch_releases=2)
     yield registry
     registry.close()
 

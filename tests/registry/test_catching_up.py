@@ -37,7 +37,7 @@ def publish(app, count):
 
 
 def patches_of(app):
-    registry = Registry.open(app.server.home)
+    registry = Registry.open(app.server.location)
     try:
         return read_patches(registry, app.name)
     finally:

@@ -109,7 +109,7 @@ def test_check_ins_outlive_a_database_failure(server, tmp_path, monkeypatch):
     monkeypatch.setattr(logging.getLogger(catalogue.__name__), "handlers", [log])
     registry = Registry.open(tmp_path / "copy")
     with registry.database.connect() as target:
-        source = Registry.open(server.home)
+        source = Registry.open(server.location)
         with source.database.connect() as connection:
             connection.connection.backup(target.connection.driver_connection)
         source.close()

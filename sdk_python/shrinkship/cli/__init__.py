@@ -9,7 +9,7 @@ from shrinkship.cli.compress import compress
 from shrinkship.cli.delta import delta
 from shrinkship.cli.demo import demo
 from shrinkship.cli.output import plain
-from shrinkship.cli.serve import serve
+from shrinkship.cli.serve import migrate, serve
 
 
 class _Commands(click.Group):
@@ -33,7 +33,7 @@ _PARTS = (access, analytics, guard, releases, rollouts, selection)
 
 @click.group(
     cls=_Commands,
-    commands=[compress, delta, demo, serve, *(command for part in _PARTS for command in part.COMMANDS)],
+    commands=[compress, delta, demo, migrate, serve, *(command for part in _PARTS for command in part.COMMANDS)],
     epilog="Exit codes: 1 refused, 2 bad usage, 3 wrong token or role, 4 not found, "
     "5 someone else changed it first, 6 the server failed or cannot be reached, 7 `guard --check` found harm.",
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from shrinkship.extras import needs_extra
+from shrinkship_registry.extras import needs_extra
 
 
 @click.command()

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from shrinkship_registry.location import Location
+
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
@@ -41,6 +43,30 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
         command(Client(url, token, allow_http=allow_http), **arguments)
 
     return connected
+
+
+def location_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say where a registry is, and pass the command a `location`."""
+
+    def setting(name: str, **details: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+        return click.option(
+            f"--{name}", envvar=f"SHRINKSHIP_{name.upper().replace('-', '_')}", show_envvar=True, **details
+        )
+
+    @setting(
+        "home",
+        type=click.Path(file_okay=False, path_type=Path),
+        default="shrinkship-home",
+        help="Folder for the admin token, and by default for the database and the files.",
+    )
+    @setting("database", metavar="URL", help="PostgreSQL, as postgresql://user:password@host/name.")
+    @setting("blobs", metavar="URL", help="S3, as s3://bucket/prefix. boto3 finds the endpoint and the keys.")
+    @setting("files-url", metavar="URL", help="Base URL of a CDN that serves the public files.")
+    @functools.wraps(command)
+    def located(home: Path, database: str | None, blobs: str | None, files_url: str | None, **arguments: Any) -> None:
+        command(location=Location(home, database, blobs, files_url), **arguments)
+
+    return located
 
 
 def confirm(question: str, yes: bool) -> None:

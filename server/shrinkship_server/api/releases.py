@@ -8,7 +8,7 @@ from shrinkship_registry.admin.access import TokenInfo
 from shrinkship_registry.admin.common import Number
 from shrinkship_registry.admin.releases import AppInfo, Draft, Plan, Publication, ReleaseInfo, Signatures, TeacherInfo
 from shrinkship_server.api.routing import Api
-from shrinkship_server.bodies import blob_response
+from shrinkship_server.bodies import streamed_blob
 
 MAX_UPLOAD_BYTES = 16 * 2**30
 _RELEASE = "/models/<model>/releases/<number>"
@@ -30,8 +30,11 @@ def add_routes(api: Api) -> None:
 
     @api.route("GET", "/blobs/<sha256>", "publisher")
     def download(sha256: Sha256) -> Response:
-        """A file of a family: a variant, an asset, training state or a teacher."""
-        return blob_response(registry.private, sha256)
+        """A file of a family: a variant, an asset, training state or a teacher. Or a release's manifest."""
+        uploaded = registry.private.size(sha256) is not None
+        response = streamed_blob(registry.private if uploaded else registry.public, sha256)
+        response.headers["Cache-Control"] = "private, no-store"
+        return response
 
     @api.route("GET", "/teachers", "analyst")
     def teachers() -> list[TeacherInfo]:
@@ -41,6 +44,7 @@ def add_routes(api: Api) -> None:
     @api.route("POST", "/models/<model>/drafts", "publisher")
     def plan(model: Name, body: Draft) -> Plan:
         """Check a family, and learn its release number and which files to upload."""
+        publishing.sweep(registry)
         return publishing.plan(registry, model, body)
 
     @api.route("POST", "/models/<model>/releases", "publisher", status=201)

@@ -1,0 +1,92 @@
+"""Connections to PostgreSQL that fail quickly, recover by themselves, and answer as SQLite does."""
+
+import os
+from typing import Any
+
+import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import Column, Connection, Engine, String, create_engine, event
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.ext.compiler import compiles
+
+from shrinkship_bridge.errors import InputError
+
+POOL, OVERFLOW, POOL_WAIT_S = 8, 8, 3
+_MIGRATION_LOCK = int.from_bytes(b"shrinksh")
+
+# The URL's query overrides these. A host that has vanished is noticed in about ten seconds.
+_CONNECTION = {
+    "application_name": "shrinkship",
+    "client_encoding": "utf8",
+    "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "3"),
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "10000",
+}
+# The last two free the locks of a replica that froze, or whose machine died.
+_SESSION = {
+    "statement_timeout": "60s",
+    "lock_timeout": "10s",
+    "idle_in_transaction_session_timeout": "120s",
+    "tcp_keepalives_idle": "30",
+}
+_SET_UNLESS_CHOSEN = "SELECT set_config(name, %s, false) FROM pg_settings WHERE name = %s AND source = 'default'"
+
+
+def make_engine(url: str) -> Engine:
+    try:
+        given = conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):  # libpq's message quotes the URL
+        raise InputError("the database's URL has an unknown parameter, or a % that is not written as %25") from None
+    engine = create_engine(
+        "postgresql+psycopg://",
+        connect_args=_CONNECTION | given,
+        hide_parameters=True,
+        isolation_level="READ COMMITTED",  # upserts and compare-and-swap rely on it, whatever the server's default
+        pool_size=POOL,
+        max_overflow=OVERFLOW,
+        pool_timeout=POOL_WAIT_S,
+        pool_pre_ping=True,
+    )
+    event.listen(engine, "connect", _prepare)
+    event.listen(engine, "handle_error", _refuse_value)
+    return engine
+
+
+def lock_schema(connection: Connection) -> None:
+    """Wait for any other replica's migration, however long it takes. The lock ends with the transaction."""
+    connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+    connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
+    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+
+
+class _PlainNumber(Loader):
+    """A sum of BIGINTs is a NUMERIC, which would arrive as a Decimal."""
+
+    def load(self, data: Buffer) -> int | float:
+        text = bytes(data)
+        return float(text) if b"." in text else int(text)
+
+
+@compiles(String, "postgresql")
+def _in_code_point_order(kind: String, compiler: Any, **options: Any) -> str:
+    """Columns sort as they do in Python and SQLite, and no update of the system's locales can spoil an index."""
+    name: str = compiler.visit_string(kind, **options)
+    return f'{name} COLLATE "C"' if isinstance(options.get("type_expression"), Column) else name
+
+
+def _prepare(connection: psycopg.Connection[Any], _record: object) -> None:
+    connection.adapters.register_loader("numeric", _PlainNumber)
+    for name, value in _SESSION.items():
+        connection.execute(_SET_UNLESS_CHOSEN, (value, name))
+    connection.commit()
+
+
+def _refuse_value(context: ExceptionContext) -> Exception | None:
+    """Trying again would not help, so this must not look like an outage."""
+    if isinstance(context.original_exception, psycopg.DataError):
+        return InputError("the database cannot hold a value: a number is too large, or text too long or with a NUL")
+    return None
