@@ -21,8 +21,9 @@ from shrinkship import keys
 from shrinkship.client import Client
 from shrinkship_bridge.offer import Offer
 from shrinkship_bridge.profile import Profile, Runtime
+from shrinkship_registry.blobs import FolderBlobs
 from shrinkship_registry.location import Location
-from shrinkship_registry.registry import Registry
+from shrinkship_registry.registry import Registry, open_blobs
 from shrinkship_registry.sums import close_simulated_day
 from shrinkship_server.home import admin_token
 from shrinkship_server.process import running
@@ -35,6 +36,21 @@ BACKENDS = []  # PostgreSQL and S3, under `pytest --backend=production`
 def location_of(home):
     """Where the tests keep the registry of this home."""
     return Location(home, *(each.fresh() for each in BACKENDS))
+
+
+def stored(blobs, file):
+    with blobs.open(file.sha256) as stream:
+        return stream.read()
+
+
+def spoil(blobs, sha256, data):
+    """Overwrite a stored file behind the registry's back, or with None delete it."""
+    if isinstance(blobs, FolderBlobs):
+        blobs.path(sha256).unlink() if data is None else blobs.path(sha256).write_bytes(data)
+    elif data is None:
+        blobs.client.delete_object(Bucket=blobs.bucket, Key=blobs.prefix + sha256)
+    else:
+        blobs.client.put_object(Bucket=blobs.bucket, Key=blobs.prefix + sha256, Body=data)
 
 
 def phone(**changes):
@@ -74,6 +90,14 @@ class Server:
     def fetch(self, sha256, **headers):
         url = urljoin(self.offer_url("any"), self.offer("any").files + sha256)
         return urllib3.request("GET", url, headers={name.replace("_", "-"): value for name, value in headers.items()})
+
+    @property
+    def public(self):
+        return open_blobs(self.location)[0]
+
+    @property
+    def private(self):
+        return open_blobs(self.location)[1]
 
     def close_day(self):
         registry = Registry.open(self.location)

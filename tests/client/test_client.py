@@ -11,6 +11,7 @@ from shrinkship_bridge.trust import verify
 from shrinkship_bridge.wire import File
 from shrinkship_registry.errors import AccessError, NotFoundError
 from tests.families import CONTRACT, make_family
+from tests.servers import spoil
 
 
 def test_publishing_shows_full_and_patch_bytes(server, tmp_path, capsys):
@@ -60,7 +61,7 @@ def test_teachers_are_listed_with_their_releases_and_fetched(server, tmp_path):
     [teacher] = [each for each in server.client.teachers() if ("taught", 1) in each.releases]
     assert teacher.releases == (("taught", 1), ("taught", 2))
     assert server.client.download_teacher(teacher, tmp_path / "out").read_bytes() == b"private weights 9"
-    (server.home / "blobs/private" / teacher.sha256).write_bytes(b"private weights 0")
+    spoil(server.private, teacher.sha256, b"private weights 0")
     with pytest.raises(TrustError, match="damaged"):
         server.client.download_teacher(teacher.sha256, tmp_path / "empty/out")
     assert list((tmp_path / "empty").iterdir()) == []

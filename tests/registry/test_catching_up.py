@@ -10,7 +10,7 @@ from shrinkship_registry.patches import read_patches
 from shrinkship_registry.registry import Registry
 from tests.bridge.app import App
 from tests.families import Spec
-from tests.servers import serving
+from tests.servers import serving, spoil
 
 # Each test has weights of its own, since models with the same files share their patches.
 _WIDTHS = itertools.count(32)
@@ -91,8 +91,7 @@ def test_a_lost_patch_on_the_route_leaves_the_full_download(app):
     publish(app, 10)
     for patch in patches_of(app):
         if patch.base != EMPTY.sha256 and patch.target == app.variant(11).file:
-            [blob] = app.server.home.rglob(f"*{patch.file.sha256[-40:]}")
-            blob.rename(app.folder / blob.name)
+            spoil(app.server.public, patch.file.sha256, None)
     result = model.update()
     assert (result.status, result.release, result.patched) == ("pending", 11, False)
     assert model.reload()

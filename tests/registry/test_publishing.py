@@ -1,6 +1,3 @@
-import sqlite3
-from contextlib import closing
-
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -18,6 +15,7 @@ from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_releases
 from shrinkship_registry.routes import cheapest_routes
 from tests.families import Spec, make_family
+from tests.servers import spoil, stored
 
 ONE = (Spec("small", 32, 0.96),)
 
@@ -35,11 +33,11 @@ def test_the_migrations_give_the_declared_tables(registry):
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
-def test_a_home_from_a_newer_version_is_refused(registry, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "home/registry.db")) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
+def test_a_database_from_a_newer_version_is_refused(registry):
+    with registry.database.begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(FormatError, match="newer Shrinkship"):
-        Registry.open(tmp_path / "home")
+        Registry.open(registry.location)
 
 
 def test_patches_come_from_the_latest_releases_and_bundled_ones(registry, publish, tmp_path):
@@ -58,7 +56,8 @@ def test_a_device_ten_releases_behind_gets_there_in_hops(registry, publish, tmp_
     held, cost, hops = families[0].variants[0].path, 0, 0
     while File.of(held) != target:
         step, hops = steps[File.of(held).sha256], hops + 1
-        apply_patch(held, registry.public.path(step.file.sha256), tmp_path / f"hop{hops}")
+        with registry.public.on_disk(step.file) as patch:
+            apply_patch(held, patch, tmp_path / f"hop{hops}")
         held, cost = tmp_path / f"hop{hops}", cost + step.file.size
     assert hops >= 5
     assert cost < steps[EMPTY.sha256].file.size
@@ -73,7 +72,7 @@ def test_a_renamed_variant_is_still_patched(publish, tmp_path):
 def test_a_damaged_base_costs_only_its_patch(registry, publish, tmp_path):
     old, new = make_family(tmp_path, 1, ONE), make_family(tmp_path, 2, ONE)
     publish(old)
-    registry.private.path(file_of(old).sha256).write_bytes(bytes(file_of(old).size))
+    spoil(registry.private, file_of(old).sha256, bytes(file_of(old).size))
     publish(new)
     assert bases_of(registry, new) == {EMPTY.sha256}
 
@@ -97,7 +96,7 @@ def test_a_refused_publication_leaves_no_release(registry, publish, tmp_path):
 
 def test_new_signatures_cannot_change_a_release(registry, publish, tmp_path):
     publish(make_family(tmp_path, 1))
-    other = registry.public.path(publish(make_family(tmp_path, 2)).manifest.sha256).read_bytes()
+    other = stored(registry.public, publish(make_family(tmp_path, 2)).manifest)
     with pytest.raises(TrustError, match="never changes"):
         publishing.replace_signatures(registry, "m", 1, other, "tester")
 
@@ -127,14 +126,13 @@ def test_publishing_a_family_again_repairs_its_damaged_files(registry, publish, 
     publish(make_family(tmp_path, 1, ONE))
     family = make_family(tmp_path, 2, ONE)
     publish(family)
-    stored = {registry.private.path(file.sha256): file for file in (file_of(family), family.record.teacher.weights)}
-    patches = [patch.file for patch in read_patches(registry, "m") if patch.target == file_of(family)]
-    stored |= {registry.public.path(file.sha256): file for file in patches}
-    assert len(stored) == 4
-    for path, file in stored.items():
-        path.write_bytes(bytes(file.size))
+    files = dict.fromkeys((file_of(family), family.record.teacher.weights), registry.private)
+    files |= {patch.file: registry.public for patch in read_patches(registry, "m") if patch.target == file_of(family)}
+    assert len(files) == 4
+    for file, blobs in files.items():
+        spoil(blobs, file.sha256, bytes(file.size))
     publish(family)
-    assert {path: File.of(path) for path in stored} == stored
+    assert [File.of_bytes(stored(blobs, file)) for file, blobs in files.items()] == list(files)
 
 
 def test_two_models_cannot_differ_only_in_case(registry, publish, tmp_path):

@@ -21,7 +21,7 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("privacy")
     usual = {"chip": COMMON, "ram_mb": 4096, "speed": 10}
     phones = [Phone(usual)] * 20 + [Phone(usual | {"chip": RARE, "os": RARE_OS})]
-    with serving(folder) as server:
+    with serving(folder, embedded=True) as server:
         server.ship("digits", make_family(folder / "v1"))
         with Fleet(server.device_json(folder / "device.json", "digits"), "digits", folder / "phones", phones) as fleet:
             fleet.update()

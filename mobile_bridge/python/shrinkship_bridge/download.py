@@ -12,7 +12,7 @@ from shrinkship_bridge.errors import FormatError, NetworkError, PatchError, Shri
 from shrinkship_bridge.offer import Offer, Patch
 from shrinkship_bridge.patch import PATCH_FORMAT, apply_patch
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.transport import Transport
+from shrinkship_bridge.transport import FILE_REDIRECTS, Transport
 from shrinkship_bridge.wire import EMPTY, MB, File
 
 MAX_MANIFEST_BYTES = 4 * MB
@@ -53,7 +53,7 @@ class Downloader:
             return held
         if file.size > MAX_MANIFEST_BYTES:
             raise FormatError(f"the offered manifest has {file.size} bytes, and the limit is {MAX_MANIFEST_BYTES}")
-        signed = self._transport.get(self._url(file), file.size)
+        signed = self._transport.get(self._url(file), file.size, FILE_REDIRECTS)
         self.received += len(signed)
         if File.of_bytes(signed) != file:
             raise TrustError("the downloaded manifest does not match its hash")

@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import time
 from collections.abc import Iterator
+from urllib.parse import urljoin
 
 import urllib3
 
@@ -12,6 +13,7 @@ from shrinkship_bridge.state import DAY_S
 
 _CHUNK = 65_536
 _SLOWEST_BYTES_PER_S = 1000
+FILE_REDIRECTS = 3
 
 
 class Transport:
@@ -19,14 +21,14 @@ class Transport:
         self._server_is_plain = server.lower().startswith("http:")
         self._allow_http = allow_http
         self._timeout_s = timeout_s
-        # No redirects and no retries: one could lead to plain HTTP, and the other could send a report twice.
+        # urllib3's own redirects could lead to plain HTTP, and its retries could send a report twice.
         self._pool = urllib3.PoolManager(timeout=timeout_s, retries=False)
 
     def close(self) -> None:
         self._pool.clear()
 
-    def get(self, url: str, max_bytes: int) -> bytes:
-        with self._request("GET", url, {"Accept-Encoding": "gzip"}) as response:
+    def get(self, url: str, max_bytes: int, redirects: int = 0) -> bytes:
+        with self._request("GET", url, {"Accept-Encoding": "gzip"}, redirects=redirects) as response:
             return b"".join(self._chunks(response, max_bytes))
 
     def post(self, url: str, body: bytes) -> None:
@@ -36,7 +38,9 @@ class Transport:
     @contextlib.contextmanager
     def get_from(self, url: str, start: int, size: int) -> Iterator[tuple[int, Iterator[bytes]]]:
         """Where the reply starts in a file of `size` bytes, and its chunks. A server may ignore `start`."""
-        with self._request("GET", url, {"Range": f"bytes={start}-"} if start else {}) as response:
+        with self._request(
+            "GET", url, {"Range": f"bytes={start}-"} if start else {}, redirects=FILE_REDIRECTS
+        ) as response:
             start = start if response.status == 206 else 0
             yield start, self._chunks(response, size - start)
             # Without a stated length, a connection that was cut looks like a reply that is complete.
@@ -45,17 +49,23 @@ class Transport:
 
     @contextlib.contextmanager
     def _request(
-        self, method: str, url: str, headers: dict[str, str], body: bytes | None = None
+        self, method: str, url: str, headers: dict[str, str], body: bytes | None = None, redirects: int = 0
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         try:
             host = self._checked_host(url)
             headers = {"User-Agent": "shrinkship", **headers}
             response = self._pool.request(method, url, body, headers=headers, redirect=False, preload_content=False)
             with contextlib.closing(response):
-                if response.status not in (200, 204, 206):
+                if redirects and (location := response.get_redirect_location()):
+                    if response.length_remaining == 0:  # so that the connection serves the next file too
+                        response.drain_conn()
+                    with self._request(method, _joined(url, location), headers, body, redirects - 1) as final:
+                        yield final
+                elif response.status in (200, 204, 206):
+                    yield response
+                else:
                     message = f"{host} answered with HTTP status {response.status}"
                     raise NetworkError(message, response.status, _retry_after(response))
-                yield response
         except urllib3.exceptions.HTTPError as error:
             raise NetworkError(f"the connection failed: {error}") from error
 
@@ -84,6 +94,13 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _joined(url: str, location: str) -> str:
+    try:
+        return urljoin(url, location)
+    except ValueError as error:
+        raise NetworkError("a redirect leads to no valid URL") from error
 
 
 def _retry_after(response: urllib3.BaseHTTPResponse) -> float:

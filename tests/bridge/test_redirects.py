@@ -1,0 +1,41 @@
+import pytest
+
+from shrinkship_bridge.errors import NetworkError
+from shrinkship_bridge.transport import FILE_REDIRECTS, Transport
+from tests.bridge.proxy import proxying
+
+
+def redirect_to(proxy, location):
+    def spoil(exchange):
+        exchange.status, exchange.headers, exchange.body = 307, {"Location": location}, b""
+
+    proxy.spoil = spoil
+
+
+def test_a_device_updates_through_redirected_files(app, proxy, server):
+    app.publish()
+
+    def spoil(exchange):
+        if "/files/" in exchange.path:
+            exchange.status, exchange.headers, exchange.body = 307, {"Location": server.url + exchange.path}, b""
+
+    proxy.spoil = spoil
+    assert app.installed().release == 1
+    assert sum(exchange.status == 307 for exchange in proxy.exchanges) >= 2
+
+
+def test_a_redirect_obeys_the_rule_on_plain_http(server):
+    with proxying(server.url) as near, proxying(server.url) as far:
+        redirect_to(near, far.url.replace("http:", "ftp:"))
+        with pytest.raises(NetworkError, match="is refused"):
+            Transport(near.url, False, 30).get(f"{near.url}/health", 100, FILE_REDIRECTS)
+        assert far.exchanges == []
+
+
+@pytest.mark.parametrize(("location", "reason", "asked"), [("/health", "status 307", 4), ("http://[", "valid URL", 1)])
+def test_a_redirect_that_leads_nowhere_fails(server, location, reason, asked):
+    with proxying(server.url) as proxy:
+        redirect_to(proxy, location)
+        with pytest.raises(NetworkError, match=reason):
+            Transport(proxy.url, False, 30).get(f"{proxy.url}/health", 100, FILE_REDIRECTS)
+        assert len(proxy.exchanges) == asked
