@@ -25,14 +25,17 @@ TARGET = 500
 
 
 class Case(NamedTuple):
-    """`canaries` get the candidate, and `before` devices got stable. A large case takes a `share` of the runs."""
+    """`canaries` get the candidate, and `before` devices got stable. A large case takes a `share` of the runs.
+
+    Stable crashes on the share `shared` of its devices, if that is above the world's own.
+    """
 
     name: str
     fault: dict
     canaries: int = 1000
     before: int = 10_000
     share: float = 1
-    repeats: bool = False
+    shared: float = 0
 
 
 CRASH, SLOW = {"crash": 0.05}, {"slowdown": 1.3}
@@ -40,16 +43,18 @@ CASES = (
     Case("crashes on 5%", CRASH),
     Case("crashes on 5%", CRASH, canaries=10_000),
     Case("crashes on 5%", CRASH, before=1000),
+    Case("crashes on 5%", CRASH, before=100),
     Case("crashes on 5%", CRASH, before=0),
     Case("crashes on 5%, nobody relaunches early", CRASH | {"relaunch": 0}),
-    Case("crashes on 5%, repeats counted", CRASH, share=0.5, repeats=True),
     Case("30% slower", SLOW),
     Case("30% slower", SLOW, canaries=10_000),
     Case("30% slower", SLOW, before=1000),
-    Case("as good", {}, canaries=10_000, share=0.4),
-    Case("as good", {}, canaries=10_000, before=1000, share=0.4),
-    Case("as good", {}, canaries=10_000, before=100, share=0.4),
-    Case("as good, repeats counted", {}, share=0.5, repeats=True),
+    *(Case("as good", {}, canaries=10_000, before=before) for before in (10_000, 1000, 100, 0)),
+    *(
+        Case(f"as good, both crash on {shared:.0%}", {"crash": shared}, 10_000, before, shared=shared)
+        for shared in (0.02, 0.03)
+        for before in (1000, 300, 100)
+    ),
     Case("2% slower", {"slowdown": 1.02}, canaries=1_000_000, before=1_000_000, share=0.01),
 )
 # The name, the fault, the share of the devices, and the simulated hours.
@@ -64,8 +69,8 @@ END_TO_END = (
 def watch(case, rng):
     """The outcomes received, the hours passed and the devices exposed when the guard stops it, or else infinities."""
     world = World.draw(rng)
-    stable = roll_out(rng, world, case.before, repeats=case.repeats).evidence(1) if case.before else None
-    reports = roll_out(rng, world, case.canaries, repeats=case.repeats, **case.fault)
+    stable = roll_out(rng, world, case.before, crash=case.shared).evidence(1) if case.before else None
+    reports = roll_out(rng, world, case.canaries, **case.fault)
     # After every tenth report at first, then at each 5% more, and after each early crash or broken trial.
     looks = {*range(10, TARGET + 1, 10), *(TARGET * 1.05 ** np.arange(200)).astype(int), len(reports.hours)}
     looks |= set(np.flatnonzero(reports.verdicts[: 2 * TARGET] >= CRASHED) + 1)

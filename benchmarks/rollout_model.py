@@ -60,11 +60,10 @@ class Reports:
         return Evidence(counts, {speed: row for speed, row in enumerate(times.reshape(SPEEDS, -1)) if row.any()})
 
 
-def roll_out(rng, world, devices, crash=0.0, slowdown=1.0, relaunch=0.5, repeats=False):
+def roll_out(rng, world, devices, crash=0.0, slowdown=1.0, relaunch=0.5):
     """`crash` is the share of devices that crash on every variant, if it is above the world's own.
 
     After a crash, a share `relaunch` of the users open the app again within minutes, and the rest at their usual time.
-    With `repeats`, a device's later reports of the same verdict count too, which the guard does not let them.
     """
     chips = rng.choice(CHIPS, devices, p=world.chip_shares)
     speeds = world.chip_speeds[chips]
@@ -84,7 +83,7 @@ def roll_out(rng, world, devices, crash=0.0, slowdown=1.0, relaunch=0.5, repeats
         check_in = np.where(launch >= due, launch, due + rng.exponential(gaps[who]))
         p95 = times[who] - attempt % VARIANTS + rng.normal(0, 0.2, len(who))  # the next variant takes half the time
         verdicts = np.select([crashes[who], broken[who], p95 > world.budget], [CRASHED, BROKEN, SLOW], PASSED)
-        counted = (verdicts == PASSED) | (attempt == 0) | repeats
+        counted = (verdicts == PASSED) | (attempt == 0)
         reports.append((check_in, verdicts, speeds[who], (PER_OCTAVE * p95).astype(int), counted))
         who, check_in = who[verdicts != PASSED], check_in[verdicts != PASSED]
         if attempt % VARIANTS == VARIANTS - 1:  # every variant is blocked: for a day, then twice as long each time

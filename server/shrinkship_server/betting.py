@@ -15,9 +15,9 @@ Floats = NDArray[np.float64]
 
 # A stake is a logarithm of odds ratio, and the wealth is split evenly between the stakes. Small ones
 # find a slight excess among many trials, and large ones a gross excess among few.
-_STAKES = np.array([0.2, 0.8, 1.5, 2.2])
-# Bets that the baseline's rate is lower than supposed. Half of the wealth is held back.
-_BASELINE_STAKES = -np.array([0, 0, 0, 0, 0.02, 0.1, 0.3, 0.9])
+_STAKES = np.array([0.2, 0.9, 1.4, 1.8])
+# Bets that the baseline's rate is lower than supposed. The large ones matter when the baseline is small.
+_BASELINE_STAKES = -np.array([0, 0.05, 0.3, 0.8, 1.5])
 _RATES = np.concatenate([[0], 1 / (1 + np.exp(-np.linspace(-8, 8, 321))), [1]])
 
 

@@ -14,7 +14,9 @@ from shrinkship_registry.evidence import Evidence
 from shrinkship_server.betting import Rate, above_baseline, above_limit
 
 PROOF = math.log(200)  # a candidate that sits exactly on a test's margin ever fails it once in 200 rollouts at most
+SUSPICION = math.log(12)  # the margin keeps an equal candidate under 1 in 100, which the benchmark measures
 FIRM_BASELINE = 200  # trials; against fewer, the fixed limits hold too
+_UNSEEN = 0.01  # added to those limits, for what so few trials of the stable release may have missed
 SLOWER = 1.1
 # The share of stable's devices beyond each cut: half for a general slowdown, and a twentieth for one on a few phones.
 _TAILS = {0.5: "the typical device", 0.05: "the slowest devices"}
@@ -23,7 +25,10 @@ _BEYOND_CUT = 5  # a speed class is compared once this many of stable's trials l
 
 @dataclass(frozen=True)
 class Finding:
-    """`harm` has no figures. `why` has, and those of timings must be given out once only, or two would subtract."""
+    """`harm` has no figures. Every role reads `why`, so its figures are rounded and it has no count of the open day.
+
+    Give it out once only: two readings of it could show what one report changed.
+    """
 
     harm: str
     why: str
@@ -32,61 +37,84 @@ class Finding:
 
 @dataclass(frozen=True)
 class _Check:
-    """A candidate may have `times` the stable release's rate `plus` a margin, or `limit` if that rate is unknown."""
+    """A candidate may have `times` the stable release's rate `plus` a margin, or `limit` if that rate is unknown.
+
+    It is paused at the evidence `pause_at`, and withdrawn at `withdraw_at`.
+    """
 
     harm: str
     verb: str
     count: Callable[[TrialCounts], int]
-    times: float
-    plus: float
-    limit: float
-    withdraw: bool
+    times: float = 1.2
+    plus: float = 0.001
+    limit: float = 0.01
+    pause_at: float = PROOF
+    withdraw_at: float = PROOF
 
     def rate(self, counts: TrialCounts) -> Rate:
         return Rate(self.count(counts), counts.trials)
 
+    def share(self, counts: TrialCounts) -> float:
+        return self.count(counts) / counts.trials
+
+    def rounded(self, counts: TrialCounts) -> str:
+        percent = 100 * self.share(counts)
+        step = 1 if percent < 10 else 5
+        return "under 1%" if percent < 1 else f"about {step * round(percent / step)}%"
+
     def describe(self, counts: TrialCounts) -> str:
-        events = self.count(counts)
-        return f"{events:,} of {counts.trials:,} trials ({events / counts.trials:.1%})"
+        return f"release {counts.release} {self.verb} {self.rounded(counts)} of its trials"
 
 
-# Missed budgets get a wide margin: the device goes on to another variant, and selection learns to skip the first.
 _CHECKS = (
-    _Check("crashes too often", "crashed in", lambda each: each.crashed, 1.2, 0.001, 0.02, True),
-    _Check("is broken too often", "did not load or was wrong in", lambda each: each.broken, 1.2, 0.001, 0.02, True),
-    _Check("passes too few trials", "failed", lambda each: each.trials - each.passed, 1.25, 0.05, 0.75, False),
+    # Crashes are reported late, and a pause can be undone, so they get nearly all of the allowance for false alarms.
+    _Check("crashes too often", "crashed in", lambda each: each.crashed, pause_at=SUSPICION),
+    _Check("is broken too often", "did not load or was wrong in", lambda each: each.broken),
+    # Missed budgets get a wide margin: the device goes on to another variant, and selection learns to skip the first.
+    _Check(
+        "passes too few trials",
+        "failed",
+        lambda each: each.trials - each.passed,
+        times=1.25,
+        plus=0.05,
+        limit=0.75,
+        withdraw_at=math.inf,
+    ),
 )
 
 
 def judge(candidate: Evidence, stable: Evidence | None) -> Finding | None:
-    """The gravest harm that the evidence proves. It may be asked after every report, for as long as one likes."""
+    """The gravest harm that the evidence shows. It may be asked after every report, for as long as one likes."""
     if candidate.counts.trials < MIN_REPORTS:
         return None
-    if stable and stable.counts.trials >= MIN_REPORTS:
-        finding = _worse_rate(candidate.counts, stable.counts) or _slower(candidate, stable)
-        if finding or stable.counts.trials >= FIRM_BASELINE:
-            return finding
-    return _over_limit(candidate.counts)
+    if stable is None or stable.counts.trials < MIN_REPORTS:
+        return _over_limit(candidate.counts, None)
+    finding = _worse_rate(candidate.counts, stable.counts) or _slower(candidate, stable)
+    if finding or stable.counts.trials >= FIRM_BASELINE:
+        return finding
+    return _over_limit(candidate.counts, stable.counts)
 
 
 def _worse_rate(candidate: TrialCounts, stable: TrialCounts) -> Finding | None:
+    findings = []
     for check in _CHECKS:
-        if above_baseline(check.rate(candidate), check.rate(stable), check.times, check.plus) >= PROOF:
-            why = (
-                f"release {candidate.release} {check.verb} {check.describe(candidate)}, "
-                f"against {check.describe(stable)} for release {stable.release}"
-            )
-            return Finding(check.harm, why, check.withdraw)
-    return None
+        evidence = above_baseline(check.rate(candidate), check.rate(stable), check.times, check.plus)
+        if evidence >= check.pause_at:
+            why = f"{check.describe(candidate)}, against {check.rounded(stable)} for release {stable.release}"
+            findings.append(Finding(check.harm, why, evidence >= check.withdraw_at))
+    return max(findings, key=lambda each: each.withdraw, default=None)
 
 
-def _over_limit(candidate: TrialCounts) -> Finding | None:
+def _over_limit(candidate: TrialCounts, stable: TrialCounts | None) -> Finding | None:
     """This only pauses: nothing shows that devices would be better off on another release."""
     for check in _CHECKS:
-        if above_limit(check.rate(candidate), check.limit) >= PROOF:
+        if stable and check.share(stable) >= check.limit:
+            continue  # the stable release seems to do it too
+        limit = check.limit + (_UNSEEN if stable else 0)
+        if above_limit(check.rate(candidate), limit) >= check.pause_at:
             why = (
-                f"release {candidate.release} {check.verb} {check.describe(candidate)}; the limit is "
-                f"{check.limit:.0%} while there are under {FIRM_BASELINE} trials of a stable release to compare with"
+                f"{check.describe(candidate)}; the limit is {limit:.0%} while there are too few trials of a stable "
+                "release to compare with"
             )
             return Finding(check.harm, why)
     return None

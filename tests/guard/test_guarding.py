@@ -21,7 +21,7 @@ from tests.servers import phone
 
 @pytest.fixture
 def registry(server):
-    registry = Registry.open(server.home)
+    registry = Registry.open(server.location)
     yield registry
     registry.close()
 
@@ -59,7 +59,7 @@ def test_a_crashing_candidate_is_withdrawn_in_its_tier_only(server, model, send)
     assert [each.status for each in server.client.guard(model)] == ["withdrawn", "waiting"]
     assert server.offer(model, phone(ram_mb=8192)).candidate.release == 2
     [stop] = server.client.audit(model, actor="guard")
-    assert "release 2 crashed in 32 of 32 trials" in stop.reason
+    assert "release 2 crashed in about 100% of its trials" in stop.reason
     shown = CliRunner().invoke(main, ["guard", model, "--check", "--url", server.url, "--token", server.token])
     assert shown.exit_code == 7
     assert stop.reason in shown.stdout
@@ -114,9 +114,14 @@ def test_several_workers_stop_a_candidate_once(server, registry, model, send):
     assert len(server.client.audit(model, actor="guard")) == 1
 
 
-def test_only_operators_see_the_open_day(server, model):
+def test_only_operators_see_the_open_day(server, registry, model, send):
+    send(2, 37, "crashed", None)
+    run_guard(registry, server.client.rollout(model, 2, percent=10))
+    reader = Client(server.url, server.client.create_token("reader", "analyst"))
+    for text in (reader.rollouts(model)[0].tiers[0].stopped, reader.audit(model, actor="guard")[0].reason):
+        assert text == "release 2 crashed in about 100% of its trials, against under 1% for release 1"
     with pytest.raises(RoleError):
-        Client(server.url, server.client.create_token("reader", "analyst")).guard(model)
+        reader.guard(model)
     with pytest.raises(NotFoundError):
         server.client.guard("unknown")
 

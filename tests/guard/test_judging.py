@@ -22,13 +22,19 @@ def timed(release, classes, slowdown=1.0, on_share=1.0):
     return Evidence(counts(release, sum(classes.values())).counts, times)
 
 
-def test_crashes_and_wrong_outputs_withdraw_and_the_reason_has_the_counts():
+def test_crashes_and_wrong_outputs_withdraw_and_the_reason_has_no_counts():
     finding = judge(counts(2, 200, crashed=10), counts(1, 5000, crashed=10))
     assert finding.withdraw
-    assert finding.why == (
-        "release 2 crashed in 10 of 200 trials (5.0%), against 10 of 5,000 trials (0.2%) for release 1"
-    )
+    assert finding.why == "release 2 crashed in about 5% of its trials, against under 1% for release 1"
+    assert judge(counts(2, 201, crashed=10), counts(1, 5001, crashed=11)) == finding
     assert judge(counts(2, 200, broken=10), counts(1, 5000)).withdraw
+
+
+def test_a_few_crashes_pause_and_do_not_hide_a_reason_to_withdraw():
+    stable = counts(1, 1000, crashed=3)
+    assert judge(counts(2, 100, crashed=1), stable) is None
+    assert not judge(counts(2, 200, crashed=7), stable).withdraw
+    assert judge(counts(2, 200, crashed=7, broken=20), stable).withdraw
 
 
 def test_missed_budgets_only_pause_and_a_few_more_are_tolerated():
@@ -47,11 +53,15 @@ def test_nothing_is_judged_on_under_twenty_trials():
 
 
 def test_without_a_baseline_fixed_limits_pause():
-    for stable in (None, counts(1, 0), counts(1, 25)):
+    for stable, limit in ((None, 1), (counts(1, 0), 1), (counts(1, 25), 2)):
         finding = judge(counts(2, 300, crashed=24), stable)
-        assert "the limit is 2%" in finding.why
+        assert f"the limit is {limit}%" in finding.why
         assert not finding.withdraw
         assert judge(counts(2, 3000, crashed=30, slow=1000), stable and counts(1, 5)) is None
+
+
+def test_a_small_baseline_that_crashes_too_excuses_the_limit():
+    assert judge(counts(2, 10_000, crashed=300), counts(1, 100, crashed=2)) is None
 
 
 def test_a_slower_candidate_is_paused_with_a_rounded_figure():

@@ -32,6 +32,8 @@ def document(server):
 def allowed(role, method, path):
     if TOKENS.search(path):
         return role == "admin"
+    if path.endswith("/guard"):
+        return role in ("operator", "admin")
     if "/blobs/" in path or (method != "get" and PUBLISHING.search(path)):
         return role in ("publisher", "admin")
     return method == "get" or READS_BY_POST.search(path) or role in ("operator", "admin")
