@@ -19,6 +19,7 @@ from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.speed import measure_speed, slowdown
 from shrinkship_registry.admin.guard import TierGuard
+from shrinkship_registry.admin.rollouts import RollOut
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.tiers import Tier
 
@@ -93,6 +94,8 @@ class Simulated(Struct):
 
 def simulate(client: Client, config: DeviceConfig, scenario: Scenario) -> Simulated:
     """The server takes these reports for real ones: they stay in its sums, and they can make its guard act."""
+    if config.app_key != client.app_key():
+        raise InputError(f"the device config, for {config.server}, is not that of the server that was given")
     info = client.release(scenario.model, scenario.release)
     if config.contracts.get(scenario.model) != info.contract:
         raise InputError(f"the device config does not pin the contract of {scenario.model!r} release {info.number}")
@@ -105,7 +108,11 @@ def simulate(client: Client, config: DeviceConfig, scenario: Scenario) -> Simula
     offered = any(info.number in (state.stable, state.candidate) for state in states if state.rule in chosen)
     if scenario.percent is None and not offered:
         raise InputError(f"release {info.number} is not on offer, so no device would try it; give a percent")
-    client.guard(scenario.model)  # a token of the wrong role is refused before any report is sent
+    # A token of the wrong role, or a rollout that cannot be made, is refused before any report is sent.
+    client.guard(scenario.model)
+    change = scenario.percent and RollOut(info.number, scenario.tier, scenario.percent)
+    if change:
+        client.preview(scenario.model, change)
     files = {each.signed.name: each.signed.file for each in info.family.variants}
     rng = np.random.default_rng(scenario.seed)
     phones = _phones(chosen, scenario.devices, rng)
@@ -116,8 +123,8 @@ def simulate(client: Client, config: DeviceConfig, scenario: Scenario) -> Simula
         run.install(config, Path(folder), phones, faults if offered else None)
         for app, fault in zip(run.apps, faults, strict=True):
             app.fault = fault
-        if scenario.percent is not None:
-            client.rollout(scenario.model, info.number, tier=scenario.tier, percent=scenario.percent)
+        if change:
+            client.change(scenario.model, change, reason="a simulation")
         return run.play()
 
 

@@ -41,7 +41,9 @@ def test_new_devices_crash_on_a_rollout_that_is_under_way(server, model, run):
     assert all(each.watched.crashed == each.watched.trials > 0 for each in server.client.guard(model))
 
 
-def test_nothing_is_sent_without_a_yes_or_with_bad_options(server, model, run):
+def test_nothing_is_sent_without_a_yes_or_with_bad_options(server, model, run, tmp_path):
+    other = tmp_path / "other.json"
+    other.write_text(json.dumps(json.loads((tmp_path / "device.json").read_text()) | {"app_key": "another-server"}))
     for options, message in {
         "--percent 10": "pass --yes",
         "--yes": "not on offer",
@@ -49,6 +51,8 @@ def test_nothing_is_sent_without_a_yes_or_with_bad_options(server, model, run):
         "--yes --percent 10 --crash 5": "crash must be from 0 to 1",
         "--yes --percent 10 --hours nan": "hours must be",
         "--yes --percent 10 --tier mid": "no tier 'mid'",
+        "--yes --percent 10.0001": "steps of 0.001%",
+        f"--yes --percent 10 --config {other}": "not that of the server",
     }.items():
         refused = run(options)
         assert refused.exit_code

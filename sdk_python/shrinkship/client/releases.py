@@ -127,6 +127,10 @@ class ReleaseCalls(Calls):
                 return self._server.download(each.record.weights, Path(path).expanduser())
         raise NotFoundError(f"there is no teacher {sha256}")
 
+    def app_key(self) -> str:
+        """What this server's devices put in their reports. It is public, and differs between servers."""
+        return self._server.call("GET", "app", AppInfo).app_key
+
     def device_config(
         self, models: str | Sequence[str], *, trusted_keys: KeyFiles, server: str | None = None
     ) -> DeviceConfig:
