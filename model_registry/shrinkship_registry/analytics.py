@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
+from functools import partial
 from itertools import repeat
 from typing import Any, TypeVar, get_args
 
@@ -40,6 +41,7 @@ from shrinkship_registry.sums import close_days, today
 
 R = TypeVar("R", bound=Row)
 MAX_HISTOGRAMS = 1000
+_ANY_CASE: tuple[Dimension, ...] = ("tier", "variant")
 
 
 def filter_values(registry: Registry, model: str) -> FilterValues:
@@ -186,7 +188,18 @@ def _read(
         where["release"] = [query.release]
     starts = ("reports", "simulated", *measures)
     with registry.database.connect() as connection:
-        return read_sums(connection, model, kind, (first, last), by, where, lambda name: name.startswith(starts))
+        read = partial(read_sums, connection, model, kind, (first, last))
+        sums = read(by, where, lambda name: name.startswith(starts))
+        if not sums.keys and (names := [name for name in _ANY_CASE if name in where]):
+            known = read(names, {}, lambda name: name == "reports")
+            where |= {name: _as_spelled(where[name][0], set(known.labels(name))) for name in names}
+            sums = read(by, where, lambda name: name.startswith(starts))
+        return sums
+
+
+def _as_spelled(wanted: str, known: set[str]) -> list[str]:
+    alike = [each for each in known if each.lower() == wanted.lower()]
+    return alike if len(alike) == 1 else [wanted]
 
 
 def _ends(name: str, estimate: Estimate, unit: str = "") -> dict[str, NDArray[Any]]:
