@@ -1,18 +1,38 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+WEED := build/seaweedfs/bin/weed
 
 # Keep the libraries that call home by default from doing so.
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
+export MLFLOW_DISABLE_TELEMETRY := true
+export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test lint chromium
+.PHONY: demo test test-production lint chromium services
 
 demo: $(READY)
 	$(BIN)/shrinkship demo $(ARGS)
 
 test: $(READY) chromium
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The tests that touch storage again, on a real PostgreSQL and S3 store, and those of faults and of deploy/.
+ON_PRODUCTION ?= tests/production tests/deploy tests/registry tests/server tests/ops tests/client tests/guard/test_guarding.py
+
+test-production: $(READY) services
+	$(BIN)/pytest -n 2 --dist loadfile --backend=production $(ON_PRODUCTION) $(ARGS)
+
+services:
+	@export PATH="$$PATH:/usr/sbin"; \
+	{ ls /usr/lib/postgresql/*/bin/initdb || command -v initdb; } >/dev/null 2>&1 \
+		&& command -v nginx >/dev/null && command -v openssl >/dev/null \
+		|| { echo "PostgreSQL, nginx or openssl is missing. On Debian: apt-get install postgresql nginx openssl"; exit 1; }
+	@test -x $(WEED) || command -v weed >/dev/null || $(MAKE) $(WEED)
+
+$(WEED):
+	@command -v micromamba >/dev/null || { echo "Put SeaweedFS's weed on the PATH, or micromamba to fetch it"; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/build/seaweedfs" --channel conda-forge "seaweedfs>=4.18,<5"
 
 # Without a browser for the dashboard's tests, say so now and not after all the others have run.
 chromium: $(READY)
