@@ -23,6 +23,10 @@ class ServerError(ShrinkshipError):
     """The server cannot start, cannot be reached, or failed."""
 
 
+class BusyError(ServerError):
+    """The server cannot do this just now. Its answer says when to try again."""
+
+
 # The HTTP status that carries each error. Any other ShrinkshipError travels as 400.
 STATUSES: dict[type[ShrinkshipError], int] = {
     AccessError: 401,
@@ -30,4 +34,5 @@ STATUSES: dict[type[ShrinkshipError], int] = {
     NotFoundError: 404,
     ConflictError: 409,
     TrustError: 422,
+    BusyError: 503,
 }

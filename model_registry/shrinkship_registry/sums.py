@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, Table, bindparam, delete, func, select, tuple_, update
+from sqlalchemy.exc import DBAPIError
 
 from shrinkship_registry import tables
 from shrinkship_registry.batches import as_waiting, take_batches
@@ -18,6 +19,8 @@ from shrinkship_registry.rollups import file_cells
 
 MAX_CHIPS = 2000  # for a model in a day
 MAX_CLASSES = 4000  # named ones that a release keeps once their day is closed
+ATTEMPTS = 4
+_ROLLED_BACK = ("40001", "40P01")  # PostgreSQL's serialization_failure and deadlock_detected
 
 _decode = msgspec.json.Decoder(dict[str, int]).decode
 # Sorted, or the order of the measures would show which came from a cell's first report.
@@ -34,8 +37,17 @@ def today() -> date:
 
 def add_tallies(registry: Registry, tallies: Sequence[Tally]) -> None:
     """When this returns, all the tallies are on disk. The number of statements does not grow with theirs."""
-    if not tallies:
-        return
+    for attempts_left in reversed(range(ATTEMPTS if tallies else 0)):
+        try:
+            return _add_once(registry, tallies)
+        except DBAPIError as error:
+            # After any other failure, such as a connection lost during the commit, the tallies may have been added.
+            if not attempts_left or getattr(error.orig, "sqlstate", None) not in _ROLLED_BACK:
+                raise
+    return None
+
+
+def _add_once(registry: Registry, tallies: Sequence[Tally]) -> None:
     cells: dict[Cell, list[Totals]] = defaultdict(list)
     trials: Counter[tuple[Any, ...]] = Counter()
     with registry.database.begin() as connection:
@@ -70,8 +82,9 @@ def close_simulated_day(registry: Registry, day: date | None = None) -> None:
 def class_trials(registry: Registry, model: str, release: int) -> ClassTrials:
     found: dict[tuple[str, int], dict[str, Totals]] = defaultdict(lambda: defaultdict(Counter))
     with registry.database.connect() as connection:
-        for row in connection.execute(select(tables.class_trials).filter_by(model=model, release=release)):
-            found[row.chip, row.speed][row.variant][row.measure] = row.total
+        query = select(*tables.class_trials.c[2:]).filter_by(model=model, release=release)
+        for variant, chip, speed, measure, total in connection.execute(query):
+            found[chip, speed][variant][measure] = total
     return found
 
 
@@ -84,6 +97,7 @@ def _add(connection: Connection, table: Table, added: Counter[tuple[Any, ...]]) 
 def _add_trials(connection: Connection, trials: Counter[tuple[Any, ...]]) -> None:
     _add(connection, tables.class_trials, trials)
     _add(connection, tables.class_trials, take_batches(connection, {key[:-1] for key in trials}))
+    _add(connection, tables.class_changes, Counter({key[:2] for key in trials}))
 
 
 def _add_to_cells(connection: Connection, cells: Mapping[Cell, Sequence[Totals]]) -> None:

@@ -180,6 +180,15 @@ class_trials = Table(
     Column("total", BigInteger, nullable=False),
 )
 
+# How many transactions have changed a release's `class_trials`, so that a worker reads them again only after one.
+class_changes = Table(
+    "class_changes",
+    metadata,
+    Column("model", String(64), primary_key=True),
+    Column("release", Integer, primary_key=True, autoincrement=False),
+    Column("total", BigInteger, nullable=False),
+)
+
 # The cells of closed days. `rollups.py` gives the layout, and `sheets.py` the form of `data`.
 sheets = Table(
     "sheets",

@@ -1,6 +1,9 @@
 """The Flask app."""
 
-from flask import Flask, Response
+from collections.abc import Callable
+from typing import Any
+
+from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException
 
 from shrinkship_bridge.errors import ShrinkshipError
@@ -8,29 +11,41 @@ from shrinkship_registry.admin.common import Problem
 from shrinkship_registry.database import DatabaseFailure
 from shrinkship_registry.errors import STATUSES
 from shrinkship_registry.registry import Registry
+from shrinkship_server.admission import Admission
 from shrinkship_server.api import admin_api
 from shrinkship_server.bodies import json_response
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.dashboard import add_dashboard
 from shrinkship_server.device_api import DEVICE_ROUTES, device_api
 from shrinkship_server.intake import Intake
+from shrinkship_server.logs import log_request
 from shrinkship_server.openapi import document
+from shrinkship_server.probes import probes
+
+MAX_BODY_BYTES = 64 * 2**10  # unless a route sets its own
 
 
-def create_app(registry: Registry, catalogue: Catalogue) -> Flask:
-    app = Flask(__name__, static_folder=None)
+class _App(Flask):
+    def log_exception(self, *context: Any) -> None:
+        """Flask's own line has the path, which may be a device's profile."""
+        self.logger.error("%s failed", request.url_rule, exc_info=context[-1])
+
+
+def create_app(registry: Registry, catalogue: Catalogue, draining: Callable[[], bool] = lambda: False) -> Flask:
+    app = _App(__name__, static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
+    app.wsgi_app = Admission(app.wsgi_app)  # type: ignore[method-assign]
+    app.register_blueprint(probes(catalogue, draining))
     app.register_blueprint(device_api(registry.public, catalogue, Intake(registry, catalogue)))
     api = admin_api(registry, catalogue)
     app.register_blueprint(api.blueprint)
     add_dashboard(app, registry, catalogue)
+    for for_people in ("admin", "dashboard"):
+        app.after_request_funcs[for_people].append(log_request)
 
     @app.get("/v1/openapi.json")
     def openapi() -> Response:
         return json_response(document([*DEVICE_ROUTES, *api.routes]))
-
-    @app.get("/health")
-    def health() -> Response:
-        return json_response({"status": "ok"})
 
     @app.errorhandler(ShrinkshipError)
     def refuse(error: ShrinkshipError) -> Response:

@@ -10,6 +10,7 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import decode
 from shrinkship_registry.blobs import FOR_EVER, Blobs, FolderBlobs, missing
+from shrinkship_server.nesting import check_nesting
 
 T = TypeVar("T")
 
@@ -23,6 +24,7 @@ def read_json(kind: type[T], max_bytes: int) -> T:
     data = request.get_data()
     if len(data) > max_bytes:
         raise RequestEntityTooLarge
+    check_nesting(data)
     return decode(data, kind, "the request")
 
 

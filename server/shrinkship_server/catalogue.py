@@ -1,89 +1,139 @@
 """A worker's copy of what is rolled out, so that a check-in never waits for the database."""
 
-import functools
-import gzip
 import logging
 import threading
 import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import msgspec
-
-from shrinkship_bridge.profile import Profile
+from shrinkship_bridge.offer import Patch
+from shrinkship_bridge.wire import File
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import Rollout
 from shrinkship_registry.database import DatabaseFailure
+from shrinkship_registry.errors import BusyError
+from shrinkship_registry.marks import Marks, read_marks
 from shrinkship_registry.patches import read_patches
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_release
 from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_registry.routes import cheapest_routes
 from shrinkship_registry.sums import class_trials
+from shrinkship_server import metrics
 from shrinkship_server.learning import Lessons, learn, with_earlier
-from shrinkship_server.offers import LiveContract, LiveRelease, make_offer, offered_releases
+from shrinkship_server.offer_cache import Edition, next_edition
+from shrinkship_server.offers import LiveContract, LiveRelease, offered_releases
 
-REFRESH_S = 5.0
-CACHED_OFFERS = 8192
+REFRESH_S = 4.0
+WAIT_S = 10.0
+# Trials never stop coming, and reading them takes longer the more classes of device have sent some.
+FEW_CLASSES, REST_S_A_CLASS = 100, 0.05
+LEARNING_S = 0.5  # of one refresh, after which other releases wait their turn, so that a rollback is not held up
 
 _log = logging.getLogger(__name__)
+_Key = tuple[str, int]  # a model and a release
 
 
 class Snapshot:
-    """What was live at one moment, by (model, contract), and the offers that have been made from it."""
+    """What was live at one moment, by (model, contract)."""
 
-    def __init__(self, live: dict[tuple[str, str], LiveContract]) -> None:
-        self.live = live
-        self.offer = functools.lru_cache(CACHED_OFFERS)(self._render)
+    def __init__(self, editions: Mapping[tuple[str, str], Edition]) -> None:
+        self.editions = editions
+        self.live = {key: edition.live for key, edition in editions.items()}
 
-    def _render(self, model: str, contract: str, segment: str, zipped: bool) -> bytes:
-        body = msgspec.json.encode(make_offer(self.live.get((model, contract)), Profile.from_segment(segment)))
-        return gzip.compress(body, 6, mtime=0) if zipped else body
+
+class _Stored(NamedTuple):
+    mark: int
+    info: ReleaseInfo
+    routes: Mapping[File, tuple[Patch, ...]]
+
+
+class _Learnt(NamedTuple):
+    mark: int
+    lessons: Lessons
+    rests_until: float
+
+
+@dataclass
+class _Reading:
+    """What one refresh has used. The next one starts from it."""
+
+    marks: Marks
+    stored: dict[_Key, _Stored] = field(default_factory=dict)
+    learnt: dict[_Key, _Learnt] = field(default_factory=dict)
+    learning_s: float = 0
 
 
 class Catalogue:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._lock = threading.RLock()
-        self._snapshot = Snapshot({})
-        self._read()
+        self._lock = threading.Lock()
+        self._snapshot: Snapshot | None = None
+        self._last = _Reading(Marks({}, {}))
+        self._try_read()
 
     def current(self) -> Snapshot:
-        # One thread refreshes while the others go on with the old snapshot.
-        if time.monotonic() >= self._due and self._lock.acquire(blocking=False):
-            try:
-                self.refresh()
-            finally:
-                self._lock.release()
+        if self._snapshot is None:  # an empty offer would be wrong, and caches would keep it
+            raise BusyError("the server has not read its rollouts yet")
         return self._snapshot
 
     def refresh(self) -> None:
-        """If the database fails, the last snapshot goes on being served until the next refresh is due."""
+        """For a caller that wants to see its own change. It waits for at most `WAIT_S`, and never fails."""
+        reader = threading.Thread(target=self._try_read, name="refreshing the catalogue", daemon=True)
+        reader.start()
+        reader.join(WAIT_S)
+
+    def read(self) -> None:
+        """Three queries, and more only for what has changed. If it fails, the last snapshot stays."""
+        if not self._lock.acquire(timeout=WAIT_S):
+            raise BusyError("an earlier reading of the rollouts has not ended")
         try:
-            self._read()
-        except DatabaseFailure as error:
-            self._due = time.monotonic() + REFRESH_S  # the failure may itself have taken that long
-            _log.warning("serving the last known rollouts, as the database failed: %s", error)
+            reading, editions = _Reading(read_marks(self._registry)), {}
+            old = self._snapshot.editions if self._snapshot else {}
+            for rollout in read_rollouts(self._registry):
+                key = rollout.model, rollout.contract
+                editions[key] = next_edition(old.get(key), self._load(reading, rollout))
+            self._snapshot, self._last = Snapshot(editions), reading
+            metrics.CATALOGUE_READ.set_to_current_time()
+        finally:
+            self._lock.release()
 
-    def _read(self) -> None:
-        with self._lock:
-            self._due = time.monotonic() + REFRESH_S
-            live = {(each.model, each.contract): self._load(each) for each in read_rollouts(self._registry)}
-            if live != self._snapshot.live:  # otherwise keep the offers already made
-                self._snapshot = Snapshot(live)
+    def _try_read(self) -> None:
+        try:
+            self.read()
+        except (DatabaseFailure, BusyError) as error:
+            _log.warning("the rollouts could not be read: %s", error)
 
-    def _load(self, rollout: Rollout) -> LiveContract:
-        patches = read_patches(self._registry, rollout.model)
+    def _load(self, reading: _Reading, rollout: Rollout) -> LiveContract:
         releases = {}
         for number in offered_releases(rollout):
-            info = read_release(self._registry, rollout.model, number)
+            _, info, routes = self._stored(reading, (rollout.model, number))
+            lessons = self._lessons(reading, (rollout.model, number))
+            stable = (each for tier in rollout.tiers for each in (*tier.earlier, tier.stable))
+            if before := max((each for each in stable if each and each < number), default=None):
+                lessons = with_earlier(lessons, self._lessons(reading, (rollout.model, before)))
+            releases[number] = LiveRelease(info, routes, lessons)
+        return LiveContract(rollout, releases, self._registry.files_url)
+
+    def _stored(self, reading: _Reading, key: _Key) -> _Stored:
+        mark, stored = reading.marks.models.get(key[0], 0), reading.stored.get(key) or self._last.stored.get(key)
+        if stored is None or stored.mark != mark:
+            info, patches = read_release(self._registry, *key), read_patches(self._registry, key[0])
             routes = {file: cheapest_routes(file.sha256, patches) for file in info.family.public_files}
-            releases[number] = LiveRelease(info, routes, with_earlier(self._learn(info), self._before(rollout, number)))
-        return LiveContract(rollout, releases)
+            stored = _Stored(mark, info, routes)
+        reading.stored[key] = stored
+        return stored
 
-    def _before(self, rollout: Rollout, number: int) -> Lessons:
-        """The lessons of the last stable release before this one."""
-        stable = (each for tier in rollout.tiers for each in (*tier.earlier, tier.stable))
-        last = max((each for each in stable if each and each < number), default=None)
-        return self._learn(read_release(self._registry, rollout.model, last)) if last else {}
-
-    def _learn(self, info: ReleaseInfo) -> Lessons:
-        return learn(info.family, class_trials(self._registry, info.model, info.number))
+    def _lessons(self, reading: _Reading, key: _Key) -> Lessons:
+        mark, learnt = reading.marks.trials.get(key, 0), reading.learnt.get(key) or self._last.learnt.get(key)
+        family, started = self._stored(reading, key).info.family, time.monotonic()
+        if learnt is None or (
+            learnt.mark != mark and started >= learnt.rests_until and reading.learning_s < LEARNING_S
+        ):
+            trials = class_trials(self._registry, *key)
+            rest_s = max(len(trials) - FEW_CLASSES, 0) * REST_S_A_CLASS
+            learnt = _Learnt(mark, learn(family, trials), started + rest_s)
+            reading.learning_s += time.monotonic() - started if rest_s else 0
+        reading.learnt[key] = learnt
+        return learnt.lessons

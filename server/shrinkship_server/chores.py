@@ -1,6 +1,6 @@
-"""What a worker does between requests: run the guard, and close days.
+"""What a worker does between requests: refresh its catalogue, run the guard, and close days.
 
-Every worker of every replica does both. A stop is a compare-and-swap, and a row is closed by whoever deletes it.
+Every worker of every replica does all three. A stop is a compare-and-swap, and a row is closed by whoever deletes it.
 """
 
 import logging
@@ -13,7 +13,8 @@ from shrinkship_registry.admin.rollouts import Rollout
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_registry.sums import close_days, today
-from shrinkship_server.catalogue import Catalogue
+from shrinkship_server import metrics
+from shrinkship_server.catalogue import REFRESH_S, Catalogue
 from shrinkship_server.guard import run_guard
 
 ROUND_S = 1.0
@@ -25,10 +26,11 @@ _log = logging.getLogger(__name__)
 def start_chores(registry: Registry, catalogue: Catalogue) -> Callable[[], None]:
     """Returns a function that stops them, and waits for the round under way."""
     stopping = threading.Event()
-    # Two threads, so that closing a large day does not hold up the guard.
+    # A thread each, so that closing a large day holds up neither of the others.
     threads = [
         threading.Thread(target=_repeat, args=(name, chore, wait_s, stopping), name=name, daemon=True)
         for name, chore, wait_s in (
+            ("reading the rollouts", catalogue.read, REFRESH_S),
             ("the guard", partial(_guard_all, registry, catalogue), ROUND_S),
             ("closing days", lambda: close_days(registry, today()), CLOSE_S),
         )
@@ -48,18 +50,19 @@ def _repeat(name: str, chore: Callable[[], None], wait_s: float, stopping: threa
     failing, took_s = False, 0.0
     # However many candidates there are, a chore takes at most a fifth of the worker's time.
     while not stopping.wait(max(wait_s, min(4 * took_s, CLOSE_S))):
-        started = time.monotonic()
+        started = time.thread_time()  # not the clock, or a database that hung would also delay the recovery
         try:
             chore()
-        except Exception:  # whatever it was, a thread that ended here would leave rollouts unguarded in silence
+        except Exception as error:  # a thread that ended here would leave rollouts unguarded in silence
+            metrics.CHORE_FAILURES.labels(name).inc()
             if not failing:
-                _log.exception("%s failed, and will be tried again until it works", name)
+                _log.exception("%s failed, and will be tried again until it works: %s", name, error)
             failing = True
         else:
             if failing:
                 _log.warning("%s works again", name)
             failing = False
-        took_s = time.monotonic() - started
+        took_s = time.thread_time() - started
 
 
 def _guard_all(registry: Registry, catalogue: Catalogue) -> None:

@@ -1,10 +1,12 @@
 """The routes that devices use. None needs a secret, and none is given the private blobs."""
 
+import functools
 from types import NoneType
 from typing import Annotated
 
 from flask import Blueprint, Response, request
 from msgspec import Meta
+from werkzeug.http import parse_accept_header
 
 from shrinkship_bridge.offer import Offer
 from shrinkship_bridge.profile import MAX_SEGMENT
@@ -15,6 +17,7 @@ from shrinkship_server.api.routing import Route
 from shrinkship_server.bodies import blob_response, read_json
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.intake import Intake
+from shrinkship_server.offer_cache import OfferCache, unzip
 
 MAX_REPORTS_BYTES = 64 * 1024
 _Segment = Annotated[str, Meta(min_length=1, max_length=MAX_SEGMENT)]
@@ -38,12 +41,14 @@ DEVICE_ROUTES = [
 
 def device_api(public: Blobs, catalogue: Catalogue, intake: Intake) -> Blueprint:
     api = Blueprint("device", __name__, url_prefix="/v1")
+    offers = OfferCache()
 
     @api.get("/offers/<string(maxlength=64):model>/<string(maxlength=64):contract>/<segment>")
     def offer(model: str, contract: str, segment: str) -> Response:
-        zipped = request.accept_encodings["gzip"] > 0
-        body = catalogue.current().offer(model, contract, segment, zipped)
-        return Response(body, headers=_ZIPPED_HEADERS if zipped else _OFFER_HEADERS, content_type="application/json")
+        body = offers.zipped(catalogue.current().editions.get((model, contract)), segment)
+        if _accepts_gzip(request.environ.get("HTTP_ACCEPT_ENCODING")):
+            return Response(body, headers=_ZIPPED_HEADERS, content_type="application/json")
+        return Response(unzip(body), headers=_OFFER_HEADERS, content_type="application/json")
 
     @api.get("/files/<sha256>")
     def file(sha256: str) -> Response:
@@ -55,3 +60,8 @@ def device_api(public: Blobs, catalogue: Catalogue, intake: Intake) -> Blueprint
         return Response(status=204)
 
     return api
+
+
+@functools.lru_cache(64)
+def _accepts_gzip(header: str | None) -> bool:
+    return parse_accept_header(header)["gzip"] > 0

@@ -6,7 +6,6 @@ from collections import Counter
 from contextlib import suppress
 from datetime import date
 
-from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.report import BUCKETS, Report, Reports, TrialReport
 from shrinkship_registry.admin.common import MAX_RELEASE
 from shrinkship_registry.admin.releases import ReleaseInfo
@@ -14,15 +13,18 @@ from shrinkship_registry.cells import OTHER, Cell, Tally, bucket_measure, usage_
 from shrinkship_registry.errors import AccessError, NotFoundError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_release
-from shrinkship_registry.sums import add_tallies, close_days, today
+from shrinkship_registry.sums import add_tallies, today
 from shrinkship_registry.tiers import tier_of
+from shrinkship_server import metrics
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.commits import GroupCommit
+from shrinkship_server.offer_cache import parse_profile
 from shrinkship_server.offers import LiveContract
 
 
 def tally(report: Report, release: ReleaseInfo, live: LiveContract | None, day: date) -> Tally | None:
     """What a report adds to the sums, or None if the release has no such variant."""
-    profile = Profile.from_segment(report.profile)
+    profile = parse_profile(report.profile)
     variant = next((each.signed for each in release.family.variants if each.signed.name == report.variant), None)
     if variant is None or report.contract != release.contract:
         return None
@@ -49,20 +51,19 @@ class Intake:
     def __init__(self, registry: Registry, catalogue: Catalogue) -> None:
         self._registry, self._catalogue = registry, catalogue
         self._release = functools.lru_cache(256)(functools.partial(read_release, registry))
-        self._open_day = date.min
+        self._commits = GroupCommit(functools.partial(add_tallies, registry))
 
     def accept(self, body: Reports) -> None:
         """Reports about an unknown release or variant are dropped, and the rest still count."""
         if not hmac.compare_digest(body.app_key.encode(), self._registry.app_key.encode()):
             raise AccessError("the app key is not this server's")
-        day = today()
-        if day != self._open_day:
-            close_days(self._registry, day)
-            self._open_day = day
-        live = self._catalogue.current().live
+        day, live = today(), self._catalogue.current().live
         tallies = []
         for report in (each for each in body.reports if each.release <= MAX_RELEASE):
             with suppress(NotFoundError):
                 release = self._release(report.model, report.release)
                 tallies.append(tally(report, release, live.get((report.model, report.contract)), day))
-        add_tallies(self._registry, [each for each in tallies if each])
+        if known := [each for each in tallies if each]:
+            self._commits.add(known)
+        if dropped := len(body.reports) - len(known):
+            metrics.REPORTS.labels("dropped").inc(dropped)

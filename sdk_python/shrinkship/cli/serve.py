@@ -12,14 +12,20 @@ from shrinkship_registry.location import Location
 @click.option("--port", type=click.IntRange(0, 65535), default=8470, help="0 picks a free port.")
 @click.option("--workers", type=click.IntRange(1), default=1, help="Worker processes.")
 @click.option("--patch-releases", type=click.IntRange(0, 100), default=3, help="Latest releases to build patches from.")
-def serve(location: Location, host: str, port: int, workers: int, patch_releases: int) -> None:
+@click.option(
+    "--drain-seconds",
+    type=click.IntRange(0, 3600),
+    default=0,
+    help="After SIGTERM, go on serving for this long with /ready failing.",
+)
+def serve(location: Location, host: str, port: int, workers: int, patch_releases: int, drain_seconds: int) -> None:
     """Run the server."""
     from shrinkship_registry.extras import needs_extra
 
     with needs_extra("server"):
         from shrinkship_server import serving
 
-    serving.serve(location, host, port, workers, patch_releases)
+    serving.serve(location, host, port, workers, patch_releases, drain_seconds)
 
 
 @click.command(context_settings={"show_default": True})

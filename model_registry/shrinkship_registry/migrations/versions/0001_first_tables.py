@@ -21,6 +21,13 @@ def upgrade() -> None:
     )
     op.create_index("audit_by_model", "audit", ["model", "id"], unique=False)
     op.create_table(
+        "class_changes",
+        sa.Column("model", sa.String(length=64), nullable=False),
+        sa.Column("release", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("total", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("model", "release"),
+    )
+    op.create_table(
         "class_trials",
         sa.Column("model", sa.String(length=64), nullable=False),
         sa.Column("release", sa.Integer(), autoincrement=False, nullable=False),

@@ -1,0 +1,26 @@
+"""Counts that grow with every change, so that a copy in memory is read again only when it is out of date."""
+
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from shrinkship_registry import tables
+from shrinkship_registry.registry import Registry
+
+
+class Marks(NamedTuple):
+    """`models` grows when a model's releases or patches change, and `trials` when a (model, release) has new trials."""
+
+    models: dict[str, int]
+    trials: dict[tuple[str, int], int]
+
+
+def read_marks(registry: Registry) -> Marks:
+    """Read these before the data that they stand for. A change between the two is then seen at the next reading."""
+    # Each change has its entry in the audit log. Entries may commit out of order, so the highest id would not do.
+    entries = select(tables.audit.c.model, func.count()).group_by(tables.audit.c.model)
+    with registry.database.connect() as connection:
+        return Marks(
+            {model: count for model, count in connection.execute(entries) if model},
+            {(model, release): total for model, release, total in connection.execute(select(tables.class_changes))},
+        )

@@ -1,0 +1,79 @@
+"""Group commit: the reports of requests that arrive together are added in one transaction.
+
+The first request of a group writes for all of it, and each returns only once that is on disk. So nothing is ever queued
+but in a request that is still open, and a server that finishes its requests has finished its reports.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from shrinkship_registry.cells import Tally
+from shrinkship_registry.errors import BusyError
+from shrinkship_server import metrics
+
+WAIT_S = 10.0
+# Under load a group stays open while requests keep joining it, up to this many pauses.
+PAUSE_S, PAUSES = 0.004, 12
+
+
+@dataclass
+class _Group:
+    tallies: list[Tally] = field(default_factory=list)
+    requests: int = 0
+    stored: bool = False
+    ended: threading.Event = field(default_factory=threading.Event)
+
+
+class GroupCommit:
+    def __init__(self, write: Callable[[Sequence[Tally]], None]) -> None:
+        self._write = write
+        self._joining, self._writing = threading.Lock(), threading.Lock()
+        self._open = _Group()
+        self._crowded = False
+
+    def add(self, tallies: Sequence[Tally]) -> None:
+        """If this returns, the tallies were added once. If it raises, they were added once or not at all."""
+        with self._joining:
+            group = self._open
+            group.tallies += tallies
+            group.requests += 1
+            leads = group.requests == 1
+        if leads:
+            self._lead(group)
+        else:
+            group.ended.wait(2 * WAIT_S)
+        if not group.stored:
+            raise BusyError("the server could not store the reports; its log has more")
+
+    def _lead(self, group: _Group) -> None:
+        if not self._writing.acquire(timeout=WAIT_S):
+            self._close()
+            self._end(group)
+            return
+        try:
+            self._gather(group)
+            self._close()
+            self._crowded = group.requests > 1
+            with metrics.COMMITS.time():
+                self._write(group.tallies)
+            group.stored = True
+        finally:
+            self._writing.release()
+            self._end(group)
+
+    def _gather(self, group: _Group) -> None:
+        for _ in range(PAUSES if self._crowded or group.requests > 1 else 0):
+            before = group.requests
+            time.sleep(PAUSE_S)
+            if group.requests == before:
+                return
+
+    def _close(self) -> None:
+        with self._joining:
+            self._open = _Group()
+
+    def _end(self, group: _Group) -> None:
+        metrics.REPORTS.labels("stored" if group.stored else "failed").inc(len(group.tallies))
+        group.ended.set()

@@ -1,0 +1,71 @@
+"""The log: one JSON object a line, on standard error. It has no line for a device's request."""
+
+import logging
+import time
+import traceback
+from collections import Counter
+from typing import Any
+
+from flask import Response, request
+from pythonjsonlogger.json import JsonFormatter
+
+REPEATS = 5  # of one warning or error in a second
+
+_requests = logging.getLogger("shrinkship_server.requests")
+
+
+class Lines(JsonFormatter):
+    """An error's text may quote what it was given, which may be a device's profile or report.
+
+    So a message ends with its first line, after which a database quotes rows. A traceback has only types and code.
+    """
+
+    def __init__(self) -> None:
+        names = {"levelname": "level", "name": "logger", "process": "pid", "exc_info": "traceback"}
+        super().__init__(["levelname", "name", "process", "message"], rename_fields=names, timestamp="time")
+
+    def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
+        return log_data | {"message": log_data["message"].partition("\n")[0]}
+
+    def formatException(self, ei: Any) -> str:
+        return _trace(ei[1])
+
+
+def _trace(error: BaseException) -> str:
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else filter(None, [error.__cause__])
+    return "".join([*map(_trace, inner), *traceback.format_tb(error.__traceback__), f"{type(error).__name__}\n"])
+
+
+class Sparing(logging.Filter):
+    """A database that is away fails thousands of requests a second, each for the same reason."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._second, self._seen = 0, Counter[str]()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._seen = second, Counter()
+        self._seen[str(record.msg)] += 1
+        return record.levelno < logging.WARNING or self._seen[str(record.msg)] <= REPEATS
+
+
+def not_about_threads(record: logging.LogRecord) -> bool:
+    """Granian warns of more threads than cores. These threads wait, and `admission.py` limits them."""
+    return not str(record.msg).startswith("Configuration allows spawning")
+
+
+CONFIG = {
+    "formatters": {"json": {"()": Lines}},
+    "filters": {"sparing": {"()": Sparing}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json", "filters": ["sparing"]}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"shrinkship_server": {"level": "INFO"}, "_granian": {"filters": [not_about_threads]}},
+}
+
+
+def log_request(response: Response) -> Response:
+    """For people's requests. The route is its pattern, since a path or a query may hold a profile."""
+    fields = {"method": request.method, "route": str(request.url_rule), "status": response.status_code}
+    _requests.info("request", extra=fields)
+    return response
