@@ -30,6 +30,7 @@ class LiveRelease:
 class LiveContract:
     rollout: Rollout
     releases: Mapping[int, LiveRelease]
+    files_url: str | None = None
 
     def tier_of(self, profile: Profile) -> Tier | None:
         return tier_of(profile, self.rollout.rules)
@@ -72,7 +73,7 @@ def make_offer(live: LiveContract | None, profile: Profile) -> Offer:
         denied=tuple(dict.fromkeys(Denied(each.variant, each.release) for each in denials)),
         max_memory_mb=tier.max_memory_mb,
         max_p95_ms=tier.max_p95_ms,
-        files=FILES,
+        files=live.files_url or FILES,
         check_after_s=CHECK_SOON_S if candidate or note else CHECK_AFTER_S,
         note=note,
     )
