@@ -89,6 +89,17 @@ def test_a_rollback_needs_a_reason_and_a_confirmation(visit, server, model):
     assert [tier.withdrawn for tier in server.client.rollouts(model)[0].tiers] == [(2,), (2,)]
 
 
+def test_rolling_an_older_release_out_over_a_newer_one_needs_a_confirmation(visit, server, model):
+    server.client.complete(model)
+    page = visit(f"models/{model}/changes/rollout")
+    review(page, release="1", percent="100")
+    page.locator("main form").evaluate("form => form.noValidate = true")
+    assert approve(page) == 400
+    assert entry(server, model).stable == 2
+    approve(page, confirm=True)
+    assert entry(server, model).withdrawn == (2,)
+
+
 def test_withdrawing_the_only_stable_release_warns_first(visit, server, model):
     page = visit(f"models/{model}/releases/1")
     follow(page, "Withdraw")

@@ -269,3 +269,9 @@ class Preview(Struct, frozen=True):
     after: Rollout
     detail: str
     moves: tuple[Move, ...] = ()
+
+    @property
+    def withdraws(self) -> bool:
+        """Whether a tier loses a release, as it also does when an older one is rolled out over it."""
+        before = {each.rule.name: each.withdrawn for each in self.before.tiers}
+        return any(set(each.withdrawn) - set(before.get(each.rule.name, each.withdrawn)) for each in self.after.tiers)

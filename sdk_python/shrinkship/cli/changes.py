@@ -73,11 +73,7 @@ def _must_ask(change: Change, plan: Preview) -> bool:
         return False
     if sys.stdin.isatty() or not isinstance(change, RollOut | Raise | Resume | Complete | Allow):
         return True
-    before = {each.rule.name: set(each.withdrawn) for each in plan.before.tiers}
-    withdraws = any(
-        set(each.withdrawn) - before[each.rule.name] for each in plan.after.tiers if each.rule.name in before
-    )
-    return withdraws or getattr(change, "force", False)
+    return plan.withdraws or getattr(change, "force", False)
 
 
 def _preview_text(plan: Preview) -> str:

@@ -37,6 +37,7 @@ class Approval(Struct):
 
 
 _TAKES_AWAY = "Devices that hold this release drop it at their next check-in."
+_GOES_BACK = "This withdraws a newer release, and devices that hold it drop it at their next check-in."
 _FORCES = "This overrules a pause, a withdrawal, another candidate or the guard."
 CONTROLS = {
     "rollout": Control("Roll out", "Offer a release to a share of the devices.", asks=True),
@@ -70,6 +71,8 @@ def add_pages(site: Site) -> None:
                 if getattr(wanted.change, "force", False):
                     control = control._replace(warning=_FORCES)
                 plan = previews.preview(registry, model, wanted)
+                if plan.withdraws and not control.warning:
+                    control = control._replace(warning=_GOES_BACK)
                 if request.method == "POST":
                     rollouts.apply(registry, model, _approved(wanted, control), user().name)
                     site.catalogue.refresh()
