@@ -114,7 +114,7 @@ class SeaweedFS(_Service):
         names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
         ports = dict(zip(names, free_ports(len(names)), strict=True))
         self.port, key, secret = ports["s3.port"], secrets.token_hex(8), secrets.token_hex(16)
-        self.endpoint = f"http://{HOST}:{self.port}"
+        self.endpoint, self.ports = f"http://{HOST}:{self.port}", list(ports.values())
         self.environment = {
             "AWS_ENDPOINT_URL": self.endpoint,
             "AWS_ENDPOINT_URL_S3": self.endpoint,
@@ -155,6 +155,9 @@ class SeaweedFS(_Service):
 
     def stop(self):
         self._end(signal.SIGKILL)
+        for port in self.ports:
+            for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                path.unlink(missing_ok=True)
 
     def _answers(self):
         client = self.client()
@@ -162,6 +165,7 @@ class SeaweedFS(_Service):
             if not client.list_buckets()["Buckets"]:
                 client.create_bucket(Bucket=self.BUCKET)
             client.put_object(Bucket=self.BUCKET, Key="probe", Body=bytes(4096))
+            client.get_object(Bucket=self.BUCKET, Key="probe")["Body"].read()  # the first read can take seconds
         except (BotoCoreError, ClientError):
             return False
         return True

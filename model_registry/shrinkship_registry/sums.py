@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from shrinkship_registry import tables
 from shrinkship_registry.batches import as_waiting, take_batches
 from shrinkship_registry.cells import MIN_REPORTS, OTHER, Cell, ClassTrials, Tally, Totals, fold, teaches
-from shrinkship_registry.database import add_totals, forget_history, hold_rows, insert_missing
+from shrinkship_registry.database import add_totals, forget_history, hold_rows, insert_missing, lock_table
 from shrinkship_registry.evidence import add_evidence
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.rollups import file_cells
@@ -170,6 +170,7 @@ def _fold_rare_classes(connection: Connection) -> None:
     So do all but the largest classes of a release, or invented chips would add up from day to day.
     """
     table = tables.class_trials
+    lock_table(connection, table)
     key = [table.c.model, table.c.release, table.c.chip, table.c.speed]
     trials = func.sum(table.c.total)
     place = func.row_number().over(partition_by=key[:2], order_by=[trials.desc(), *key[2:]])

@@ -44,7 +44,7 @@ def test_a_teacher_leaves_only_through_the_server_and_with_a_token(shipped):
     assert urllib3.request("GET", url.replace("/public/", "/private/")).status == 403
     headers = {"Authorization": f"Bearer {server.token}"}
     response = urllib3.request("GET", f"{server.url}/v1/admin/blobs/{teacher}", headers=headers, redirect=False)
-    assert (response.data, response.headers["Cache-Control"]) == (b"private weights 1", "private, no-store")
+    assert (response.data, response.headers["Cache-Control"]) == (b"private weights 1", "no-store")
 
 
 def test_a_listing_goes_past_its_first_page(store):

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import event
 
 from shrinkship_bridge.report import BUCKETS, bucket_of
-from shrinkship_registry import analytics, sums
+from shrinkship_registry import analytics, sums, tables
 from shrinkship_registry.admin.analytics import FieldQuery
 from shrinkship_registry.cells import Cell, Tally, bucket_measure, percentile_ms
 from tests.families import make_family
@@ -74,7 +74,7 @@ def test_a_rare_chip_keeps_its_trials_but_not_its_name_once_its_day_is_closed(re
     kept = {key: each["small"]["reports"] for key, each in sums.class_trials(registry, "m", 1).items()}
     assert kept == {("commonchip", 10): 20, ("other", 10): 20}
     with registry.database.connect() as connection:
-        dump = "".join(connection.connection.iterdump())
+        dump = str([connection.execute(table.select()).all() for table in tables.metadata.sorted_tables])
     assert "commonchip" in dump
     assert "rarechip" not in dump
 
@@ -114,6 +114,22 @@ def test_days_that_close_while_others_write_lose_nothing_and_count_nothing_twice
     sums.close_simulated_day(registry)
     assert reports_by(registry, "chip") == {"common": 960}
     assert sum(reports_by(registry, "day").values()) == 960
+
+
+def test_trials_that_come_while_rare_chips_are_folded_are_each_counted_once(registry):
+    def write(step):
+        cells = [
+            Cell(sums.today(), "m", "trial", 1, "small", "entry", f"chip{(step + n) % 90}") for n in range(0, 90, 3)
+        ]
+        sums.add_tallies(registry, [Tally(cell, Counter(reports=1, passed=1), 10) for cell in cells])
+
+    with ThreadPoolExecutor(3) as pool:
+        writing = pool.map(write, range(60))
+        for step in range(12):
+            add(registry, 20, "common", days_ago=20 - step)
+            sums.close_days(registry, sums.today())
+        list(writing)
+    assert sum(each["small"]["reports"] for each in sums.class_trials(registry, "m", 1).values()) == 1800
 
 
 def test_a_close_that_fails_half_way_keeps_the_day(registry, monkeypatch):

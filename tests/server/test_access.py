@@ -1,6 +1,6 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 import urllib3
@@ -8,7 +8,9 @@ from openapi_spec_validator import validate
 
 from shrinkship import Client
 from shrinkship_bridge.errors import InputError
+from shrinkship_registry import tables
 from shrinkship_registry.errors import AccessError, ConflictError, NotFoundError, RoleError
+from shrinkship_registry.registry import Registry
 from tests.families import make_family
 from tests.servers import serving
 
@@ -81,6 +83,8 @@ def test_a_token_is_stored_hashed_and_stops_working_when_revoked(server):
     token = server.client.create_token("leaver", "operator")
     assert Client(server.url, token).whoami().name == "leaver"
     stored = b"".join(path.read_bytes() for path in server.home.glob("registry.db*"))
+    with closing(Registry.open(server.location)) as registry, registry.database.connect() as connection:
+        stored += str([connection.execute(each.select()).all() for each in tables.metadata.sorted_tables]).encode()
     assert b"leaver" in stored
     assert token.encode() not in stored
     assert server.token.encode() not in stored

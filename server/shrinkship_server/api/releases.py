@@ -32,9 +32,7 @@ def add_routes(api: Api) -> None:
     def download(sha256: Sha256) -> Response:
         """A file of a family: a variant, an asset, training state or a teacher. Or a release's manifest."""
         uploaded = registry.private.size(sha256) is not None
-        response = streamed_blob(registry.private if uploaded else registry.public, sha256)
-        response.headers["Cache-Control"] = "private, no-store"
-        return response
+        return streamed_blob(registry.private if uploaded else registry.public, sha256)
 
     @api.route("GET", "/teachers", "analyst")
     def teachers() -> list[TeacherInfo]:
