@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from shrinkship.cli import access, analytics, guard, releases, rollouts, selection
+from shrinkship.cli import access, analytics, backup, guard, releases, rollouts, selection
 from shrinkship.cli.compress import compress
 from shrinkship.cli.delta import delta
 from shrinkship.cli.demo import demo
@@ -28,14 +28,15 @@ class _Commands(click.Group):
             raise failure from error
 
 
-_PARTS = (access, analytics, guard, releases, rollouts, selection)
+_PARTS = (access, analytics, backup, guard, releases, rollouts, selection)
 
 
 @click.group(
     cls=_Commands,
     commands=[compress, delta, demo, migrate, serve, *(command for part in _PARTS for command in part.COMMANDS)],
     epilog="Exit codes: 1 refused, 2 bad usage, 3 wrong token or role, 4 not found, "
-    "5 someone else changed it first, 6 the server failed or cannot be reached, 7 `guard --check` found harm.",
+    "5 someone else changed it first, 6 the server failed or cannot be reached, 7 `guard --check` found harm, "
+    "8 files are missing or damaged.",
 )
 @click.version_option(package_name="shrinkship")
 def main() -> None:
