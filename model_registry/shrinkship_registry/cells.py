@@ -44,22 +44,26 @@ def bucket_measure(bucket: int) -> str:
     return f"{BUCKET}{bucket}"
 
 
+_MEASURES = [(bucket_measure(bucket), f"{PAIRS}{bucket}") for bucket in range(BUCKETS)]
+
+
 def usage_totals(report: UsageReport, outcomes: Collection[str]) -> Totals:
     """What a usage report adds, given the outcomes that its contract declares.
 
     The squares show how much reports differ, which intervals need. `pairs:` does that for every edge of the histogram
     at once: the k-th fastest sample adds 2k - 1, so up to any edge a report adds the square of its samples there.
     """
-    totals = Counter(reports=1, stepped_down=int(report.stepped_down))
+    totals = {"reports": 1, "stepped_down": int(report.stepped_down)}  # a Counter is slower to fill
     totals["over_budget"], totals["over_budget_squares"] = report.over_budget, report.over_budget**2
     faster = 0
-    for bucket, samples in sorted(Counter(report.samples).items()):
-        totals[bucket_measure(bucket)], totals[f"{PAIRS}{bucket}"] = samples, samples * (2 * faster + samples)
+    for bucket in sorted(set(report.samples)):
+        samples, (count, pairs) = report.samples.count(bucket), _MEASURES[bucket]
+        totals[count], totals[pairs] = samples, samples * (2 * faster + samples)
         faster += samples
     for name, true in report.outcomes.items():
         if name in outcomes:
-            totals.update({TRUE + name: true, DRAWN + name: OUTCOME_SAMPLES, SQUARES + name: true**2})
-    return totals
+            totals |= {TRUE + name: true, DRAWN + name: OUTCOME_SAMPLES, SQUARES + name: true**2}
+    return Counter(totals)
 
 
 def fold(cells: Mapping[Cell, Totals]) -> dict[Cell, Totals]:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, delete, select
 from shrinkship_bridge.report import BUCKETS
 from shrinkship_registry import tables
 from shrinkship_registry.admin.guard import TrialCounts
-from shrinkship_registry.cells import Tally, histogram_of
+from shrinkship_registry.cells import BUCKET, Tally
 from shrinkship_registry.database import add_totals
 from shrinkship_registry.registry import Registry
 
@@ -35,9 +35,8 @@ def add_evidence(connection: Connection, tallies: Sequence[Tally]) -> None:
         added.update({(*key, name): total for name, total in totals.items() if name.startswith(_VERDICT)})
         # A device may fail several variants, but passes one: so each timing is one device, on what it goes on to run.
         if totals[f"{_VERDICT}passed"]:
-            histogram = histogram_of(totals)
-            for bucket in np.flatnonzero(histogram):
-                added[*key, f"{_TIME}{tally.speed or 0}:{bucket}"] += int(histogram[bucket])
+            for name in (each for each in totals if each.startswith(BUCKET)):
+                added[*key, f"{_TIME}{tally.speed or 0}:{name.removeprefix(BUCKET)}"] += totals[name]
     columns = tables.evidence.c.keys()
     # In key order, so that two writers lock rows in the same order.
     rows = [dict(zip(columns, (*key, added[key]), strict=True)) for key in sorted(added)]

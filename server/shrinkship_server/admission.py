@@ -5,9 +5,9 @@ the worker's threads, and the rest are left for check-ins and probes, which wait
 """
 
 import functools
-import threading
 import time
 from collections.abc import Callable, Iterable
+from queue import Empty, SimpleQueue
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -41,7 +41,7 @@ def kind_of(method: str, path: str) -> str:
 class Admission:
     def __init__(self, app: WSGIApplication) -> None:
         self._app = app
-        self._places = {kind: threading.Semaphore(count) for kind, count in AT_ONCE.items()}
+        self._places = {kind: _free_places(count) for kind, count in AT_ONCE.items()}
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         kind, started = kind_of(environ["REQUEST_METHOD"], environ["PATH_INFO"]), time.perf_counter()
@@ -55,15 +55,29 @@ class Admission:
         places = self._places.get(kind)
         if places is None:
             return self._app(environ, start)
-        if not places.acquire(blocking=False):
+        try:
+            places.get_nowait()
+        except Empty:
             metrics.SHED.labels(kind).inc()
             refusal = Problem(f"the server has too many {kind} requests under way; try again shortly")
             return json_response(refusal, 503)(environ, start)
         try:
-            return ClosingIterator(self._app(environ, start), places.release)
+            body = self._app(environ, start)
         except BaseException:
-            places.release()
+            places.put(None)
             raise
+        if isinstance(body, list):
+            places.put(None)
+            return body
+        return ClosingIterator(body, lambda: places.put(None))
+
+
+def _free_places(count: int) -> SimpleQueue[None]:
+    """A semaphore that is cheaper than `threading`'s."""
+    places = SimpleQueue[None]()
+    for _ in range(count):
+        places.put(None)
+    return places
 
 
 @functools.cache

@@ -20,9 +20,9 @@ _BYTES = "application/octet-stream"
 
 
 def read_json(kind: type[T], max_bytes: int) -> T:
-    request.max_content_length = max_bytes + 1  # a chunked body is cut off here without an error
-    data = request.get_data()
-    if len(data) > max_bytes:
+    size = request.content_length
+    # One read, as each is a hand-over between threads. A body that is cut short is not valid JSON.
+    if (size or 0) > max_bytes or len(data := request.input_stream.read(size or max_bytes + 1)) > max_bytes:
         raise RequestEntityTooLarge
     check_nesting(data)
     return decode(data, kind, "the request")

@@ -7,7 +7,6 @@ but in a request that is still open, and a server that finishes its requests has
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
 from shrinkship_registry.cells import Tally
 from shrinkship_registry.errors import BusyError
@@ -18,12 +17,13 @@ WAIT_S = 10.0
 PAUSE_S, PAUSES = 0.004, 12
 
 
-@dataclass
 class _Group:
-    tallies: list[Tally] = field(default_factory=list)
-    requests: int = 0
-    stored: bool = False
-    ended: threading.Event = field(default_factory=threading.Event)
+    def __init__(self) -> None:
+        self.tallies: list[Tally] = []
+        self.requests, self.stored = 0, False
+        # Not an Event: each waiter lets the next one through, so that they do not all wake to fight for the GIL.
+        self.under_way = threading.Lock()
+        self.under_way.acquire()
 
 
 class GroupCommit:
@@ -42,8 +42,8 @@ class GroupCommit:
             leads = group.requests == 1
         if leads:
             self._lead(group)
-        else:
-            group.ended.wait(2 * WAIT_S)
+        elif group.under_way.acquire(timeout=2 * WAIT_S):
+            group.under_way.release()
         if not group.stored:
             raise BusyError("the server could not store the reports; its log has more")
 
@@ -76,4 +76,4 @@ class GroupCommit:
 
     def _end(self, group: _Group) -> None:
         metrics.REPORTS.labels("stored" if group.stored else "failed").inc(len(group.tallies))
-        group.ended.set()
+        group.under_way.release()

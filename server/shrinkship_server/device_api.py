@@ -1,6 +1,7 @@
 """The routes that devices use. None needs a secret, and none is given the private blobs."""
 
 import functools
+import gzip
 from types import NoneType
 from typing import Annotated
 
@@ -17,12 +18,14 @@ from shrinkship_server.api.routing import Route
 from shrinkship_server.bodies import blob_response, read_json
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.intake import Intake
-from shrinkship_server.offer_cache import OfferCache, unzip
+from shrinkship_server.offer_cache import OfferCache
+from shrinkship_server.prepared import Prepared
 
 MAX_REPORTS_BYTES = 64 * 1024
 _Segment = Annotated[str, Meta(min_length=1, max_length=MAX_SEGMENT)]
 _OFFER_HEADERS = [("Cache-Control", "public, max-age=60"), ("Vary", "Accept-Encoding")]
 _ZIPPED_HEADERS = [*_OFFER_HEADERS, ("Content-Encoding", "gzip")]
+_STORED = Prepared(b"", 204, [])
 
 # These routes are hot, so they are described here and not declared through `Api`.
 DEVICE_ROUTES = [
@@ -46,9 +49,7 @@ def device_api(public: Blobs, catalogue: Catalogue, intake: Intake) -> Blueprint
     @api.get("/offers/<string(maxlength=64):model>/<string(maxlength=64):contract>/<segment>")
     def offer(model: str, contract: str, segment: str) -> Response:
         body = offers.zipped(catalogue.current().editions.get((model, contract)), segment)
-        if _accepts_gzip(request.environ.get("HTTP_ACCEPT_ENCODING")):
-            return Response(body, headers=_ZIPPED_HEADERS, content_type="application/json")
-        return Response(unzip(body), headers=_OFFER_HEADERS, content_type="application/json")
+        return _offer_response(body, request.environ.get("HTTP_ACCEPT_ENCODING"))
 
     @api.get("/files/<sha256>")
     def file(sha256: str) -> Response:
@@ -57,11 +58,13 @@ def device_api(public: Blobs, catalogue: Catalogue, intake: Intake) -> Blueprint
     @api.post("/reports")
     def reports() -> Response:
         intake.accept(read_json(Reports, MAX_REPORTS_BYTES))
-        return Response(status=204)
+        return _STORED
 
     return api
 
 
-@functools.lru_cache(64)
-def _accepts_gzip(header: str | None) -> bool:
-    return parse_accept_header(header)["gzip"] > 0
+@functools.lru_cache(512)  # many profiles get the same offer
+def _offer_response(zipped: bytes, accepted: str | None) -> Response:
+    if parse_accept_header(accepted)["gzip"] > 0:
+        return Prepared(zipped, 200, _ZIPPED_HEADERS)
+    return Prepared(gzip.decompress(zipped), 200, _OFFER_HEADERS)

@@ -79,6 +79,3 @@ class OfferCache:
 @functools.lru_cache(512)  # many profiles get the same offer
 def _zip(body: bytes) -> bytes:
     return gzip.compress(body, 6, mtime=0)
-
-
-unzip = functools.lru_cache(512)(gzip.decompress)

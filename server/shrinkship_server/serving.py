@@ -1,5 +1,6 @@
 """The app on Granian."""
 
+import gc
 import logging
 import os
 import signal
@@ -81,4 +82,6 @@ def _load_app(location: Location, patch_releases: int, draining: Path) -> Flask:
     registry = Registry.open(location, patch_releases)
     catalogue = Catalogue(registry)
     start_chores(registry, catalogue)
-    return create_app(registry, catalogue, draining.exists)
+    app = create_app(registry, catalogue, draining.exists)
+    gc.freeze()  # or every full collection would walk the imported libraries, while requests wait
+    return app
