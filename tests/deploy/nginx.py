@@ -65,7 +65,7 @@ def nginx(folder, upstreams, *, limited=False, behind=None, cpus=None):
         Path(state).chmod(0o755)
         changes = {
             "/var/cache/nginx": state,
-            "/var/lib/nginx": state,
+            "/run/nginx": state,
             "/etc/shrinkship/tls": str(folder.resolve()),
             "listen 8443": f"listen {LOOPBACK}:{port}",
             "server server:8470 max_fails=0;": " ".join(

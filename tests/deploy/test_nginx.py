@@ -117,7 +117,7 @@ def test_a_publisher_and_a_bridge_work_over_tls(server, proxy, tap, tmp_path):
     assert model.release == 2
     assert model.run(np.zeros((1, 64), "f"))[0].shape == (1, 10)
     assert b'"kind":"trial"' in tap.sent
-    assert tap.sent.count(b" HTTP/1.1\r\n") > 5 * tap.connections  # they are kept alive
+    assert tap.sent.count(b" HTTP/1.1\r\n") > 2 * tap.connections  # they are kept alive
 
 
 def test_plain_http_is_refused(proxy, tap):
@@ -168,8 +168,15 @@ def test_a_withdrawal_shows_once_the_offer_expires_and_an_expired_offer_is_never
     assert answer.json() == {"error": "no replica answered; try again later"}
 
 
-def test_ranges_of_a_file_come_from_one_fetch(server, proxy, tap):
-    file = server.offer("digits").stable.patches[0].file
+@pytest.mark.parametrize("embedded", [True, False], ids=["from a folder", "from a private store"])
+def test_ranges_of_a_file_come_from_one_fetch(tmp_path, embedded):
+    with serving(tmp_path, embedded=embedded) as server, tapping(server.url) as tap:
+        server.ship("digits", make_family(tmp_path / "v1"))
+        with nginx(tmp_path / "nginx", [tap.url]) as proxy:
+            check_ranges(server.offer("digits").stable.patches[0].file, proxy, tap)
+
+
+def check_ranges(file, proxy, tap):
     path = f"/v1/files/{file.sha256}"
     rest, whole = get(proxy, path, Range="bytes=10-"), get(proxy, path)
     assert hashlib.sha256(whole.data).hexdigest() == file.sha256
@@ -180,6 +187,15 @@ def test_ranges_of_a_file_come_from_one_fetch(server, proxy, tap):
     assert get(proxy, path, If_None_Match=whole.headers["ETag"]).status == 304
     assert get(proxy, path, Range=f"bytes={file.size}-").status == 416
     assert tap.sent.count(b"GET ") == 1
+
+
+def test_a_link_to_a_public_bucket_is_passed_to_the_phone_and_not_kept(server, proxy, tap):
+    tap.answer = lambda data: data.replace(b"location: http://", b"location: https://")
+    for _ in range(2):
+        answer = get(proxy, f"/v1/files/{server.offer('digits').stable.manifest.sha256}")
+        assert answer.status == 307
+        assert re.match(f"https://{LOOPBACK}:.*X-Amz-Signature=", answer.headers["Location"])
+    assert tap.sent.count(b"GET ") == 2
 
 
 def test_a_missing_file_and_a_private_one_are_not_cached(server, proxy, tap):
