@@ -90,7 +90,8 @@ class FolderBlobs(Blobs):
 
     def put(self, stream: IO[bytes], sha256: str) -> None:
         place = self._place(sha256)
-        self.folder.mkdir(0o755 if self.public else 0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            self.folder.mkdir(0o755 if self.public else 0o700, parents=True)
         save_verified(stream, sha256, place, 0o644 if self.public else 0o600)
         self._verified[File(sha256, place.stat().st_size)] = self._version(sha256)
 

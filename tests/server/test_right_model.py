@@ -102,21 +102,19 @@ def test_real_trials_that_give_a_wrong_output_sink_the_variant(server, tmp_path)
     assert offered(server, "wrong") == ["large", "small"]
 
 
-def test_check_ins_outlive_a_database_failure(server, tmp_path, monkeypatch):
-    server.ship("outage", make_family(tmp_path))
-    monkeypatch.setattr(catalogue, "REFRESH_S", 0)
+def test_check_ins_outlive_a_database_failure(tmp_path, monkeypatch):
+    with serving(tmp_path) as server:
+        server.ship("outage", make_family(tmp_path))
+        offer = server.offer("outage")
     log = BufferingHandler(10)
     monkeypatch.setattr(logging.getLogger(catalogue.__name__), "handlers", [log])
-    registry = Registry.open(tmp_path / "copy")
-    with registry.database.connect() as target:
-        source = Registry.open(server.location)
-        with source.database.connect() as connection:
-            connection.connection.backup(target.connection.driver_connection)
-        source.close()
-    device = create_app(registry, Catalogue(registry)).test_client()
+    registry = Registry.open(server.location)
+    live = Catalogue(registry)
+    device = create_app(registry, live).test_client()
     with registry.database.begin() as connection:
         connection.exec_driver_sql("DROP TABLE rollouts")
+    live.refresh()
     response = device.get(server.offer_url("outage").removeprefix(server.url))
     registry.close()
-    assert msgspec.json.decode(response.data, type=Offer) == server.offer("outage")
-    assert "no such table" in log.buffer[0].getMessage()
+    assert msgspec.json.decode(response.data, type=Offer) == offer
+    assert "could not be read" in log.buffer[0].getMessage()
