@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-WEED := build/seaweedfs/bin/weed
+
+# $(call fetch,PROGRAMS,FOLDER,PACKAGES): unless the programs are there or on the PATH, install them in build/FOLDER.
+fetch = for name in $(1); do test -x build/$(2)/bin/$$name || command -v $$name >/dev/null || missing=$$name; done; \
+	test -z "$$missing" || { command -v micromamba >/dev/null \
+		|| { echo "Put $$missing on the PATH, or micromamba to fetch it"; exit 1; }; \
+	micromamba create --yes --quiet --prefix "$(CURDIR)/build/$(2)" --channel conda-forge $(3); }
 
 # Keep the libraries that call home by default from doing so.
 export ORT_DISABLE_TELEMETRY := 1
@@ -28,11 +33,8 @@ services:
 	{ ls /usr/lib/postgresql/*/bin/initdb || command -v initdb; } >/dev/null 2>&1 \
 		&& command -v nginx >/dev/null && command -v openssl >/dev/null \
 		|| { echo "PostgreSQL, nginx or openssl is missing. On Debian: apt-get install postgresql nginx openssl"; exit 1; }
-	@test -x $(WEED) || command -v weed >/dev/null || $(MAKE) $(WEED)
-
-$(WEED):
-	@command -v micromamba >/dev/null || { echo "Put SeaweedFS's weed on the PATH, or micromamba to fetch it"; exit 1; }
-	micromamba create --yes --quiet --prefix "$(CURDIR)/build/seaweedfs" --channel conda-forge "seaweedfs>=4.18,<5"
+	@$(call fetch,weed,seaweedfs,"seaweedfs>=4.18")
+	@$(call fetch,docker-compose kustomize,deploy-tools,docker-compose kustomize)
 
 # Without a browser for the dashboard's tests, say so now and not after all the others have run.
 chromium: $(READY)
