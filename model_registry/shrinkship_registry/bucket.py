@@ -67,7 +67,8 @@ class BucketBlobs(Blobs):
                 self.client.put_object(**where, **about, Body=part, ContentMD5=_md5(part))
                 return
             # Parts are no object until the upload is completed, so they go straight to their key, with no copy.
-            upload: dict[str, Any] = where | {"UploadId": self.client.create_multipart_upload(**where, **about)["UploadId"]}
+            begun = self.client.create_multipart_upload(**where, **about)
+            upload: dict[str, Any] = where | {"UploadId": begun["UploadId"]}
             try:
                 digest, parts = hashlib.sha256(), list[Any]()
                 while part:
