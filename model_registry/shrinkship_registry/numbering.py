@@ -6,7 +6,7 @@ one, and their reports would count for it. So a restore skips past every number 
 
 from datetime import timedelta
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry import tables
@@ -35,3 +35,10 @@ def skip_numbers(connection: Connection, count: int) -> int:
     connection.execute(delete(tables.settings).filter_by(name=_SETTING))
     connection.execute(insert(tables.settings).values(name=_SETTING, value=str(spent)))
     return spent
+
+
+def latest_releases(model: str, count: int) -> ColumnElement[bool]:
+    """The condition for a model's latest releases, whose numbers may have gaps."""
+    table = tables.releases
+    latest = select(table.c.number).filter_by(model=model).order_by(table.c.number.desc()).limit(count)
+    return table.c.number.in_(latest.correlate(None))

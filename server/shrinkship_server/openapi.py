@@ -15,6 +15,15 @@ from shrinkship_server.api.routing import Route
 Json = dict[str, Any]
 
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_OF_FILES = {
+    "206": {"description": "The part that `Range` asked for.", "content": _BYTES},
+    "304": {"description": "The caller has the file already."},
+}
+_IN_BUCKET = {
+    "description": "The file is in a bucket, at a URL that works for a while.",
+    "headers": {"Location": {"required": True, "schema": {"type": "string"}}},
+}
+_RETRY_AFTER = {"Retry-After": {"required": True, "description": "Seconds.", "schema": {"type": "integer"}}}
 _PART = re.compile(r"<(\w+)>")
 
 
@@ -54,6 +63,14 @@ def _operation(route: Route, schemas: Mapping[Any, Json], components: Json) -> J
     else:
         content = _BYTES if result is Response else as_json(result)
         success = {str(route.status): {"description": "The result.", "content": content}}
+    if result is Response:
+        success |= _OF_FILES if route.role else _OF_FILES | {"307": _IN_BUCKET}
+    refused = {"content": as_json(Problem)}
+    # By class and with no default, so that any other status is a breach of the document.
+    refusals = {
+        "4XX": {"description": "Refused, with the cause.", **refused},
+        "503": {"description": "The server is busy, or its storage failed.", "headers": _RETRY_AFTER, **refused},
+    }
     summary, _, description = route.summary.partition("\n\n")
     operation = {
         "operationId": route.name,
@@ -62,7 +79,7 @@ def _operation(route: Route, schemas: Mapping[Any, Json], components: Json) -> J
         "tags": [route.role or "device"],
         "security": [{"token": [route.role]}] if route.role else [],
         "parameters": parameters,
-        "responses": success | {"default": {"description": "Refused, with the cause.", "content": as_json(Problem)}},
+        "responses": success | refusals,
     }
     if route.upload or "body" in types:
         operation["requestBody"] = {"required": True, "content": _BYTES if route.upload else as_json(types["body"])}

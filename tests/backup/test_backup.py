@@ -18,12 +18,25 @@ import shrinkship_registry
 from shrinkship.family import Family
 from shrinkship_bridge.wire import File
 from shrinkship_registry import backup_tables, tables, tokens
-from shrinkship_registry.admin.access import TokenRequest
+from shrinkship_registry.admin.access import AuditQuery, TokenRequest
+from shrinkship_registry.analytics import filter_values
+from shrinkship_registry.audit import read_audit
 from shrinkship_registry.backup_database import known_schemas
 from shrinkship_registry.backup_format import Backup
 from shrinkship_registry.numbering import numbers_to_skip
-from shrinkship_registry.releases import read_release
-from tests.backup.registries import assert_copied, fill, opened, options, publish, rows_of, run, run_until_killed
+from shrinkship_registry.releases import read_release, read_releases
+from shrinkship_registry.rollouts import read_rollouts
+from tests.backup.registries import (
+    REASON,
+    assert_copied,
+    fill,
+    opened,
+    options,
+    publish,
+    rows_of,
+    run,
+    run_until_killed,
+)
 from tests.families import make_family
 from tests.servers import location_of, spoil
 
@@ -210,6 +223,17 @@ def test_a_later_version_migrates_the_rows_that_it_restores(source, target, fold
     command = [sys.executable, "-c", script, "restore", folder, *options(target)]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(later.parent)}, text=True)
     assert output.endswith("[('M',)]\n")
+
+
+def test_the_first_format_of_backup_still_restores(target):
+    """The folder is a promise to users. If this fails, mend the code or add a migration: do not write it again."""
+    run(target, "restore", Path(__file__).with_name("format-1"))
+    run(target, "verify")
+    with opened(target) as registry:
+        assert [each.number for each in read_releases(registry, "m")] == [1, 2]
+        assert {tier.stable for each in read_rollouts(registry) for tier in each.tiers} == {1}
+        assert read_audit(registry, AuditQuery(actor="ops"))[0].reason == REASON
+        assert "common" in filter_values(registry, "m").chips
 
 
 def test_memory_does_not_grow_with_a_table_or_a_file(source, target, folder, tmp_path):
