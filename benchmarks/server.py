@@ -1,6 +1,6 @@
 """How close check-ins and reports come to an empty Flask route, with the server on one core and wrk on another.
 
-    python -m benchmarks.server [--postgres] [--seconds 5] [--rounds 3] [--only NAME ...]
+    python -m benchmarks.server [--postgres] [--seconds 4] [--rounds 3] [--only NAME ...]
 
 It needs wrk and nginx. The first run installs MLflow into build/mlflow with uv. The devices are simulated.
 """
@@ -19,6 +19,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 import urllib3
@@ -36,7 +37,6 @@ ROOT = Path(__file__).parents[1]
 SCRIPT = Path(__file__).with_name("requests.lua")
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 CONNECTIONS = 32
-ALIAS = "/api/2.0/mlflow/registered-models/alias"
 LOADS = ("empty", "health", "check-in", "report", "trial", "uncached", "mlflow", "nginx", "handshake")
 
 
@@ -124,15 +124,18 @@ def mlflow(folder: Path) -> Iterator[Load]:
     command = [str(venv / "bin/mlflow"), "server", *stores, "--workers=1", f"--host={LOOPBACK}"]
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with started([*command, "--uvicorn-opts=--no-access-log", "--port"], folder, **quiet) as (url, process):
-        for path, body in (
-            ("/api/2.0/mlflow/registered-models/create", {}),
-            ("/api/2.0/mlflow/model-versions/create", {"source": "mlflow-artifacts:/model"}),
-            (ALIAS, {"alias": "stable", "version": "1"}),
-        ):
-            response = urllib3.request("POST", url + path, json={"name": MODEL} | body, timeout=60)
+
+        def post(path: str, **body: str) -> Any:
+            response = urllib3.request("POST", f"{url}/api/2.0/mlflow/{path}", json=body, timeout=60)
             assert response.status == 200, response.data
+            return response.json()
+
+        run = post("runs/create", experiment_id="0")["run"]["info"]
+        post("registered-models/create", name=MODEL)
+        post("model-versions/create", name=MODEL, run_id=run["run_id"], source=f"{run['artifact_uri']}/model")
+        post("registered-models/alias", name=MODEL, alias="stable", version="1")
         print("MLflow", urllib3.request("GET", f"{url}/version").data.decode())
-        yield Load(f"{url}{ALIAS}?name={MODEL}&alias=stable", process, connections=8)
+        yield Load(f"{url}/api/2.0/mlflow/registered-models/alias?name={MODEL}&alias=stable", process, connections=8)
 
 
 def counters(server: servers.Server, worker: psutil.Process, database: backends.Postgres | None) -> dict[str, float]:

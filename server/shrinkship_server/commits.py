@@ -13,8 +13,8 @@ from shrinkship_registry.errors import BusyError
 from shrinkship_server import metrics
 
 WAIT_S = 10.0
-# Under load a group stays open while requests keep joining it, up to this many pauses.
-PAUSE_S, PAUSES = 0.004, 12
+# Under load a group stays open while requests keep joining it, since a larger one costs less for each report.
+PAUSE_S, GATHER_S = 0.002, 0.06
 
 
 class _Group:
@@ -64,7 +64,8 @@ class GroupCommit:
             self._end(group)
 
     def _gather(self, group: _Group) -> None:
-        for _ in range(PAUSES if self._crowded or group.requests > 1 else 0):
+        until = time.monotonic() + GATHER_S
+        while (self._crowded or group.requests > 1) and time.monotonic() < until:
             before = group.requests
             time.sleep(PAUSE_S)
             if group.requests == before:

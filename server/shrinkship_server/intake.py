@@ -3,7 +3,6 @@
 import functools
 import hmac
 from collections import Counter
-from contextlib import suppress
 from datetime import date
 
 from shrinkship_bridge.report import BUCKETS, Report, Reports, TrialReport
@@ -59,11 +58,14 @@ class Intake:
             raise AccessError("the app key is not this server's")
         day, live = today(), self._catalogue.current().live
         tallies = []
-        for report in (each for each in body.reports if each.release <= MAX_RELEASE):
-            with suppress(NotFoundError):
-                release = self._release(report.model, report.release)
-                tallies.append(tally(report, release, live.get((report.model, report.contract)), day))
-        if known := [each for each in tallies if each]:
-            self._commits.add(known)
-        if dropped := len(body.reports) - len(known):
+        for report in body.reports:
+            try:
+                release = self._release(report.model, report.release) if report.release <= MAX_RELEASE else None
+            except NotFoundError:
+                continue
+            if release and (found := tally(report, release, live.get((report.model, report.contract)), day)):
+                tallies.append(found)
+        if tallies:
+            self._commits.add(tallies)
+        if dropped := len(body.reports) - len(tallies):
             metrics.REPORTS.labels("dropped").inc(dropped)

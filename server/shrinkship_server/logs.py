@@ -1,9 +1,9 @@
 """The log: one JSON object a line, on standard error. It has no line for a device's request."""
 
 import logging
-import time
 import traceback
 from collections import Counter
+from time import monotonic
 from typing import Any
 
 from flask import Response, request
@@ -44,7 +44,7 @@ class Sparing(logging.Filter):
         self._second, self._seen = 0, Counter[str]()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if (second := int(time.monotonic())) != self._second:
+        if (second := int(monotonic())) != self._second:
             self._second, self._seen = second, Counter()
         self._seen[str(record.msg)] += 1
         return record.levelno < logging.WARNING or self._seen[str(record.msg)] <= REPEATS

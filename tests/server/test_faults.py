@@ -2,13 +2,16 @@ import io
 import logging
 import socket
 
+import msgspec
 import pytest
 import urllib3
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry import tables
+from shrinkship_registry.admin.rollouts import RollOut
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.tokens import adopt_admin_token
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.home import admin_token
@@ -18,7 +21,7 @@ from tests.servers import serving
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("mon serveur à moi")) as server:
+    with serving(tmp_path_factory.mktemp("mon serveur à moi"), embedded=True) as server:
         server.ship("digits", make_family(tmp_path_factory.mktemp("family")))
         yield server
 
@@ -32,7 +35,7 @@ def test_an_upload_that_is_cut_leaves_nothing_and_can_be_repeated(server, tmp_pa
         connection.sendall(family.paths[variant.sha256].read_bytes()[:1000])
         connection.shutdown(socket.SHUT_WR)
         connection.recv(1)
-    assert not (server.home / "blobs/private" / variant.sha256).exists()
+    assert server.private.size(variant.sha256) is None
     assert server.publish("cut", family) == 1
     assert list(server.home.rglob("*.part")) == []
 
@@ -42,8 +45,9 @@ def test_a_chunked_body_has_the_same_limit(server):
 
 
 def test_a_rollout_with_a_misspelt_tier_does_not_go_to_every_tier(server):
-    headers, body = {"Authorization": f"Bearer {server.token}"}, {"release": 1, "percent": 100, "teir": "entry"}
-    response = urllib3.request("POST", f"{server.url}/v1/admin/models/digits/rollouts", json=body, headers=headers)
+    headers = {"Authorization": f"Bearer {server.token}"}
+    body = {"change": msgspec.to_builtins(RollOut(release=1, percent=100)) | {"teir": "entry"}}
+    response = urllib3.request("POST", f"{server.url}/v1/admin/models/digits/changes", json=body, headers=headers)
     assert (response.status, b"teir" in response.data) == (400, True)
 
 
@@ -73,8 +77,9 @@ def test_a_failing_database_is_named_and_its_parameters_are_not_logged(tmp_path,
     monkeypatch.setattr(logging.getLogger(create_app.__module__), "handlers", [logging.StreamHandler(written)])
     registry = Registry.open(tmp_path)
     client = create_app(registry, Catalogue(registry)).test_client()
+    adopt_admin_token(registry, "t" * 30)
     tables.releases.drop(registry.database)
-    response = client.get("/v1/admin/models/unlogged/releases/1", headers={"Authorization": "Bearer token"})
+    response = client.get("/v1/admin/models/unlogged/releases/1", headers={"Authorization": f"Bearer {'t' * 30}"})
     registry.close()
     assert response.status_code == 503
     log = written.getvalue()

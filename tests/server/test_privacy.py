@@ -41,8 +41,9 @@ def kept(server):
     """Every file but the blobs, as it lies on disk, and the metrics. The server's own URL is no device's address."""
     files = {path.name: path.read_bytes() for path in server.home.iterdir() if path.is_file()}
     assert {"registry.db", "registry.db-wal", "server.log"} <= files.keys()
-    metrics = urllib3.request("GET", f"{server.url}/metrics", headers={"Authorization": f"Bearer {server.token}"})
-    assert metrics.status in (200, 404)
+    metrics = urllib3.request("GET", f"{server.url}/metrics")
+    assert b'shrinkship_reports_total{result="stored"}' in metrics.data
+    assert [name for name in ("digits", "entry", "small", COMMON) if name.encode() in metrics.data] == []
     return {name: data.replace(server.url.encode(), b"") for name, data in (files | {"metrics": metrics.data}).items()}
 
 

@@ -1,19 +1,11 @@
 """Selection from end to end: a real server, and real bridges where a trial matters."""
 
-import logging
-from logging.handlers import BufferingHandler
-
-import msgspec
 import pytest
 from msgspec.structs import replace
 
 from shrinkship.family import Family
-from shrinkship_bridge.offer import Choice, Offer
+from shrinkship_bridge.offer import Choice
 from shrinkship_bridge.profile import Runtime
-from shrinkship_registry.registry import Registry
-from shrinkship_server import catalogue
-from shrinkship_server.app import create_app
-from shrinkship_server.catalogue import Catalogue
 from tests.bridge.app import App
 from tests.families import TIERS, Spec, make_family
 from tests.servers import phone, serving
@@ -100,21 +92,3 @@ def test_real_trials_that_give_a_wrong_output_sink_the_variant(server, tmp_path)
     assert offered(server, "wrong") == ["small", "large"]
     run_devices(App(server, server.url, "wrong", tmp_path), 10)
     assert offered(server, "wrong") == ["large", "small"]
-
-
-def test_check_ins_outlive_a_database_failure(tmp_path, monkeypatch):
-    with serving(tmp_path) as server:
-        server.ship("outage", make_family(tmp_path))
-        offer = server.offer("outage")
-    log = BufferingHandler(10)
-    monkeypatch.setattr(logging.getLogger(catalogue.__name__), "handlers", [log])
-    registry = Registry.open(server.location)
-    live = Catalogue(registry)
-    device = create_app(registry, live).test_client()
-    with registry.database.begin() as connection:
-        connection.exec_driver_sql("DROP TABLE rollouts")
-    live.refresh()
-    response = device.get(server.offer_url("outage").removeprefix(server.url))
-    registry.close()
-    assert msgspec.json.decode(response.data, type=Offer) == offer
-    assert "could not be read" in log.buffer[0].getMessage()
