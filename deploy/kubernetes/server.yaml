@@ -33,7 +33,8 @@ spec:
       containers:
         - name: server
           image: shrinkship
-          args: [serve, --workers=1]
+          # The drain lasts until every node has stopped sending new connections to a pod that is ending.
+          args: [serve, --workers=1, --drain-seconds=10]
           envFrom:
             - secretRef: {name: shrinkship}
           env:
@@ -62,9 +63,6 @@ spec:
             httpGet: {path: /health, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
-          lifecycle:
-            preStop:  # go on serving until every node has stopped sending new connections here
-              exec: {command: [sleep, "10"]}
           resources:
             requests: {cpu: "1", memory: 512Mi, ephemeral-storage: 2Gi}
             limits: {memory: 2Gi}

@@ -62,12 +62,17 @@ def started(**process):
             child.terminate()
 
 
-def wait_for(url, holding=b""):
+def eventually(condition):
     deadline = time.monotonic() + 60
-    while time.monotonic() < deadline:
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in a minute"
+        time.sleep(0.05)
+
+
+def wait_for(url, holding=b""):
+    def answers():
         with suppress(urllib3.exceptions.HTTPError):
             answer = urllib3.request("GET", url, retries=False)
-            if answer.status == 200 and holding in answer.data:
-                return
-        time.sleep(0.1)
-    raise AssertionError(f"{url} did not answer")
+            return answer.status == 200 and holding in answer.data
+
+    eventually(answers)

@@ -24,7 +24,7 @@ class Tap(socketserver.ThreadingTCPServer):
         self.sent, self.connections, self.answer = bytearray(), 0, lambda data: data
 
     def delay(self, seconds):
-        self.answer = lambda data: time.sleep(seconds) or data
+        self.answer = lambda data: time.sleep(seconds * data.startswith(b"HTTP/")) or data
 
 
 class _Relay(socketserver.BaseRequestHandler):

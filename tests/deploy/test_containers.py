@@ -20,7 +20,7 @@ from shrinkship.client import Client
 from shrinkship_bridge import Bridge
 from shrinkship_server.process import LOOPBACK
 from tests import backends, servers
-from tests.deploy.image import Image, started, wait_for
+from tests.deploy.image import Image, eventually, started, wait_for
 from tests.deploy.nginx import DEPLOY, localised, nginx
 from tests.families import CONTRACT, make_family
 
@@ -206,4 +206,8 @@ def test_the_job_and_a_pod_run_and_the_probes_pass_even_without_the_database(obj
                 wait_for(url + path)
             database.stop()  # pods that all went unready now would end the check-ins that they can still answer
             assert [urllib3.request("GET", url + path).status for path in paths] == [200] * 4
+            pod.terminate()
+            ready, alive = (url + container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("readiness", "liveness"))
+            eventually(lambda: urllib3.request("GET", ready, retries=False).status == 503)
+            assert urllib3.request("GET", alive).status == 200
     assert pod.returncode == 0

@@ -21,6 +21,7 @@ from shrinkship_bridge import Bridge
 from shrinkship_bridge.report import Reports, UsageReport
 from shrinkship_registry.errors import AccessError
 from shrinkship_server.process import LOOPBACK, free_address
+from tests.deploy.image import eventually
 from tests.deploy.nginx import nginx
 from tests.deploy.tap import tapping
 from tests.families import CONTRACT, make_family
@@ -94,13 +95,6 @@ def flood(proxy, request, count):
                 batch += connection.recv(1 << 16) or pytest.fail("nginx closed the connection")
             answers += batch
     return [int(status) for status in re.findall(rb"HTTP/1.1 (\d+)", answers)], answers
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_a_publisher_and_a_bridge_work_over_tls(server, proxy, tap, tmp_path):
@@ -253,7 +247,10 @@ def test_an_upload_reaches_the_server_while_it_is_still_being_sent(server, proxy
     assert get(proxy, path, Authorization=token).data == data
 
 
-def test_a_wrong_token_is_the_servers_own_error(proxy):
+def test_an_upload_with_a_wrong_token_gets_the_servers_refusal(server, proxy):
+    with connected(proxy) as connection:
+        connection.sendall(head("PUT", f"/v1/admin/blobs/{'0' * 64}", f"Content-Length: {1 << 30}") + bytes(1000))
+        assert connection.recv(12) == b"HTTP/1.1 401"
     with pytest.raises(AccessError):
         Client(proxy.url, "wrong" * 8).models()
 
