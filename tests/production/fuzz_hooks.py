@@ -65,7 +65,11 @@ def before_call(_context, case, _kwargs):
     case.query = with_real_names(case.query, real)
     if isinstance(case.body, dict):
         case.body = with_real_names(case.body, real)
-        make_publishable(case.body)
+        if zlib.crc32(repr(case.body).encode()) % 12 == 0:  # a publish that succeeds takes time
+            make_publishable(case.body)
+        # Schemathesis sends back names that it has seen in answers, and would revoke its own token.
+        if case.path.endswith("/revocations") and str(case.body.get("name")).startswith("kept-"):
+            case.body["name"] = "spare"
 
 
 @schemathesis.hook

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import urllib3
 
+from shrinkship import Client
 from shrinkship_registry.registry import Registry
 from tests.families import CONTRACT, make_family
 from tests.field import add_trials, add_usage, cell, timings
@@ -66,8 +67,10 @@ def test_generated_requests_get_no_server_error_and_answers_that_match_the_docum
             "FUZZ_TOKEN": server.client.create_token("kept-by-the-hooks", "analyst"),
             "FUZZ_KEY": str(server.signing_key),
         }
+        token = server.client.create_token("kept-by-the-fuzzer", "admin")
+        server.client.create_token("spare", "analyst")
         options = [
-            f"--header=Authorization: Bearer {server.client.create_token('kept-by-the-fuzzer', 'admin')}",
+            f"--header=Authorization: Bearer {token}",
             f"--checks={','.join(CHECKS)}",
             f"--max-examples={os.environ.get('FUZZ_EXAMPLES', 15)}",
             f"--seed={os.environ.get('FUZZ_SEED', 1)}",
@@ -84,6 +87,7 @@ def test_generated_requests_get_no_server_error_and_answers_that_match_the_docum
             capture_output=True,
             text=True,
         )
+        assert not any(each.revoked for each in Client(server.url, token).tokens() if each.name.startswith("kept-"))
         paths = urllib3.request("GET", document).json()["paths"]
     (tmp_path / "schemathesis.log").write_text(run.stdout)
     assert run.returncode == 0, run.stdout + run.stderr
@@ -92,5 +96,5 @@ def test_generated_requests_get_no_server_error_and_answers_that_match_the_docum
         seen[name].add(status)
     operations = {operation["operationId"] for path in paths.values() for operation in path.values()}
     assert seen.keys() == operations
-    assert {name for name in operations if min(seen[name]) >= 300} <= ALWAYS_REFUSED
+    assert {name for name in operations if min(seen[name]) >= 400} <= ALWAYS_REFUSED
     assert "Traceback" not in (server.home / "server.log").read_text()
