@@ -1,13 +1,13 @@
 """Trials' timings reach selection in batches. Offers are public, and must not move with one device's time."""
 
-from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, FromClause, bindparam, delete, func, select
 
 from shrinkship_registry import tables
 from shrinkship_registry.cells import BUCKET
+from shrinkship_registry.database import add_totals
 
 BATCH = 5
 # It sorts after "reports", so a writer holds that row of a class before it touches any of these.
@@ -18,15 +18,20 @@ def as_waiting(measure: str) -> str:
     return WAITING + measure if measure.startswith(BUCKET) else measure
 
 
-def take_batches(connection: Connection, keys: Collection[tuple[Any, ...]]) -> Counter[tuple[Any, ...]]:
-    """Delete the waiting timings of each (model, release, variant, chip, speed) that has a batch, and return them."""
-    if not keys:
-        return Counter()
-    table = tables.class_trials
-    key = [table.c.model, table.c.release, table.c.variant, table.c.chip, table.c.speed]
-    # SQLite uses an index for the separate lists, and not for the list of tuples.
-    near = [column.in_(set(values)) for column, values in zip(key, zip(*keys, strict=True), strict=True)]
-    waiting = (*near, tuple_(*key).in_(list(keys)), table.c.measure.startswith(WAITING))
-    full = select(*key).where(*waiting).group_by(*key).having(func.sum(table.c.total) >= BATCH).correlate(None)
-    taken = connection.execute(delete(table).where(*waiting, tuple_(*key).in_(full)).returning(*table.c))
-    return Counter({(*row[:5], row.measure.removeprefix(WAITING)): row.total for row in taken})
+def release_batches(connection: Connection, keys: Collection[tuple[Any, ...]]) -> None:
+    """Move the waiting timings of each (model, release, variant, chip, speed) that has a batch to their buckets."""
+    # One index look-up for each key. PostgreSQL would test a list of tuples against every row of the release.
+    if rows := [dict(zip(_KEY, key, strict=True)) for key in sorted(keys)]:
+        add_totals(connection, _TABLE, rows, _AS_BUCKETS)
+        connection.execute(delete(_TABLE).where(*_IN_A_BATCH), rows)
+
+
+def _waiting(table: FromClause) -> list[ColumnElement[bool]]:
+    of_key = [column == bindparam(name) for column, name in zip(table.c, _KEY, strict=False)]
+    return [*of_key, table.c.measure.between(WAITING, f"{WAITING}~")]
+
+
+_TABLE, _SAME = tables.class_trials, tables.class_trials.alias()
+_KEY = [f"_{column.name}" for column in _TABLE.c[:5]]
+_IN_A_BATCH = [*_waiting(_TABLE), select(func.sum(_SAME.c.total)).where(*_waiting(_SAME)).scalar_subquery() >= BATCH]
+_AS_BUCKETS = select(*_TABLE.c[:5], func.replace(_TABLE.c.measure, WAITING, ""), _TABLE.c.total).where(*_IN_A_BATCH)

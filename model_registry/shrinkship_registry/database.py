@@ -9,7 +9,7 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Row, Table, create_engine, event
+from sqlalchemy import URL, Connection, Engine, Row, Select, Table, create_engine, event
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
@@ -63,10 +63,17 @@ def insert_missing(connection: Connection, table: Table, rows: Rows) -> None:
         connection.execute(_insert(connection, table).on_conflict_do_nothing(), rows)
 
 
-def add_totals(connection: Connection, table: Table, rows: Rows) -> None:
-    """Add each row's `total` to that of the stored row with its key."""
+def add_totals(
+    connection: Connection, table: Table, rows: Rows, selected: Select[*tuple[Any, ...]] | None = None
+) -> None:
+    """Add each row's `total` to that of the stored row with its key.
+
+    With `selected`, the rows are its parameters, and what it finds for each is added.
+    """
     if rows:
         insert = _insert(connection, table)
+        if selected is not None:
+            insert = insert.from_select(table.c.keys(), selected)
         added = {"total": table.c.total + insert.excluded.total}
         connection.execute(insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=added), rows)
 

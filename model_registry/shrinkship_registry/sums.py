@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Table, bindparam, delete, func, select, tuple
 from sqlalchemy.exc import DBAPIError
 
 from shrinkship_registry import tables
-from shrinkship_registry.batches import as_waiting, take_batches
+from shrinkship_registry.batches import as_waiting, release_batches
 from shrinkship_registry.cells import MIN_REPORTS, OTHER, Cell, ClassTrials, Tally, Totals, fold, teaches
 from shrinkship_registry.database import add_totals, forget_history, hold_rows, insert_missing, lock_table
 from shrinkship_registry.evidence import add_evidence
@@ -96,7 +96,7 @@ def _add(connection: Connection, table: Table, added: Counter[tuple[Any, ...]]) 
 
 def _add_trials(connection: Connection, trials: Counter[tuple[Any, ...]]) -> None:
     _add(connection, tables.class_trials, trials)
-    _add(connection, tables.class_trials, take_batches(connection, {key[:-1] for key in trials}))
+    release_batches(connection, {key[:-1] for key in trials})
     _add(connection, tables.class_changes, Counter({key[:2] for key in trials}))
 
 
