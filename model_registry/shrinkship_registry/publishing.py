@@ -17,6 +17,7 @@ from shrinkship_registry.admin.releases import Draft, Plan, Publication, Release
 from shrinkship_registry.database import insert_missing
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.files import sweep_scratch
+from shrinkship_registry.numbering import latest_releases, spent_numbers
 from shrinkship_registry.patches import build_patches, record_patches
 from shrinkship_registry.records import FamilyRecord
 from shrinkship_registry.registry import Registry
@@ -35,6 +36,7 @@ def plan(registry: Registry, model: str, draft: Draft) -> Plan:
     with registry.database.connect() as connection:
         newest = select(table.c.contract, func.max(table.c.number)).where(table.c.model == model)
         contracts: dict[str, int] = dict(connection.execute(newest.group_by(table.c.contract)).all())
+        number = max([spent_numbers(connection), *contracts.values()]) + 1
         records = connection.scalars(select(tables.families.c.record))
         private = {file for each in records for file in msgspec.json.decode(each, type=FamilyRecord).private_files}
     for other in newest_contracts(registry).keys() - {model}:
@@ -48,7 +50,7 @@ def plan(registry: Registry, model: str, draft: Draft) -> Plan:
             "publish with new_contract=True if that is meant"
         )
     files = dict.fromkeys(family.public_files + family.private_files)
-    return Plan(max(contracts.values(), default=0) + 1, tuple(file for file in files if not registry.private.has(file)))
+    return Plan(number, tuple(file for file in files if not registry.private.has(file)))
 
 
 def publish(registry: Registry, model: str, publication: Publication, actor: str) -> ReleaseInfo:
@@ -65,7 +67,7 @@ def publish(registry: Registry, model: str, publication: Publication, actor: str
     if planned.missing:
         raise InputError(f"file {planned.missing[0].sha256[:12]} of the family has not been uploaded")
 
-    recent = tables.releases.c.number >= manifest.release - registry.patch_releases
+    recent = latest_releases(model, registry.patch_releases)
     older = [release.family for release in read_releases(registry, model, recent | tables.releases.c.bundled)]
     patches = build_patches(registry, model, plausible_bases(family, older))
     envelope = registry.public.put_bytes(publication.manifest)
