@@ -1,0 +1,235 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+
+  <groupId>dev.shrinkship</groupId>
+  <artifactId>shrinkship-android</artifactId>
+  <version>0.1.0</version>
+  <name>Shrinkship for Android</name>
+  <description>Downloads, verifies, tries and runs Shrinkship models on Android API 24 and up.</description>
+
+  <properties>
+    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <project.build.outputTimestamp>2026-01-01T00:00:00Z</project.build.outputTimestamp>
+    <out>${project.basedir}/target</out>
+    <repository>${project.basedir}/../..</repository>
+    <!-- Java is only read by the Kotlin compiler, or is a test. -->
+    <maven.main.skip>true</maven.main.skip>
+    <maven.compiler.release>17</maven.compiler.release>
+    <!-- The level, and the library, that an app has to have. The compiler is newer. -->
+    <kotlin.compiler.languageVersion>2.0</kotlin.compiler.languageVersion>
+    <kotlin.compiler.apiVersion>2.0</kotlin.compiler.apiVersion>
+    <kotlin.library>2.0.21</kotlin.library>
+    <executorch.declarations>${project.basedir}/src/declarations/java</executorch.declarations>
+  </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>org.jetbrains.kotlin</groupId>
+      <artifactId>kotlin-stdlib</artifactId>
+      <version>${kotlin.library}</version>
+    </dependency>
+    <!-- Android's own classes, org.json among them. -->
+    <dependency>
+      <groupId>org.robolectric</groupId>
+      <artifactId>android-all</artifactId>
+      <version>14-robolectric-10818077</version>
+      <scope>provided</scope>
+    </dependency>
+    <dependency>
+      <groupId>com.microsoft.onnxruntime</groupId>
+      <artifactId>onnxruntime</artifactId>
+      <version>1.29.0</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.jetbrains.kotlin</groupId>
+      <artifactId>kotlin-test-junit5</artifactId>
+      <version>${kotlin.library}</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.junit.jupiter</groupId>
+      <artifactId>junit-jupiter</artifactId>
+      <version>5.10.1</version>
+      <scope>test</scope>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <directory>${out}</directory>
+    <sourceDirectory>src/main/kotlin</sourceDirectory>
+    <plugins>
+      <!-- Maven puts no AAR on a class path. So the classes of each are lent to the compiler, and taken back after it. -->
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+        <executions>
+          <execution>
+            <id>onnxruntime</id>
+            <phase>generate-resources</phase>
+            <goals><goal>copy</goal></goals>
+            <configuration>
+              <artifactItems>
+                <artifactItem>
+                  <groupId>com.microsoft.onnxruntime</groupId>
+                  <artifactId>onnxruntime-android</artifactId>
+                  <version>1.32.0</version>
+                  <type>aar</type>
+                </artifactItem>
+              </artifactItems>
+              <outputDirectory>${out}/runtimes</outputDirectory>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+      <plugin>
+        <artifactId>maven-antrun-plugin</artifactId>
+        <version>3.1.0</version>
+        <executions>
+          <execution>
+            <id>lend-runtimes</id>
+            <phase>process-resources</phase>
+            <goals><goal>run</goal></goals>
+            <configuration>
+              <target>
+                <delete dir="${project.build.outputDirectory}/dev"/>
+                <delete dir="${project.build.testOutputDirectory}"/>
+                <unzip dest="${out}/runtimes/onnxruntime">
+                  <fileset dir="${out}/runtimes" includes="onnxruntime-*.aar"/>
+                  <patternset includes="classes.jar AndroidManifest.xml"/>
+                </unzip>
+                <unzip dest="${project.build.outputDirectory}">
+                  <fileset dir="${out}/runtimes" includes="*/classes.jar"/>
+                  <patternset includes="ai/** org/**"/>
+                </unzip>
+              </target>
+            </configuration>
+          </execution>
+          <execution>
+            <id>take-back-runtimes</id>
+            <phase>process-classes</phase>
+            <goals><goal>run</goal></goals>
+            <configuration>
+              <target>
+                <delete dir="${project.build.outputDirectory}/ai"/>
+                <delete dir="${project.build.outputDirectory}/org"/>
+              </target>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+      <plugin>
+        <groupId>org.jetbrains.kotlin</groupId>
+        <artifactId>kotlin-maven-plugin</artifactId>
+        <version>2.2.21</version>
+        <executions>
+          <execution>
+            <id>compile</id>
+            <goals><goal>compile</goal></goals>
+            <configuration>
+              <jvmTarget>1.8</jvmTarget>
+              <args>
+                <arg>-Werror</arg>
+                <arg>-Xexplicit-api=strict</arg>
+                <arg>-Xjdk-release=1.8</arg>
+              </args>
+              <sourceDirs>
+                <sourceDir>${project.basedir}/src/main/kotlin</sourceDir>
+                <sourceDir>${executorch.declarations}</sourceDir>
+              </sourceDirs>
+            </configuration>
+          </execution>
+          <execution>
+            <id>test-compile</id>
+            <phase>process-test-resources</phase>
+            <goals><goal>test-compile</goal></goals>
+            <configuration>
+              <jvmTarget>17</jvmTarget>
+              <args><arg>-Werror</arg></args>
+              <sourceDirs>
+                <sourceDir>${project.basedir}/src/test/kotlin</sourceDir>
+              </sourceDirs>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+      <plugin>
+        <artifactId>maven-resources-plugin</artifactId>
+        <version>3.3.1</version>
+      </plugin>
+      <plugin>
+        <artifactId>maven-compiler-plugin</artifactId>
+        <version>3.14.1</version>
+      </plugin>
+      <plugin>
+        <artifactId>maven-surefire-plugin</artifactId>
+        <version>3.5.4</version>
+        <configuration>
+          <failIfNoTests>true</failIfNoTests>
+          <useManifestOnlyJar>false</useManifestOnlyJar>
+          <environmentVariables>
+            <ORT_DISABLE_TELEMETRY>1</ORT_DISABLE_TELEMETRY>
+          </environmentVariables>
+          <systemPropertyVariables>
+            <shrinkship.repository>${repository}</shrinkship.repository>
+          </systemPropertyVariables>
+        </configuration>
+      </plugin>
+      <plugin>
+        <artifactId>maven-jar-plugin</artifactId>
+        <version>3.4.2</version>
+        <configuration>
+          <archive><addMavenDescriptor>false</addMavenDescriptor></archive>
+        </configuration>
+      </plugin>
+      <plugin>
+        <groupId>org.codehaus.mojo</groupId>
+        <artifactId>animal-sniffer-maven-plugin</artifactId>
+        <version>1.28</version>
+        <executions>
+          <execution>
+            <phase>process-test-classes</phase>
+            <goals><goal>check</goal></goals>
+            <configuration>
+              <signature>
+                <groupId>net.sf.androidscents.signature</groupId>
+                <artifactId>android-api-level-24</artifactId>
+                <version>7.0_r2</version>
+              </signature>
+              <!-- Left alone, it would allow everything in the newer Android that the code is compiled against. -->
+              <includeDependencies><includeDependency>org.jetbrains.kotlin:*</includeDependency></includeDependencies>
+              <ignores>
+                <ignore>ai.onnxruntime.*</ignore>
+                <ignore>org.pytorch.executorch.*</ignore>
+              </ignores>
+              <annotations><annotation>dev.shrinkship.AboveApi24</annotation></annotations>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+      <plugin>
+        <artifactId>maven-enforcer-plugin</artifactId>
+        <version>3.5.0</version>
+        <executions>
+          <execution>
+            <phase>verify</phase>
+            <goals><goal>enforce</goal></goals>
+            <configuration>
+              <rules>
+                <requireFilesSize>
+                  <maxsize>199999</maxsize>
+                  <files><file>${out}/${project.build.finalName}.jar</file></files>
+                </requireFilesSize>
+              </rules>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+      <plugin>
+        <artifactId>maven-install-plugin</artifactId>
+        <version>3.1.4</version>
+      </plugin>
+    </plugins>
+  </build>
+</project>
