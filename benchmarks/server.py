@@ -213,20 +213,20 @@ def show(runs: dict[str, list[Run]], costs: dict[str, dict[str, float]]) -> None
         rate, cpu, p99, size = (median(name, it) for it in ("per_second", "cpu_us", "p99_ms", "bytes_each"))
         print(f"{name:10} {rate:9,.0f} {spread:>17} {cpu:8,.0f} {p99:8.1f} {size:11,.0f}")
     # The ceiling is the faster of a bare Flask app and the server's own emptiest route.
-    ceiling = max({"empty", "health"} & runs.keys(), key=lambda name: median(name, "per_second"), default="empty")
+    ceiling = ("empty", "health")
     print()
-    for name, base, target in (
+    for name, bases, target in (
         ("check-in", ceiling, 0.8),
-        ("check-in", "mlflow", 20),
+        ("check-in", ("mlflow",), 20),
         ("report", ceiling, 0.4),
         ("trial", ceiling, 0.4),
-        ("nginx", "check-in", 5),
+        ("nginx", ("check-in",), 5),
     ):
-        if {name, base} <= runs.keys():
-            ratio = median(name, "per_second") / median(base, "per_second")
-            by_cpu = median(base, "cpu_us") / median(name, "cpu_us")
+        if name in runs and (measured := runs.keys() & bases):
+            ratio = median(name, "per_second") / max(median(each, "per_second") for each in measured)
+            by_cpu = min(median(each, "cpu_us") for each in measured) / median(name, "cpu_us")
             verdict = "met" if ratio >= target else "MISSED"
-            print(f"{name} / {base}: {ratio:.2f} (by CPU time {by_cpu:.2f}); target {target}: {verdict}")
+            print(f"{name} / {bases[0]}: {ratio:.2f} (by CPU time {by_cpu:.2f}); target {target}: {verdict}")
     for name, cost in costs.items():
         each = {key: value / cost["reports"] for key, value in cost.items()}
         print(

@@ -87,7 +87,7 @@ def test_a_download_resumes_and_revalidates(server):
 
 def test_device_routes_refuse_a_teachers_hash(server, family):
     teacher = family.record.teacher.weights.sha256
-    assert (server.home / "blobs/private" / teacher).is_file()
+    assert server.private.size(teacher)
     assert server.fetch(teacher).status == 404
     assert server.fetch(f"..%2Fprivate%2F{teacher}").status == 404
     assert urllib3.request("GET", f"{server.url}/v1/admin/blobs/{teacher}").status == 401
@@ -137,11 +137,14 @@ def test_a_second_server_cannot_share_the_port(server, tmp_path):
         pass
 
 
-def test_a_copied_home_serves_the_same_on_another_port(server, tmp_path):
-    shutil.copytree(server.home, tmp_path / "home")
-    with serving(tmp_path) as copy:
+def test_a_copied_home_serves_the_same_on_another_port(tmp_path):
+    with serving(tmp_path / "first", embedded=True) as server:
+        server.ship("digits", make_family(tmp_path / "family"))
+        first = server.offer("digits")
+        shutil.copytree(server.home, tmp_path / "home")
+    with serving(tmp_path, embedded=True) as copy:
         offer = copy.offer("digits")
-        assert (offer, copy.token) == (server.offer("digits"), server.token)
+        assert (offer, copy.token) == (first, server.token)
         assert File.of_bytes(copy.fetch(offer.stable.manifest.sha256).data) == offer.stable.manifest
     with pytest.raises(ServerError, match="cannot reach"):
         copy.client.teachers()
