@@ -14,13 +14,19 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 export MLFLOW_DISABLE_TELEMETRY := true
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-production lint chromium services
+.PHONY: demo test test-android test-production lint chromium services
 
 demo: $(READY)
 	$(BIN)/shrinkship demo $(ARGS)
 
 test: $(READY) chromium
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The Kotlin bridge, on a desktop JVM. Its tests start the real server and encoder from .venv.
+test-android: $(READY)
+	@$(call fetch,mvn javac,java,"maven=3" "openjdk=17")
+	test ! -d build/java || export JAVA_HOME="$(CURDIR)/build/java/lib/jvm" PATH="$(CURDIR)/build/java/bin:$$PATH"; \
+	mvn --batch-mode --no-transfer-progress --file mobile_bridge/android verify $(ARGS)
 
 # The tests that touch storage again, on a real PostgreSQL and S3 store, and those of faults and of deploy/.
 ON_PRODUCTION ?= tests/production tests/deploy tests/registry tests/server tests/ops tests/client tests/guard/test_guarding.py

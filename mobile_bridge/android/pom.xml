@@ -54,6 +54,18 @@
       <version>5.10.1</version>
       <scope>test</scope>
     </dependency>
+    <dependency>
+      <groupId>com.guardsquare</groupId>
+      <artifactId>proguard-base</artifactId>
+      <version>7.7.0</version>
+      <scope>test</scope>
+      <exclusions>
+        <exclusion>
+          <groupId>org.json</groupId>
+          <artifactId>json</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
   </dependencies>
 
   <build>
@@ -99,6 +111,10 @@
                   <fileset dir="${out}/runtimes" includes="onnxruntime-*.aar"/>
                   <patternset includes="classes.jar AndroidManifest.xml"/>
                 </unzip>
+                <unzip dest="${out}/runtimes/executorch">
+                  <fileset dir="${out}/runtimes" includes="executorch-*.aar"/>
+                  <patternset includes="classes.jar"/>
+                </unzip>
                 <unzip dest="${project.build.outputDirectory}">
                   <fileset dir="${out}/runtimes" includes="*/classes.jar"/>
                   <patternset includes="ai/** org/**"/>
@@ -114,6 +130,7 @@
               <target>
                 <delete dir="${project.build.outputDirectory}/ai"/>
                 <delete dir="${project.build.outputDirectory}/org"/>
+                <delete><fileset dir="${out}/runtimes" includes="executorch-*.aar executorch/**"/></delete>
               </target>
             </configuration>
           </execution>
@@ -232,4 +249,40 @@
       </plugin>
     </plugins>
   </build>
+
+  <profiles>
+    <!-- Compiles against ExecuTorch's real classes, in place of the declarations: mvn verify -P executorch -->
+    <profile>
+      <id>executorch</id>
+      <properties>
+        <executorch.version>1.6.0</executorch.version>
+        <executorch.declarations>${out}/runtimes</executorch.declarations> <!-- which holds no source -->
+      </properties>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-dependency-plugin</artifactId>
+            <executions>
+              <execution>
+                <id>executorch</id>
+                <phase>generate-resources</phase>
+                <goals><goal>copy</goal></goals>
+                <configuration>
+                  <artifactItems>
+                    <artifactItem>
+                      <groupId>org.pytorch</groupId>
+                      <artifactId>executorch-android</artifactId>
+                      <version>${executorch.version}</version>
+                      <type>aar</type>
+                    </artifactItem>
+                  </artifactItems>
+                  <outputDirectory>${out}/runtimes</outputDirectory>
+                </configuration>
+              </execution>
+            </executions>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+  </profiles>
 </project>

@@ -50,14 +50,10 @@ internal fun chipOf(socModel: String?, cpuInfo: () -> String, hardware: String):
     if (!socModel.isNullOrBlank() && socModel != "unknown") return socModel
     // Such as "Qualcomm Technologies, Inc SDM660" or "MT6765V/CB". Build.HARDWARE is just "qcom" on the first.
     val named = cpuInfo().lineSequence().find { it.startsWith("Hardware") }.orEmpty()
-    val model = Regex("\\b(?:(?:msm|apq|sdm|sda|sm|qm|mt)[0-9]{3,4}|(?:sc|ums)[0-9]{3,4}[a-z]?)", RegexOption.IGNORE_CASE)
-    val family = Regex("(exynos|universal|kirin) ?([0-9]{3,4})", RegexOption.IGNORE_CASE)
-    val both = "$named $hardware"
-    return model.find(both)?.value
-        ?: family.find(both)?.destructured?.let { (name, number) ->
-            if (name.equals("kirin", ignoreCase = true)) "kirin$number" else "exynos $number"
-        }
-        ?: hardware
+    val text = "$named $hardware".lowercase()
+    val model = Regex("\\b(msm|apq|sdm|sda|sm|qm|mt|sc|rk|kirin)[0-9]{3,4}([a-z]{1,2}\\b(?!/))?").find(text)
+    val exynos = Regex("(?:exynos|universal) ?([0-9]{3,4})").find(text)
+    return model?.value ?: exynos?.let { "exynos ${it.groupValues[1]}" } ?: hardware
 }
 
 /** From the SDK level, which is all that Play's catalogue has, and which a preview or a vendor cannot respell. */
