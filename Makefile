@@ -29,7 +29,7 @@ test-android: $(READY)
 	mvn --batch-mode --no-transfer-progress --file mobile_bridge/android verify $(ARGS)
 
 # The tests that touch storage again, on a real PostgreSQL and S3 store, and those of faults and of deploy/.
-ON_PRODUCTION ?= tests/production tests/deploy tests/registry tests/server tests/ops tests/client tests/guard/test_guarding.py
+ON_PRODUCTION ?= tests/production tests/deploy tests/registry tests/server tests/ops tests/client tests/backup tests/guard/test_guarding.py
 
 test-production: $(READY) services
 	$(BIN)/pytest -n 2 --dist loadfile --backend=production $(ON_PRODUCTION) $(ARGS)

@@ -58,7 +58,8 @@ def _add_once(registry: Registry, tallies: Sequence[Tally]) -> None:
             cells[cell].append(totals)
             if speed is not None:
                 key = (cell.model, cell.release, cell.variant, cell.chip, speed)
-                trials.update({(*key, as_waiting(name)): total for name, total in totals.items() if teaches(name)})
+                for name in filter(teaches, totals):
+                    trials[*key, as_waiting(name)] += totals[name]
         _add_to_cells(connection, cells)
         _add_trials(connection, trials)
         add_evidence(connection, tallies)

@@ -11,12 +11,12 @@ from shrinkship_registry.admin.common import Problem
 from shrinkship_registry.database import DatabaseFailure
 from shrinkship_registry.errors import STATUSES
 from shrinkship_registry.registry import Registry
-from shrinkship_server.admission import Admission
+from shrinkship_server.admission import Admission, kind_of
 from shrinkship_server.api import admin_api
 from shrinkship_server.bodies import json_response
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.dashboard import add_dashboard
-from shrinkship_server.device_api import DEVICE_ROUTES, device_api
+from shrinkship_server.device_api import DEVICE_ROUTES, HotRoutes, files_api
 from shrinkship_server.intake import Intake
 from shrinkship_server.logs import log_request
 from shrinkship_server.openapi import document
@@ -28,15 +28,15 @@ MAX_BODY_BYTES = 64 * 2**10  # unless a route sets its own
 class _App(Flask):
     def log_exception(self, *context: Any) -> None:
         """Flask's own line has the path, which may be a device's profile."""
-        self.logger.error("%s failed", request.url_rule, exc_info=context[-1])
+        self.logger.error("%s failed", request.url_rule or kind_of(request.method, request.path), exc_info=context[-1])
 
 
 def create_app(registry: Registry, catalogue: Catalogue, draining: Callable[[], bool] = lambda: False) -> Flask:
     app = _App(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
-    app.wsgi_app = Admission(app.wsgi_app)  # type: ignore[method-assign]
+    app.wsgi_app = Admission(HotRoutes(app, catalogue, Intake(registry, catalogue)))  # type: ignore[method-assign]
     app.register_blueprint(probes(catalogue, draining))
-    app.register_blueprint(device_api(registry.public, catalogue, Intake(registry, catalogue)))
+    app.register_blueprint(files_api(registry.public))
     api = admin_api(registry, catalogue)
     app.register_blueprint(api.blueprint)
     add_dashboard(app, registry, catalogue)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from typing import TypeVar, get_origin
+from wsgiref.types import WSGIEnvironment
 
 import msgspec
 from flask import Response, request, send_file
 from werkzeug.exceptions import RequestEntityTooLarge
+from werkzeug.wsgi import get_content_length
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import decode
@@ -19,10 +21,10 @@ REDIRECT_LIFE_S = 300
 _BYTES = "application/octet-stream"
 
 
-def read_json(kind: type[T], max_bytes: int) -> T:
-    size = request.content_length
+def read_json(environ: WSGIEnvironment, kind: type[T], max_bytes: int) -> T:
+    size = get_content_length(environ)
     # One read, as each is a hand-over between threads. A body that is cut short is not valid JSON.
-    if (size or 0) > max_bytes or len(data := request.input_stream.read(size or max_bytes + 1)) > max_bytes:
+    if (size or 0) > max_bytes or len(data := environ["wsgi.input"].read(size or max_bytes + 1)) > max_bytes:
         raise RequestEntityTooLarge
     check_nesting(data)
     return decode(data, kind, "the request")

@@ -2,11 +2,15 @@
 
 import functools
 import gzip
+import re
+from collections.abc import Iterable
 from types import NoneType
 from typing import Annotated
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from flask import Blueprint, Response, request
+from flask import Blueprint, Flask, Response
 from msgspec import Meta
+from werkzeug.exceptions import MethodNotAllowed
 from werkzeug.http import parse_accept_header
 
 from shrinkship_bridge.offer import Offer
@@ -22,6 +26,7 @@ from shrinkship_server.offer_cache import OfferCache
 from shrinkship_server.prepared import Prepared
 
 MAX_REPORTS_BYTES = 64 * 1024
+_CHECK_IN = re.compile("/v1/offers/([^/]{1,64})/([^/]{1,64})/([^/]+)")
 _Segment = Annotated[str, Meta(min_length=1, max_length=MAX_SEGMENT)]
 _OFFER_HEADERS = [("Cache-Control", "public, max-age=60"), ("Vary", "Accept-Encoding")]
 _ZIPPED_HEADERS = [*_OFFER_HEADERS, ("Content-Encoding", "gzip")]
@@ -42,25 +47,58 @@ DEVICE_ROUTES = [
 ]
 
 
-def device_api(public: Blobs, catalogue: Catalogue, intake: Intake) -> Blueprint:
-    api = Blueprint("device", __name__, url_prefix="/v1")
-    offers = OfferCache()
+def files_api(public: Blobs) -> Blueprint:
+    api = Blueprint("files", __name__)
 
-    @api.get("/offers/<string(maxlength=64):model>/<string(maxlength=64):contract>/<segment>")
-    def offer(model: str, contract: str, segment: str) -> Response:
-        body = offers.zipped(catalogue.current().editions.get((model, contract)), segment)
-        return _offer_response(body, request.environ.get("HTTP_ACCEPT_ENCODING"))
-
-    @api.get("/files/<sha256>")
+    @api.get("/v1/files/<sha256>")
     def file(sha256: str) -> Response:
         return blob_response(public, sha256)
 
-    @api.post("/reports")
-    def reports() -> Response:
-        intake.accept(read_json(Reports, MAX_REPORTS_BYTES))
+    return api
+
+
+class HotRoutes:
+    """Check-ins and reports, as middleware: Flask's routing and contexts cost more than the rest of either."""
+
+    def __init__(self, app: Flask, catalogue: Catalogue, intake: Intake) -> None:
+        self._app, self._others = app, app.wsgi_app
+        self._catalogue, self._intake, self._offers = catalogue, intake, OfferCache()
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        answer: WSGIApplication
+        try:
+            if check_in := _CHECK_IN.fullmatch(environ["PATH_INFO"]):
+                answer = self._offer(environ, *check_in.groups())
+            elif environ["PATH_INFO"] == "/v1/reports":
+                answer = self._reports(environ)
+            else:
+                answer = self._others
+        except Exception as error:
+            answer = self._refusal(environ, error)
+        return answer(environ, start_response)
+
+    def _offer(self, environ: WSGIEnvironment, model: str, contract: str, segment: str) -> Response:
+        _allow(environ, "GET", "HEAD")
+        body = self._offers.zipped(self._catalogue.current().editions.get((model, contract)), segment)
+        return _offer_response(body, environ.get("HTTP_ACCEPT_ENCODING"))
+
+    def _reports(self, environ: WSGIEnvironment) -> Response:
+        _allow(environ, "POST")
+        self._intake.accept(read_json(environ, Reports, MAX_REPORTS_BYTES))
         return _STORED
 
-    return api
+    def _refusal(self, environ: WSGIEnvironment, error: Exception) -> WSGIApplication:
+        """What the app's error handlers would answer, had one of its views failed so."""
+        with self._app.request_context(environ):
+            try:
+                return self._app.make_response(self._app.handle_user_exception(error))
+            except Exception as unhandled:
+                return self._app.handle_exception(unhandled)
+
+
+def _allow(environ: WSGIEnvironment, *methods: str) -> None:
+    if environ["REQUEST_METHOD"] not in methods:
+        raise MethodNotAllowed(methods)
 
 
 @functools.lru_cache(512)  # many profiles get the same offer

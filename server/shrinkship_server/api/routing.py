@@ -75,7 +75,7 @@ class Api:
         if "query" in route.types:
             arguments["query"] = read_query(route.types["query"])
         if "body" in route.types:
-            arguments["body"] = read_json(route.types["body"], MAX_JSON_BYTES)
+            arguments["body"] = read_json(request.environ, route.types["body"], MAX_JSON_BYTES)
         result = view(**arguments)
         if result is None:
             return Response(status=204)
