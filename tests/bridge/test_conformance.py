@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from shrinkship_bridge import FormatError, TrustError, choice, decisions, report, sample, state, trust
+from shrinkship_bridge import FormatError, TrustError, choice, decisions, report, sample, state, trust, usage
 from shrinkship_bridge.manifest import Sample
 from shrinkship_bridge.offer import Offer
 from shrinkship_bridge.profile import Profile
@@ -60,18 +60,29 @@ def sample_outputs(given):
     return sample.matches(msgspec.convert(given["sample"], Sample), [np.array(each, "f") for each in given["outputs"]])
 
 
+def journals(given, event):
+    journal, sent = (call(usage.with_usage, given), []) if event == "usage" else call(usage.close_days, given)
+    waiting = [[each.subject.variant, each.day, each.times_ms.count] for each in journal.usage]
+    return {"waiting": waiting, "reported_day": journal.reported_day, "sent": [each.subject.variant for each in sent]}
+
+
 ANSWERS = {
     "buckets": lambda given: call(report.bucket_of, given),
     "choices": choices,
     "cohorts": lambda given: call(decisions.cohort, given),
+    "conditions": lambda given: call(choice.conditions, given),
+    "documents": lambda given: decode(given["text"].encode(), Offer, "the offer").check_after_s,
+    "keeps": lambda given: [each.release for each in call(state.worth_keeping, given)],
     "lineups": lambda given: [each.release for each in call(state.lineup, given)],
     "manifests": manifests,
     "offers": offers,
     "profiles": lambda given: msgspec.convert(given["profile"], Profile).to_segment(),
+    "repeats": lambda given: call(state.has_had, given),
     "routes": routes,
     "sample_inputs": lambda given: [each.ravel().tolist() for each in call(sample.sample_inputs, given)],
     "sample_outputs": sample_outputs,
     "segments": lambda given: Profile.from_segment(given["segment"]),
+    "usage_reports": lambda given: json.loads(msgspec.json.encode(call(usage.usage_report, given))),
     "verdicts": lambda given: call(choice.judge_trial, given)[0],
     "waits": lambda given: call(decisions.next_check_s, given),
 }
@@ -94,9 +105,11 @@ def test_case(kind, given, case):
             ANSWERS[kind](given)
     elif kind == "states":
         assert call(EVENTS[case["event"]], given) == msgspec.convert(given["state"] | expected, state.State)
+    elif kind == "journals":
+        assert journals(given, case["event"]) == expected
     else:
         assert ANSWERS[kind](given) == (msgspec.convert(expected, Profile) if kind == "segments" else expected)
 
 
 def test_every_kind_has_its_file():
-    assert {path.stem for path in FOLDER.glob("*.json")} == {*ANSWERS, "states"}
+    assert {path.stem for path in FOLDER.glob("*.json")} == {*ANSWERS, "journals", "states"}
