@@ -1,0 +1,106 @@
+package dev.shrinkship
+
+import java.io.IOException
+
+private const val MAX_ATTEMPTS = 2
+
+/** [enrolledSpace] is the embedding space of the app's templates. */
+internal class Loaded(val holding: Holding, val engine: Engine, val enrolledSpace: String?)
+
+/** Only a pass keeps its engine, so that a failed model leaves memory before the next one is loaded. */
+private class Outcome(val verdict: Verdict, val reason: String, val p95Ms: Double? = null, val engine: Engine? = null)
+
+/** Loads the best set that the device holds, after a trial if it is new. Uses no network. */
+internal class Activation(private val settings: Settings) {
+    private val cache = settings.cache
+
+    /** Why each better set was passed over. */
+    val reasons = LinkedHashMap<String, String>()
+
+    fun run(): Loaded? {
+        val state = cache.state()
+        val best = holdings(settings, state, reasons).firstOrNull()
+        if (best == null && state.sets.isEmpty()) return null
+        if (best != null && best.set == state.active) loadProven(state, best)?.let { return Loaded(best, it, state.space) }
+        return try {
+            cache.editing(::recorded)
+        } catch (error: IOException) {
+            reasons["the cache"] = "cannot be written: ${error.message}"
+            unrecorded()
+        }
+    }
+
+    private fun recorded(): Loaded? =
+        holdings(settings, cache.state(), reasons).firstNotNullOfOrNull { holding ->
+            val state = cache.state()
+            val engine = loadProven(state, holding) ?: return@firstNotNullOfOrNull recordedTrial(state, holding)
+            engine.closedOnFailure { Loaded(holding, engine, cache.save(activated(state, holding, holding.set)).space) }
+        }
+
+    private fun recordedTrial(before: State, holding: Holding): Loaded? {
+        val held = holding.set
+        val variant = holding.variant
+        val crashed = (before.attempts[variant.file.sha256] ?: 0) >= MAX_ATTEMPTS
+        val state = if (crashed) before else cache.save(before.beforeTrial(variant.file))
+        val outcome = when {
+            crashed -> Outcome(Verdict.CRASHED, "did not finish $MAX_ATTEMPTS trials, as the process died")
+            else -> trial(state, holding)
+        }
+        return outcome.engine.closedOnFailure {
+            val profile = settings.profileFor(variant)
+            val after = if (outcome.verdict == Verdict.PASSED) {
+                val passed = held.copy(passedOn = runtimeOf(variant, profile), p95Ms = outcome.p95Ms ?: 0.0, downloadedBytes = 0)
+                activated(state, holding, passed)
+            } else {
+                reasons[held.label] = outcome.reason
+                val under = conditions(state, variant, profile)
+                state.afterFailure(held, variant.file, under, outcome.verdict, outcome.reason, settings.now())
+            }
+            // The state first: a process that dies in between must not make the rollout guard count a trial twice.
+            cache.save(after)
+            report(held, outcome, repeat = state.hasHad(held.release, outcome.verdict))
+            outcome.engine?.let { Loaded(holding, it, after.space) }
+        }
+    }
+
+    private fun activated(state: State, holding: Holding, held: ModelSet): State =
+        state.afterManifest(holding.manifest).afterActivation(held, holding.variant)
+
+    /** With a full or read-only disk no crash could be remembered, so a new download has to wait. */
+    private fun unrecorded(): Loaded? {
+        val state = cache.state()
+        return holdings(settings, state, reasons)
+            .filter { it.set.hasPassed || it.set.bundled }
+            .firstNotNullOfOrNull { holding -> trial(state, holding).engine?.let { Loaded(holding, it, state.space) } }
+    }
+
+    /** The engine of a set that needs no new trial. If it will not load, the trial that follows records the cause. */
+    private fun loadProven(state: State, holding: Holding): Engine? {
+        val variant = holding.variant
+        val proven = holding.set.passedOn == runtimeOf(variant, settings.profileFor(variant))
+        if (!proven || variant.file.sha256 in state.attempts) return null
+        return unlessRefused { Engines.load(variant.runtime, holding.file) }
+    }
+
+    private fun trial(state: State, holding: Holding): Outcome {
+        val variant = holding.variant
+        val trial = try {
+            val inputs = sampleInputs(holding.manifest.contract, variant.sample.seed)
+            runTrial(variant.runtime, holding.file, inputs, settings.latencyBudget(state))
+        } catch (error: ShrinkshipException) {
+            return Outcome(Verdict.LOAD_FAILED, "failed its trial: ${error.message}")
+        }
+        val right = variant.sample.matches(trial.outputs)
+        val (verdict, reason) =
+            judgeTrial(holding.set, state, settings.profileFor(variant), right, trial.peakMemoryBytes, p95AtMost(trial.timesMs))
+        if (verdict != Verdict.PASSED) trial.engine.close()
+        return Outcome(verdict, reason, quantile(trial.timesMs, 0.95), trial.engine.takeIf { verdict == Verdict.PASSED })
+    }
+
+    private fun report(held: ModelSet, outcome: Outcome, repeat: Boolean) {
+        if (!settings.options.reporting) return
+        val p95 = outcome.p95Ms?.let(::bucketOf)
+        val report = TrialReport(settings.model, Subject(held), outcome.verdict, p95, held.downloadedBytes, repeat)
+        orNull { cache.save(cache.journal().withTrial(report)) } // a lost report must not cost the app its model
+    }
+}

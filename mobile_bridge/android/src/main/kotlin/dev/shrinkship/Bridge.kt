@@ -1,0 +1,102 @@
+package dev.shrinkship
+
+import android.content.Context
+import java.io.File
+import java.io.IOException
+import java.io.InputStream
+
+private val BOM = "\uFEFF".toByteArray().asList()
+
+/**
+ * An app's way in: one server, one cache, any number of models. Threads and processes may share a cache.
+ *
+ * ```
+ * val model = Bridge.open(context).model("digits", maxP95Ms = 20.0)
+ * if (model.update().status == UpdateStatus.PENDING) model.reload()
+ * if (model.isReady) model.run(Tensor.of(pixels, 1, 1, 8, 8))
+ * ```
+ */
+public class Bridge internal constructor(
+    private val config: DeviceConfig,
+    private val cacheDir: File,
+    private val options: BridgeOptions,
+    facts: () -> DeviceFacts,
+    private val now: () -> Double = { System.currentTimeMillis() / 1000.0 },
+) {
+    // A model's name cannot start with an underscore, so this is no model's folder.
+    private val device = Device(File(cacheDir, "_speed.json"), options.profile, facts)
+
+    /**
+     * Opens a model from the cache, offline. It checks hashes and may run a trial, so keep it off the main thread.
+     * With nothing to load, the model is not [Model.isReady] until [Model.update] has brought a release.
+     * Each call loads a copy of its own, so keep the result.
+     *
+     * @param bundled a release that ships inside the app
+     * @param maxMemoryMb the app's memory budget; left out, it is the tier's
+     * @param maxP95Ms the app's latency budget; left out, it is the tier's
+     * @param enrolledSpace the embedding space of the app's templates, for a cache that has lost its own note of it
+     * @throws InputException if `device.json` does not name the model, or a budget is not above zero
+     */
+    @JvmOverloads
+    public fun model(
+        name: String,
+        bundled: BundledRelease? = null,
+        maxMemoryMb: Double? = null,
+        maxP95Ms: Double? = null,
+        enrolledSpace: String? = null,
+    ): Model {
+        val contract = config.contracts[name] ?: run {
+            val known = config.contracts.keys.joinToString().ifEmpty { "none" }
+            throw InputException("the device config pins no contract for the model '$name'; it has $known")
+        }
+        val settings = Settings(
+            model = name,
+            contract = contract,
+            config = config,
+            options = options,
+            cache = Cache(File(cacheDir, name), bundled, enrolledSpace?.ifEmpty { null }),
+            device = device,
+            now = now,
+            maxMemoryMb = checkLimit("maxMemoryMb", maxMemoryMb),
+            maxP95Ms = checkLimit("maxP95Ms", maxP95Ms),
+        )
+        return Model(settings)
+    }
+
+    public companion object {
+        /**
+         * Reads [config] from the app's assets. The cache is `shrinkship` in [Context.getNoBackupFilesDir], which is
+         * private to the app, is left out of backups, and is not cleared when storage runs low.
+         *
+         * @throws InputException if there is no such asset
+         * @throws FormatException if it is not a device config
+         */
+        @JvmStatic
+        @JvmOverloads
+        public fun open(context: Context, options: BridgeOptions = BridgeOptions(), config: String = "device.json"): Bridge {
+            val app = context.applicationContext // an Activity must not be kept
+            val read = readConfig("$config in the app's assets") { app.assets.open(config) }
+            return Bridge(read, File(app.noBackupFilesDir, "shrinkship"), options, { readDeviceFacts(app) })
+        }
+
+        /**
+         * Reads a `device.json` from a file, for tests and for a JVM with no Context. The profile is then what `/proc`
+         * and the system properties say, under [BridgeOptions.profile]. Whoever can write to [cacheDir] can choose the
+         * model, so keep it private.
+         */
+        @JvmStatic
+        @JvmOverloads
+        public fun open(config: File, cacheDir: File, options: BridgeOptions = BridgeOptions()): Bridge =
+            Bridge(readConfig(config.path, config::inputStream), cacheDir.absoluteFile, options, ::readProcessFacts)
+    }
+}
+
+internal fun readConfig(name: String, open: () -> InputStream): DeviceConfig {
+    val data = try {
+        open().use { it.readBytes() }
+    } catch (error: IOException) {
+        throw InputException("cannot read the device config $name: ${error.message}", error)
+    }
+    val start = if (data.take(BOM.size) == BOM) BOM.size else 0
+    return Json.decode(data.copyOfRange(start, data.size), "the device config $name", ::DeviceConfig)
+}

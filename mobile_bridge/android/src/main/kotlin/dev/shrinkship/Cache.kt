@@ -1,0 +1,107 @@
+package dev.shrinkship
+
+import java.io.File
+import java.io.IOException
+import java.io.InputStream
+import java.security.SecureRandom
+
+/** [missing] is how many more bytes it would take. */
+internal class NoRoomException(override val message: String, val missing: Long) : ShrinkshipException(message)
+
+/**
+ * One model's folder on the device, with the release bundled in the app as a read-only part of it.
+ *
+ * Readers take no lock. `state.lock` guards short edits and trials, and `update.lock` guards the file folders.
+ */
+internal class Cache(private val folder: File, val bundle: BundledRelease?, private val enrolledSpace: String?) {
+    val files = File(folder, "files")
+    val partial = File(folder, "partial")
+    private val unpacked = File(folder, "bundled")
+    private val stateFile = File(folder, "state.json")
+    private val journalFile = File(folder, "reports.json")
+
+    fun state(): State {
+        val state = readJson(stateFile, ::State) ?: State(secret = ByteArray(32).also(SecureRandom()::nextBytes).hexDigits())
+        return state.copy(space = state.space ?: enrolledSpace)
+    }
+
+    /** The caller holds [editing]. Most check-ins change nothing, and write nothing. */
+    fun save(state: State): State {
+        if (state != readJson(stateFile, ::State)) writeJson(stateFile, state.toJson())
+        return state
+    }
+
+    fun edit(change: (State) -> State): State = editing { save(change(state())) }
+
+    fun journal(): Journal = readJson(journalFile, ::Journal) ?: Journal()
+
+    /** The caller holds [editing]. Durable, or a power cut could bring back a report that was sent. */
+    fun save(journal: Journal) {
+        if (journal != journal()) writeJson(journalFile, journal.toJson())
+    }
+
+    fun dropJournal() {
+        journalFile.delete()
+    }
+
+    fun dropStaleBundle() {
+        orNull { bundle?.dropStale(unpacked) }
+    }
+
+    fun <T> editing(action: () -> T): T = locked(lockFile("state.lock"), action = action)
+
+    fun <T> updating(whileWaiting: () -> Unit, action: () -> T): T = locked(lockFile("update.lock"), whileWaiting, action)
+
+    /** Where the file with this hash is, if it is whole. Throws [IOException] if it cannot be unpacked. */
+    fun find(sha256: String): File? = File(files, sha256).takeIf { it.hasHash(sha256) } ?: bundle?.find(sha256, unpacked)
+
+    /** Also makes the names of the files that came before it durable. The caller holds [updating]. */
+    fun put(file: Blob, content: InputStream) = writeFile(File(files, file.sha256), content)
+
+    /** Empty if it is missing or damaged, which no reader takes for a manifest. */
+    fun signedManifest(file: Blob): ByteArray {
+        // An offer could call a cached model its manifest, and the heap has no room for one.
+        val cached = File(files, file.sha256).takeIf { it.length() <= MAX_MANIFEST_BYTES }
+        return orNull { cached?.readBytes() }?.takeIf { Blob.of(it) == file }
+            ?: orNull { bundle?.signedManifest() }?.takeIf { Blob.of(it) == file }
+            ?: ByteArray(0)
+    }
+
+    /** The quota covers every model in the cache. */
+    fun requireRoom(size: Long, maxCacheMb: Double?) {
+        val free = folder.usableSpace
+        if (maxCacheMb != null) {
+            val models = folder.parentFile?.children().orEmpty()
+            val needed = size + models.flatMap(File::children).flatMap(File::children).sumOf(File::length)
+            val over = needed - (maxCacheMb * MB).toLong()
+            if (over > maxOf(size - free, 0)) {
+                throw NoRoomException("the cache would need ${megabytes(needed)}, and its quota is ${maxCacheMb.spelled()} MB", over)
+            }
+        }
+        if (size > free) {
+            throw NoRoomException("the update needs ${megabytes(size)}, and the disk has ${megabytes(free)} free", size - free)
+        }
+    }
+
+    /** The hashes of the sets' manifests, variants and assets. */
+    fun filesOf(sets: List<ModelSet>): Set<String> = sets.flatMap { held ->
+        val manifest = unlessRefused { manifestIn(signedManifest(held.manifest)) } ?: return@flatMap emptyList()
+        manifest.variants.filter { it.name == held.variant }.map { it.file } + manifest.assets.values + held.manifest
+    }.mapTo(HashSet()) { it.sha256 }
+
+    /** What the cache holds besides the named files and unfinished downloads. The caller holds [updating]. */
+    fun allBut(kept: Set<String>, unfinished: Set<String>): List<File> =
+        files.children().filter { it.name !in kept } + partial.children().filter { it.name !in unfinished }
+
+    private fun lockFile(name: String): File {
+        makeFolder(files)
+        makeFolder(partial)
+        return File(folder, name)
+    }
+}
+
+internal inline fun <T> unlessRefused(action: () -> T): T? = try {
+    action()
+} catch (_: ShrinkshipException) {
+    null
+}

@@ -1,0 +1,64 @@
+package dev.shrinkship
+
+import java.io.File
+import java.util.concurrent.ConcurrentHashMap
+import kotlin.math.roundToInt
+
+/** This device as a profile. Each part is found only when it is needed. */
+internal class Device(private val probeFile: File, private val given: ProfileOverrides, readFacts: () -> DeviceFacts) {
+    private val facts by lazy(readFacts)
+    private val started = ConcurrentHashMap<String, RuntimeInfo>()
+
+    /** Why each runtime that was looked for is not in the profile. */
+    val startErrors = ConcurrentHashMap<String, String>()
+
+    /** Just enough of the profile for [cannotLoad]. It starts no other runtime. */
+    fun loader(runtime: String) = Profile(abi = given.abi ?: facts.abi, runtimes = listOfNotNull(start(runtime)))
+
+    fun profile() = Profile(
+        chip = given.chip ?: facts.chip,
+        ramMb = given.ramMb ?: facts.ramMb,
+        os = given.os ?: facts.os,
+        abi = given.abi ?: facts.abi,
+        runtimes = Engines.RUNTIMES.mapNotNull(::start),
+        speed = given.speed ?: speed(),
+    )
+
+    private fun start(runtime: String): RuntimeInfo? = try {
+        started.getOrPut(runtime) {
+            val found = Engines.start(runtime, given.execuTorchVersion ?: facts.execuTorchVersion)
+            RuntimeInfo(runtime, majorMinor(found.version), found.backends)
+        }
+    } catch (error: EngineException) {
+        startErrors[runtime] = error.message.orEmpty()
+        null
+    }
+
+    /** Probed once for each chip and OS version, so that a busy moment does not move the device between tiers. */
+    private fun speed(): Int = readJson(probeFile) { probe ->
+        probe["speed"].long().toInt().takeIf { probe["chip"].text() == facts.chip && probe["os"].text() == facts.os }
+    } ?: measureSpeed().roundToInt().also { speed ->
+        // Another model's update may be writing it too, and a damaged one only costs a new probe.
+        orNull { writeJson(probeFile, mapOf("chip" to facts.chip, "os" to facts.os, "speed" to speed, "format" to FORMAT)) }
+    }
+}
+
+/** What a process can tell with no Context. The ABI's names are Android's. */
+internal fun readProcessFacts(): DeviceFacts {
+    fun property(name: String) = System.getProperty(name).orEmpty().lowercase()
+    fun line(path: String, names: String) =
+        Regex("^(?:$names)\\s*:(.+)", RegexOption.MULTILINE).find(readProcFile(path))?.groupValues?.last()
+    val machine = property("os.arch")
+    return DeviceFacts(
+        chip = line("/proc/cpuinfo", "model name|Hardware|Model")?.replace(Regex("[(](?:R|TM)[)]|@.*"), "")?.trim() ?: machine,
+        ramMb = ((line("/proc/meminfo", "MemTotal")?.filter(Char::isDigit)?.toLongOrNull() ?: 0) / 1024).toInt(),
+        os = "${property("os.name")}-${property("os.version").substringBefore('.')}",
+        abi = when {
+            machine == "aarch64" -> "arm64-v8a"
+            machine.startsWith("arm") -> "armeabi-v7a"
+            machine == "amd64" -> "x86_64"
+            machine == "i386" || machine == "i686" -> "x86"
+            else -> machine
+        },
+    )
+}

@@ -1,0 +1,18 @@
+package dev.shrinkship
+
+/** `device.json`: all that an app needs to know about its server and publisher. None of it is secret. */
+internal data class DeviceConfig(
+    val server: String,
+    val appKey: String,
+    /** P-256 public keys in PEM. */
+    val trustedKeys: List<String>,
+    /** The hash of each model's contract. */
+    val contracts: Map<String, String>,
+) {
+    constructor(json: Json) : this(
+        server = json["server"].text().trimEnd('/'),
+        appKey = json["app_key"].text(),
+        trustedKeys = json["trusted_keys"].list(item = Json::text),
+        contracts = json["contracts"].map(Json::name, Json::sha256),
+    )
+}

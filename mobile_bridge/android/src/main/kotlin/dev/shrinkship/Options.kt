@@ -1,0 +1,44 @@
+package dev.shrinkship
+
+/**
+ * What holds for all models of a [Bridge].
+ *
+ * @property reporting With false, no report or outcome is kept or sent, and waiting ones are deleted when a model opens.
+ * @property maxCacheMb A quota on the files of all models, checked before each download.
+ * @property allowHttp Plain HTTP is otherwise refused, except to a loopback server. Android's network security
+ *   configuration has its own say.
+ * @property timeoutS The longest wait for the server's next byte.
+ */
+public class BridgeOptions @JvmOverloads constructor(
+    public val reporting: Boolean = true,
+    public val maxCacheMb: Double? = null,
+    public val allowHttp: Boolean = false,
+    public val timeoutS: Double = 20.0,
+    public val profile: ProfileOverrides = ProfileOverrides(),
+) {
+    init {
+        checkLimit("maxCacheMb", maxCacheMb)
+        checkLimit("timeoutS", timeoutS)
+    }
+}
+
+/**
+ * What the device says about itself, in place of what it would find. Null leaves a field alone.
+ *
+ * @property os A name and major version, such as `"android-14"`.
+ * @property speed A class from 0 to 31, in which two steps double the speed.
+ * @property execuTorchVersion Such as `"1.6.0"`, in place of the manifest's meta-data.
+ */
+public class ProfileOverrides @JvmOverloads constructor(
+    public val chip: String? = null,
+    public val ramMb: Int? = null,
+    public val os: String? = null,
+    public val abi: String? = null,
+    public val speed: Int? = null,
+    public val execuTorchVersion: String? = null,
+)
+
+internal fun checkLimit(name: String, value: Double?): Double? {
+    if (value != null && !(value > 0)) throw InputException("$name must be above zero, not $value")
+    return value
+}

@@ -1,0 +1,59 @@
+package dev.shrinkship
+
+import java.util.concurrent.Future
+import java.util.concurrent.ScheduledThreadPoolExecutor
+import java.util.concurrent.TimeUnit
+
+// Android freezes an app ten seconds after it leaves the screen, so a short visit has to be saved before that.
+private const val FIRST_SAVE_S = 5L
+private const val LATER_SAVE_S = 60L
+
+/** Its one thread lives only while a save is due. */
+private val timer = ScheduledThreadPoolExecutor(0) { Thread(it, "shrinkship-samples").apply { isDaemon = true } }.apply {
+    removeOnCancelPolicy = true
+    setKeepAliveTime(1, TimeUnit.SECONDS)
+}
+
+/**
+ * Samples a model's calls and outcomes, and saves them. Android ends a process without notice, so that happens on a
+ * timer too: soon after the day's first call, and then each minute while calls go on. A call never waits for the disk.
+ */
+internal class Recorder(private val settings: Settings) {
+    private val saving = Any()
+    private var meter: Meter? = null
+    private var due: Future<*>? = null
+    private var lastDay: Long? = null
+
+    @Synchronized
+    fun addCall(held: ModelSet, ms: Double) = meterFor(held).addCall(ms)
+
+    @Synchronized
+    fun addOutcome(held: ModelSet, name: String, value: Boolean) = meterFor(held).addOutcome(name, value)
+
+    /** Comes before another set is loaded. The state learns how many calls were slow, whether or not the app reports. */
+    fun save(): Unit = synchronized(saving) {
+        val usage = take() ?: return
+        val cache = settings.cache
+        val budget = settings.latencyBudget(cache.state())
+        orNull {
+            if (budget != null) {
+                val calls = usage.timesMs.count
+                val slow = calls.toDouble() * usage.timesMs.above(budget) / SAMPLES
+                cache.edit { it.afterUse(usage.subject.release, usage.subject.variant, usage.day, calls, slow) }
+            }
+            if (settings.options.reporting) cache.editing { cache.save(cache.journal().withUsage(usage, settings.today())) }
+        }
+    }
+
+    @Synchronized
+    private fun take(): Usage? {
+        due?.cancel(false)
+        return meter?.usage().also { meter = null }
+    }
+
+    private fun meterFor(held: ModelSet): Meter = meter ?: settings.today().let { today ->
+        due = timer.schedule(::save, if (today == lastDay) LATER_SAVE_S else FIRST_SAVE_S, TimeUnit.SECONDS)
+        lastDay = today
+        Meter(Subject(held), today).also { meter = it }
+    }
+}

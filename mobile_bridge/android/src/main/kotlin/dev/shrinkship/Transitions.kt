@@ -1,0 +1,94 @@
+package dev.shrinkship
+
+import kotlin.math.pow
+
+// Each change to a device's state. No I/O.
+
+private const val MAX_BLOCKS = 32
+private const val MAX_BLOCK_DAYS = 32.0
+private const val MAX_WITHDRAWN = 1024
+
+// Well above the one call in 20 that a p95 budget allows, so that noise does not make a day slow.
+private const val SLOW_SHARE = 3.0 / 16
+
+/** Gives up the previous set to make room for a new one, unless it is the way back from the active one. */
+internal fun State.withoutPrevious(): State = if (active != null && inGoodStanding(active)) copy(previous = null) else this
+
+internal fun State.afterOffer(offer: Offer, now: Double): State {
+    val offered = listOfNotNull(offer.stable, offer.candidate).map { it.release }
+    if (offered.isEmpty()) { // an empty offer pardons nothing
+        return copy(
+            withdrawn = (withdrawn + offer.withdrawn).distinct().sorted().takeLast(MAX_WITHDRAWN),
+            denied = (denied + offer.denied).distinct().takeLast(MAX_DENIED),
+        )
+    }
+    val told = copy(withdrawn = offer.withdrawn, denied = offer.denied)
+    return told.copy(
+        denied = offer.denied.takeLast(MAX_DENIED),
+        pending = pending?.takeUnless(told::isRecalled),
+        blocks = blocks.filter { it.set.release in offered || it.period.left(now) > 0 },
+        maxMemoryMb = offer.maxMemoryMb,
+        maxP95Ms = offer.maxP95Ms,
+    )
+}
+
+internal fun State.afterCheckIn(failed: Boolean, pauseS: Double, now: Double): State =
+    copy(failedUpdates = if (failed) failedUpdates + 1 else 0, pause = if (pauseS > 0) Period(now, pauseS) else Period())
+
+internal fun State.afterManifest(manifest: Manifest): State {
+    if (manifest.minRelease <= minRelease(manifest.contractHash)) return this
+    return copy(minReleases = minReleases + (manifest.contractHash to manifest.minRelease))
+}
+
+/** Forgets what a dropped key may have said. [stillSigned] has the held manifests that still verify, by hash. */
+internal fun State.afterKeyRemoval(stillSigned: Map<String, Manifest>): State {
+    fun judged(held: ModelSet?) = held?.copy(distrusted = held.manifest.sha256 !in stillSigned)
+    val state = copy(active = judged(active), previous = judged(previous), pending = judged(pending), minReleases = emptyMap())
+    return stillSigned.values.fold(state, State::afterManifest)
+}
+
+internal fun State.beforeTrial(file: Blob): State =
+    copy(attempts = attempts + (file.sha256 to (attempts[file.sha256] ?: 0) + 1))
+
+/** Blocks the file for a day, then twice as long each time. A first missed budget may be noise: it has no wait. */
+internal fun State.afterFailure(
+    held: ModelSet,
+    file: Blob,
+    conditions: String,
+    verdict: Verdict,
+    reason: String,
+    now: Double,
+): State {
+    val failures = (blockOn(file, conditions)?.failures ?: 0) + 1
+    val doublings = failures - if (verdict.isBudgetMiss) 2 else 1
+    val days = if (doublings < 0) 0.0 else minOf(2.0.pow(doublings.toDouble()), MAX_BLOCK_DAYS)
+    val block = Block(file.sha256, held, conditions, verdict, reason, failures, Period(now, days * DAY_S))
+    val state = withoutRecord(file)
+    return state.copy(pending = pending?.takeUnless(held::isSame), blocks = (state.blocks + block).takeLast(MAX_BLOCKS))
+}
+
+/** The set that was active becomes the previous one, unless it is no longer worth going back to. */
+internal fun State.afterActivation(held: ModelSet, variant: SignedVariant): State {
+    val wayBack = listOfNotNull(active, previous).find { !held.isSame(it) && it.contract == held.contract && inGoodStanding(it) }
+    val moves = variant.space != null && (space == null || variant.space == acceptedSpace)
+    val state = if (moves) copy(space = variant.space, acceptedSpace = null) else this
+    return state.withoutRecord(variant.file).copy(active = held, previous = wayBack, pending = null)
+}
+
+/** Adds calls that began on [day]. Those of a day that is already judged count towards the open one. */
+internal fun State.afterUse(release: Long, variant: String, day: Long, calls: Long, slowCalls: Double): State {
+    val state = if (active != null && day > active.day) afterDay(day) else this
+    val used = state.active?.takeIf { it.release == release && it.variant == variant } ?: return state
+    val totals = used.copy(day = maxOf(day, used.day), calls = used.calls + calls, slowCalls = used.slowCalls + slowCalls)
+    return state.copy(active = totals)
+}
+
+/** Judges the day that was open. Days without calls neither lengthen nor break a run of slow ones. */
+internal fun State.afterDay(today: Long): State {
+    if (active == null || active.calls == 0L || active.day == today) return this
+    val slowDays = if (active.slowCalls >= SLOW_SHARE * active.calls) active.slowDays + 1 else 0
+    return copy(active = active.copy(day = today, calls = 0, slowCalls = 0.0, slowDays = slowDays))
+}
+
+private fun State.withoutRecord(file: Blob) =
+    copy(attempts = attempts - file.sha256, blocks = blocks.filter { it.file != file.sha256 })

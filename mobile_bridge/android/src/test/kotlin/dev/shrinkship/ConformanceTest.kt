@@ -1,0 +1,149 @@
+package dev.shrinkship
+
+import org.json.JSONArray
+import org.json.JSONObject
+import org.junit.jupiter.api.DynamicTest
+import org.junit.jupiter.api.TestFactory
+import kotlin.test.Test
+import kotlin.test.assertEquals
+import kotlin.test.assertFails
+
+/** The cases in mobile_bridge/conformance, which every bridge must pass. Its README explains them. */
+internal class ConformanceTest {
+    private val files = Outside.repository.resolve("mobile_bridge/conformance").children().filter { it.extension == "json" }.sorted()
+
+    private val answers = mapOf<String, Case.() -> Any?>(
+        "buckets" to { bucketOf(number("ms")) },
+        "choices" to {
+            val held = given.nullable("held")?.let(::ModelSet)
+            val listed = shortlist(given["choices"].list(item = ::Choice), Manifest(given["manifest"]), state, profile, held, number("now"))
+            mapOf("tries" to listed.tries.map { it.second.name }, "rejected" to listed.rejected.keys.sorted(), "consent" to listed.consent)
+        },
+        "cohorts" to { cohort(text("secret"), text("model"), long("release")) },
+        "conditions" to { conditions(state, SignedVariant(given["variant"]), profile) },
+        "documents" to { Json.decode(text("text").toByteArray(), "the offer", ::Offer).checkAfterS },
+        "journals" to {
+            val journal = Journal(given["journal"])
+            val (after, closed) = when (event) {
+                "usage" -> journal.withUsage(Usage(given["usage"]), long("today")) to emptyList()
+                "close" -> journal.closeDays(long("today"))
+                else -> error("no such event: $event")
+            }
+            val waiting = after.usage.map { listOf(it.subject.variant, it.day, it.timesMs.count) }
+            mapOf("waiting" to waiting, "reported_day" to after.reportedDay, "sent" to closed.map { it.subject.variant })
+        },
+        "keeps" to { state.worthKeeping().map { it.release } },
+        "lineups" to { state.lineup(text("contract"), given["bundled"].list(item = ::ModelSet)).map { it.release } },
+        "manifests" to {
+            val manifest = verify(bytes("envelope"), given["trusted_keys"].list(item = Json::text))
+            checkManifest(manifest, text("model"), text("contract"), long("release"), long("min_release"))
+            mapOf("variants" to manifest.variants.map { it.name })
+        },
+        "offers" to {
+            val offer = Json.decode(bytes("offer"), "the offer", ::Offer)
+            wantedReleases(offer, state, text("model"), profile, given.nullable("best")?.let(::ModelSet)).map { it.release }
+        },
+        "profiles" to { profile.toSegment() },
+        "repeats" to { state.hasHad(long("release"), Verdict.of(given["verdict"])) },
+        "routes" to {
+            val held = given["held"].list(item = Json::text).toSet()
+            cheapestChain(given["patches"].list(item = ::OfferedPatch), held, Blob(given["target"]))?.map { it.file.sha256 }
+        },
+        "sample_inputs" to { sampleInputs(Contract(given["contract"]), long("seed")).map { List(it.size, it::get) } },
+        "sample_outputs" to {
+            val outputs = fields.getJSONArray("outputs").items().map { (it as JSONArray).items().map { value -> "$value".toFloat() } }
+            Sample(given["sample"]).matches(outputs.map { Tensor.of(it.toFloatArray(), it.size) })
+        },
+        "segments" to { Profile.fromSegment(text("segment")) },
+        "states" to { afterEvent() },
+        "usage_reports" to { usageReport(Usage(given["usage"]), text("model"), text("profile"), given.nullable("max_p95_ms")?.number()) },
+        "verdicts" to {
+            val held = ModelSet(given["held"])
+            judgeTrial(held, state, profile, given["right_output"].flag(), long("peak_memory_bytes"), number("p95_ms")).first.spelling
+        },
+        "waits" to { nextCheckS(number("asked_s"), long("failed_updates"), number("chance")) },
+    )
+
+    @Test
+    fun `every file has its runner`() = assertEquals(answers.keys, files.map { it.nameWithoutExtension }.toSet())
+
+    @TestFactory
+    fun cases(): List<DynamicTest> = files.flatMap { file ->
+        val content = JSONObject(file.readText())
+        content.getJSONArray("cases").items().map { it as JSONObject }.map { case ->
+            val fields = merged(content.optJSONObject("common"), case.getJSONObject("given"))
+            val name = "${file.nameWithoutExtension}: ${case["name"]}"
+            DynamicTest.dynamicTest(name) { check(name, file.nameWithoutExtension, Case(fields, case.optString("event")), case["expect"]) }
+        }
+    }
+
+    private fun check(name: String, kind: String, case: Case, expect: Any) {
+        val answer = answers.getValue(kind)
+        if (expect is JSONObject && expect.has("error")) {
+            val refusal = mapOf("trust" to TrustException::class, "format" to FormatException::class).getValue(expect.getString("error"))
+            return assertEquals(refusal, assertFails(name) { case.answer() }::class, name)
+        }
+        val expected = when (kind) {
+            "segments" -> profileOf(jsonOf(expect))
+            "states" -> State(jsonOf(merged(case.fields.getJSONObject("state"), expect as JSONObject)))
+            else -> expect
+        }
+        assertEquals(plain(expected), plain(case.answer()), name)
+    }
+
+    private fun Case.afterEvent(): State = when (event) {
+        "offer" -> state.afterOffer(Offer(given["offer"]), number("now"))
+        "manifest" -> state.afterManifest(Manifest(given["manifest"]))
+        "key_removal" -> state.afterKeyRemoval(given["still_signed"].map(Json::text, ::Manifest))
+        "trial" -> state.beforeTrial(Blob(given["file"]))
+        "failure" -> {
+            val verdict = Verdict.of(given["verdict"])
+            state.afterFailure(ModelSet(given["held"]), Blob(given["file"]), text("conditions"), verdict, text("reason"), number("now"))
+        }
+        "activation" -> state.afterActivation(ModelSet(given["held"]), SignedVariant(given["variant"]))
+        "use" -> state.afterUse(long("release"), text("variant"), long("day"), long("calls"), number("slow_calls"))
+        "day" -> state.afterDay(long("today"))
+        "check_in" -> state.afterCheckIn(given["failed"].flag(), number("pause_s"), number("now"))
+        "no_room" -> state.withoutPrevious()
+        else -> error("no such event: $event")
+    }
+}
+
+private class Case(val fields: JSONObject, val event: String) {
+    val given = jsonOf(fields)
+    val state get() = State(given["state"])
+    val profile get() = profileOf(given["profile"])
+
+    fun text(name: String) = given[name].text()
+    fun long(name: String) = given[name].long()
+    fun number(name: String) = given[name].number()
+    fun bytes(name: String) = fields[name].toString().toByteArray()
+}
+
+private fun jsonOf(fields: Any): Json = Json.decode(fields.toString().toByteArray(), "the case") { it }
+
+private fun merged(vararg layers: JSONObject?) =
+    JSONObject().apply { for (layer in layers.filterNotNull()) layer.keys().forEach { put(it, layer[it]) } }
+
+private fun profileOf(json: Json) = Profile(
+    chip = json["chip"].text(),
+    ramMb = json["ram_mb"].long().toInt(),
+    os = json["os"].text(),
+    abi = json["abi"].text(),
+    runtimes = json["runtimes"].list {
+        RuntimeInfo(it["name"].text(), it["version"].text(), it.optional("backends")?.list(item = Json::text).orEmpty())
+    },
+    speed = json["speed"].long().toInt(),
+    maxMemoryMb = json.nullable("max_memory_mb")?.number(),
+    maxP95Ms = json.nullable("max_p95_ms")?.number(),
+)
+
+/** JSON's values and Kotlin's in one form, so that they compare. */
+private fun plain(value: Any?): Any? = when (value) {
+    is JSONObject -> value.keys().asSequence().associateWith { plain(value[it]) }
+    is Map<*, *> -> value.mapValues { plain(it.value) }
+    is JSONArray -> plain(value.items())
+    is List<*> -> value.map(::plain)
+    is Number -> value.toDouble()
+    else -> value.takeIf { it !== JSONObject.NULL }
+}

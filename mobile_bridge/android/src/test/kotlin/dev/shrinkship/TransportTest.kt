@@ -1,0 +1,69 @@
+package dev.shrinkship
+
+import org.junit.jupiter.api.AfterEach
+import java.io.ByteArrayOutputStream
+import java.util.zip.GZIPOutputStream
+import kotlin.test.Test
+import kotlin.test.assertContains
+import kotlin.test.assertEquals
+import kotlin.test.assertFailsWith
+
+/** Every URL here is that of the test's own server. */
+internal class TransportTest {
+    private val server = Proxy()
+    private val transport = Transport(server.url, allowHttp = false, timeoutS = 20.0)
+
+    @AfterEach
+    fun stop() = server.close()
+
+    private fun refusal(reply: (Exchange) -> Unit): NetworkException {
+        server.spoil = reply
+        return assertFailsWith<NetworkException> { transport.get("${server.url}/file", 10_000, FILE_REDIRECTS) }
+    }
+
+    private fun gzip(data: ByteArray) = ByteArrayOutputStream().also { GZIPOutputStream(it).apply { write(data) }.close() }.toByteArray()
+
+    @Test
+    fun `a remote server cannot point the device at plain HTTP, unless the app allows it`() {
+        val remote = server.url.replace("http:", "https:")
+        val error = assertFailsWith<NetworkException> { Transport(remote, false, 20.0).get(server.url, 10) }
+        assertContains(error.message!!, "is refused")
+        assertEquals(0, server.exchanges.size)
+        Transport(remote, true, 20.0).get(server.url, 10)
+        assertEquals(1, server.exchanges.size)
+    }
+
+    @Test
+    fun `a redirect that leads nowhere fails`() {
+        assertEquals(307, refusal { it.replace(307, ByteArray(0), "location" to "/file") }.status)
+        assertEquals(4, server.exchanges.size)
+        assertEquals(307, refusal { it.replace(307, ByteArray(0)) }.status)
+        val locations = mapOf("http://[" to "no valid URL", server.url.replace("http:", "ftp:") to "is refused")
+        for ((location, reason) in locations) {
+            assertContains(refusal { it.replace(302, ByteArray(0), "location" to location) }.message!!, reason)
+        }
+    }
+
+    @Test
+    fun `gzip is limited by what it grows to, and may not be cut or broken`() {
+        val bodies = mapOf(gzip(ByteArray(5_000_000)) to "longer than", gzip(ByteArray(99)).copyOf(12) to "failed", ByteArray(9) to "failed")
+        for ((body, reason) in bodies) assertContains(refusal { it.replace(200, body, "content-encoding" to "gzip") }.message!!, reason)
+    }
+
+    @Test
+    fun `Retry-After may be a date, and is at most a day`() {
+        val waits = mapOf("Fri, 01 Jan 2021 00:02:00 GMT" to 120.0, "999999999" to DAY_S, "-5" to 0.0, "soon" to 0.0)
+        for ((header, seconds) in waits) {
+            val error = refusal { it.replace(429, ByteArray(0), "retry-after" to header, "date" to "Fri, 01 Jan 2021 00:00:00 GMT") }
+            assertEquals(seconds, error.retryAfterS, header)
+        }
+    }
+
+    @Test
+    fun `a server that ignores the range starts the file again`() {
+        server.spoil = { it.body = ByteArray(10) }
+        val places = ArrayList<Long>()
+        transport.getFrom(server.url, 4, 10) { at, _, _ -> places += at }
+        assertEquals(0, places.first())
+    }
+}
