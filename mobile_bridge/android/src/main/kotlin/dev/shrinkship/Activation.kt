@@ -23,7 +23,7 @@ internal class Activation(private val settings: Settings) {
         if (best == null && state.sets.isEmpty()) return null
         if (best != null && best.set == state.active) loadProven(state, best)?.let { return Loaded(best, it, state.space) }
         return try {
-            cache.editing(::recorded)
+            cache.editing { recorded() }
         } catch (error: IOException) {
             reasons["the cache"] = "cannot be written: ${error.message}"
             unrecorded()

@@ -87,7 +87,7 @@ public class Bridge internal constructor(
         @JvmStatic
         @JvmOverloads
         public fun open(config: File, cacheDir: File, options: BridgeOptions = BridgeOptions()): Bridge =
-            Bridge(readConfig(config.path, config::inputStream), cacheDir.absoluteFile, options, ::readProcessFacts)
+            Bridge(readConfig(config.path) { config.inputStream() }, cacheDir.absoluteFile, options, { readProcessFacts() })
     }
 }
 
@@ -98,5 +98,5 @@ internal fun readConfig(name: String, open: () -> InputStream): DeviceConfig {
         throw InputException("cannot read the device config $name: ${error.message}", error)
     }
     val start = if (data.take(BOM.size) == BOM) BOM.size else 0
-    return Json.decode(data.copyOfRange(start, data.size), "the device config $name", ::DeviceConfig)
+    return Json.decode(data.copyOfRange(start, data.size), "the device config $name") { DeviceConfig(it) }
 }

@@ -21,19 +21,19 @@ internal class Cache(private val folder: File, val bundle: BundledRelease?, priv
     private val journalFile = File(folder, "reports.json")
 
     fun state(): State {
-        val state = readJson(stateFile, ::State) ?: State(secret = ByteArray(32).also(SecureRandom()::nextBytes).hexDigits())
+        val state = storedState() ?: State(secret = ByteArray(32).also(SecureRandom()::nextBytes).hexDigits())
         return state.copy(space = state.space ?: enrolledSpace)
     }
 
     /** The caller holds [editing]. Most check-ins change nothing, and write nothing. */
     fun save(state: State): State {
-        if (state != readJson(stateFile, ::State)) writeJson(stateFile, state.toJson())
+        if (state != storedState()) writeJson(stateFile, state.toJson())
         return state
     }
 
     fun edit(change: (State) -> State): State = editing { save(change(state())) }
 
-    fun journal(): Journal = readJson(journalFile, ::Journal) ?: Journal()
+    fun journal(): Journal = readJson(journalFile) { Journal(it) } ?: Journal()
 
     /** The caller holds [editing]. Durable, or a power cut could bring back a report that was sent. */
     fun save(journal: Journal) {
@@ -92,6 +92,8 @@ internal class Cache(private val folder: File, val bundle: BundledRelease?, priv
     /** What the cache holds besides the named files and unfinished downloads. The caller holds [updating]. */
     fun allBut(kept: Set<String>, unfinished: Set<String>): List<File> =
         files.children().filter { it.name !in kept } + partial.children().filter { it.name !in unfinished }
+
+    private fun storedState(): State? = readJson(stateFile) { State(it) }
 
     private fun lockFile(name: String): File {
         makeFolder(files)

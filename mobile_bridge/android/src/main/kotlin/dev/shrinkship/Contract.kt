@@ -6,7 +6,7 @@ private const val MAX_OUTCOMES = 8
 /** One input or output of a model. It prints as errors spell it, such as `int64[1, 1..16] with values from 0 to 7999`. */
 public class TensorSpec internal constructor(json: Json) {
     public val name: String = json["name"].text()
-    public val dtype: DType = json["dtype"].oneOf(DType.entries, DType::toString)
+    public val dtype: DType = json["dtype"].oneOf(DType.entries)
 
     /** The shape, or with [minShape] the largest one. */
     public val shape: List<Int> = shapeOf(json["shape"])
@@ -57,14 +57,14 @@ public class TensorSpec internal constructor(json: Json) {
 
 /** What an app's code relies on. `device.json` pins its hash, so no update changes it. */
 public class Contract internal constructor(json: Json) {
-    public val inputs: List<TensorSpec> = json["inputs"].list(item = ::TensorSpec)
-    public val outputs: List<TensorSpec> = json["outputs"].list(item = ::TensorSpec)
+    public val inputs: List<TensorSpec> = json["inputs"].list { TensorSpec(it) }
+    public val outputs: List<TensorSpec> = json["outputs"].list { TensorSpec(it) }
 
     /** Names what shapes cannot, such as a tokenizer. */
     public val meaning: String = json.optional("meaning")?.text().orEmpty()
 
     /** What the app may pass to [Model.recordOutcome]. */
-    public val outcomes: List<String> = json.optional("outcomes")?.list(MAX_OUTCOMES, Json::name).orEmpty()
+    public val outcomes: List<String> = json.optional("outcomes")?.list(MAX_OUTCOMES) { it.name() }.orEmpty()
 
     /** The check that keeps input outside the contract away from native code. */
     internal fun checked(given: Array<out Tensor>): List<Tensor> {

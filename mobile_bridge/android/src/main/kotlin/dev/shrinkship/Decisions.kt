@@ -45,7 +45,9 @@ internal fun outgrown(held: ModelSet, state: State, profile: Profile): Boolean =
     held.slowDays >= MAX_SLOW_DAYS || overLatency(held.p95Ms, state.withBudgets(profile).maxP95Ms) != null
 
 /** A way from the file [from] to the target: the patch at [index], and then [rest]. */
-private class Route(val cost: Long, val from: String, val index: Int, val rest: Route?)
+private class Route(val cost: Long, val from: String, val index: Int, val rest: Route?) : Comparable<Route> {
+    override fun compareTo(other: Route) = compareValuesBy(this, other, { it.cost }, { it.from }, { it.index })
+}
 
 /**
  * The patches with the fewest bytes that lead from a held file, or from nothing, to [target].
@@ -57,7 +59,7 @@ internal fun cheapestChain(patches: List<OfferedPatch>, held: Set<String>, targe
     val leadingTo = patches.withIndex()
         .filter { (_, patch) -> patch.target.size <= limit && (patch.target.sha256 != target.sha256 || patch.target == target) }
         .groupByTo(HashMap()) { it.value.target.sha256 }
-    val queue = PriorityQueue(compareBy<Route> { it.cost }.thenBy { it.from }.thenBy { it.index })
+    val queue = PriorityQueue<Route>()
     queue += Route(0, target.sha256, -1, null)
     while (true) {
         val route = queue.poll()?.takeIf { it.cost <= limit } ?: return null

@@ -12,7 +12,7 @@ internal data class DeviceConfig(
     constructor(json: Json) : this(
         server = json["server"].text().trimEnd('/'),
         appKey = json["app_key"].text(),
-        trustedKeys = json["trusted_keys"].list(item = Json::text),
-        contracts = json["contracts"].map(Json::name, Json::sha256),
+        trustedKeys = json["trusted_keys"].list { it.text() },
+        contracts = json["contracts"].byName { it.sha256() },
     )
 }

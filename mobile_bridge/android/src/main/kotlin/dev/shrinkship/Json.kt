@@ -41,8 +41,8 @@ internal class Json private constructor(private val value: Any?, private val pat
 
     fun count(max: Long = MAX_COUNT): Long = long().takeIf { it in 0..max } ?: refuse("a number from 0 to $max")
 
-    fun <T> oneOf(options: Iterable<T>, spelling: (T) -> String): T =
-        options.find { spelling(it) == text() } ?: refuse("one of ${options.joinToString(transform = spelling)}")
+    /** The option that prints as this text. */
+    fun <T> oneOf(options: List<T>): T = options.find { "$it" == text() } ?: refuse("one of $options")
 
     fun <T> list(maxSize: Int = Int.MAX_VALUE, item: (Json) -> T): List<T> {
         val array = value as? JSONArray ?: refuse("an array")
@@ -50,8 +50,13 @@ internal class Json private constructor(private val value: Any?, private val pat
         return List(array.length()) { item(Json(array.opt(it), "$path[$it]")) }
     }
 
-    fun <T> map(key: (Json) -> String, item: (Json) -> T): Map<String, T> =
-        fields().keys().asSequence().associate { key(Json(it, "a key of $path")) to item(this[it]) }
+    fun <T> byText(item: (Json) -> T): Map<String, T> = fields().keys().asSequence().associateWith { item(this[it]) }
+
+    fun <T> byName(item: (Json) -> T): Map<String, T> = byText(item).onEach { key(it.key).name() }
+
+    fun <T> byHash(item: (Json) -> T): Map<String, T> = byText(item).onEach { key(it.key).sha256() }
+
+    private fun key(text: String) = Json(text, "a key of $path")
 
     private fun fields(): JSONObject = value as? JSONObject ?: refuse("an object")
 

@@ -4,8 +4,8 @@ package dev.shrinkship
 internal data class Sample(val seed: Long, val outputs: List<List<Double>>, val tolerances: List<Double>) {
     constructor(json: Json) : this(
         seed = json["seed"].count(),
-        outputs = json["outputs"].list { it.list(item = Json::number) },
-        tolerances = json["tolerances"].list(item = Json::number),
+        outputs = json["outputs"].list { values -> values.list { it.number() } },
+        tolerances = json["tolerances"].list { it.number() },
     )
 }
 
@@ -18,14 +18,14 @@ internal class SignedVariant(json: Json) {
     val file = Blob(json["file"])
     val runtime = json["runtime"].text()
     val runtimeVersion = json["runtime_version"].text()
-    val backends = json["backends"].list(item = Json::text)
+    val backends = json["backends"].list { it.text() }
     val metric = json["metric"].number()
     val peakMemoryBytes = json["peak_memory_bytes"].count()
     val p95Ms = json["p95_ms"].number()
     val sample = Sample(json["sample"])
     val threshold = json.nullable("threshold")?.number()
     val space = json.nullable("space")?.text()
-    val crossThresholds = json.optional("cross_thresholds")?.map(Json::text, Json::number).orEmpty()
+    val crossThresholds = json.optional("cross_thresholds")?.byText { it.number() }.orEmpty()
 
     fun thresholdFor(enrolled: String?): Double? = if (space == null || space == enrolled) threshold else crossThresholds[enrolled]
 }
@@ -37,9 +37,9 @@ internal class Manifest(json: Json) {
     val minRelease = json["min_release"].count()
     val contractHash = json["contract_hash"].sha256()
     val contract = Contract(json["contract"])
-    val variants = json["variants"].list(item = ::SignedVariant)
-    val assets = json["assets"].map(Json::name, ::Blob)
+    val variants = json["variants"].list { SignedVariant(it) }
+    val assets = json["assets"].byName { Blob(it) }
 
     /** No device runs a variant that scores under this. */
-    val lowestFloor = json["floors"].map(Json::name, Json::number).values.minOrNull() ?: Double.NEGATIVE_INFINITY
+    val lowestFloor = json["floors"].byName { it.number() }.values.minOrNull() ?: Double.NEGATIVE_INFINITY
 }

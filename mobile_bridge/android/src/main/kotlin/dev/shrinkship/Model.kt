@@ -122,7 +122,7 @@ public class Model internal constructor(private val settings: Settings) : Closea
         val before = status
         if (before.isClosed) throw notReady(before)
         recorder.save()
-        return Update(settings, Hooks(allow, progress, cancel), before.loaded?.holding?.set, ::ensureLoaded).run()
+        return Update(settings, Hooks(allow, progress, cancel), before.loaded?.holding?.set) { ensureLoaded() }.run()
     }
 
     /** Unloads the model, then loads the best one held, trying a pending one first. Returns [isReady]. */

@@ -23,9 +23,9 @@ internal class Choice(json: Json) {
 internal class OfferedRelease(json: Json) {
     val release = json["release"].count()
     val manifest = Blob(json["manifest"])
-    val choices = json["choices"].list(item = ::Choice)
-    val patches = json["patches"].list(item = ::OfferedPatch)
-    val rejected = json["rejected"].map(Json::name, Json::text)
+    val choices = json["choices"].list { Choice(it) }
+    val patches = json["patches"].list { OfferedPatch(it) }
+    val rejected = json["rejected"].byName { it.text() }
 }
 
 /** A variant that this device must leave, in one release or in all. */
@@ -42,11 +42,11 @@ internal class Offer(json: Json) {
     val candidate = json.nullable("candidate")?.let(::OfferedRelease)
     val cohorts = json.optional("cohorts")?.count() ?: 0
     val withdrawn = json.optional("withdrawn")?.list { it.count() }.orEmpty()
-    val denied = json.optional("denied")?.list(item = ::Denied).orEmpty()
+    val denied = json.optional("denied")?.list { Denied(it) }.orEmpty()
     val maxMemoryMb = json.nullable("max_memory_mb")?.number()
     val maxP95Ms = json.nullable("max_p95_ms")?.number()
     val files = json["files"].text()
-    val urls = json.optional("urls")?.map(Json::sha256, Json::text).orEmpty()
+    val urls = json.optional("urls")?.byHash { it.text() }.orEmpty()
     val checkAfterS = json["check_after_s"].count()
     val note = json.optional("note")?.text().orEmpty()
 }

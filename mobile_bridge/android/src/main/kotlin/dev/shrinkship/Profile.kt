@@ -44,7 +44,7 @@ internal data class Profile(
             "ram=$ramMb",
             "os=$os",
             "abi=$abi",
-            "run=${runtimes.joinToString("_", transform = ::spelling)}",
+            "run=${runtimes.joinToString("_") { spelling(it) }}",
             "speed=$speed",
             maxMemoryMb?.let { "mb=${it.spelled()}" },
             maxP95Ms?.let { "ms=${it.spelled()}" },

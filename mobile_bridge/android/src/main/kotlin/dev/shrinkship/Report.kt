@@ -16,20 +16,18 @@ internal fun bucketOf(ms: Double): Int {
     return minOf(PER_OCTAVE * octave + (PER_OCTAVE * log2(Math.scalb(micros, -octave))).toInt(), BUCKETS - 1)
 }
 
-internal enum class Verdict(val spelling: String) {
-    PASSED("passed"),
-    SLOW("slow"),
-    MEMORY("memory"),
-    WRONG_OUTPUT("wrong_output"),
-    LOAD_FAILED("load_failed"),
-    CRASHED("crashed"),
+internal enum class Verdict {
+    PASSED,
+    SLOW,
+    MEMORY,
+    WRONG_OUTPUT,
+    LOAD_FAILED,
+    CRASHED,
     ;
 
     val isBudgetMiss get() = this == SLOW || this == MEMORY
 
-    companion object {
-        fun of(json: Json) = json.oneOf(entries, Verdict::spelling)
-    }
+    override fun toString() = name.lowercase()
 }
 
 /** What a report is about. */
@@ -65,7 +63,7 @@ internal data class TrialReport(
     constructor(json: Json) : this(
         model = json["model"].name(),
         subject = Subject(json),
-        verdict = Verdict.of(json["verdict"]),
+        verdict = json["verdict"].oneOf(Verdict.entries),
         p95 = json.nullable("p95")?.count(BUCKETS - 1L)?.toInt(),
         downloadedBytes = json.optional("downloaded_bytes")?.count() ?: 0,
         repeat = json.optional("repeat")?.flag() ?: false,
@@ -73,7 +71,7 @@ internal data class TrialReport(
 
     /** [profile] is the segment of the check-in, and is empty while the report waits in the journal. */
     fun toJson(profile: String = "") = subject.report("trial", model, profile) +
-        mapOf("verdict" to verdict.spelling, "p95" to p95, "downloaded_bytes" to downloadedBytes, "repeat" to repeat)
+        mapOf("verdict" to "$verdict", "p95" to p95, "downloaded_bytes" to downloadedBytes, "repeat" to repeat)
 }
 
 /** One day's use. An outcome's number is how many of its draws were true. */

@@ -90,7 +90,7 @@ internal data class Block(
         file = json["file"].sha256(),
         set = ModelSet(json["set"]),
         conditions = json["conditions"].text(),
-        verdict = Verdict.of(json["verdict"]),
+        verdict = json["verdict"].oneOf(Verdict.entries),
         reason = json["reason"].text(),
         failures = json["failures"].count(),
         period = Period(json["period"]),
@@ -100,7 +100,7 @@ internal data class Block(
         "file" to file,
         "set" to set.toJson(),
         "conditions" to conditions,
-        "verdict" to verdict.spelling,
+        "verdict" to "$verdict",
         "reason" to reason,
         "failures" to failures,
         "period" to period.toJson(),
@@ -137,12 +137,12 @@ internal data class State(
         active = json.nullable("active")?.let(::ModelSet),
         previous = json.nullable("previous")?.let(::ModelSet),
         pending = json.nullable("pending")?.let(::ModelSet),
-        attempts = json.optional("attempts")?.map(Json::sha256) { it.count() }.orEmpty(),
-        blocks = json.optional("blocks")?.list(item = ::Block).orEmpty(),
-        keys = json.optional("keys")?.list(item = Json::sha256).orEmpty(),
-        minReleases = json.optional("min_releases")?.map(Json::sha256) { it.count() }.orEmpty(),
+        attempts = json.optional("attempts")?.byHash { it.count() }.orEmpty(),
+        blocks = json.optional("blocks")?.list { Block(it) }.orEmpty(),
+        keys = json.optional("keys")?.list { it.sha256() }.orEmpty(),
+        minReleases = json.optional("min_releases")?.byHash { it.count() }.orEmpty(),
         withdrawn = json.optional("withdrawn")?.list { it.count() }.orEmpty(),
-        denied = json.optional("denied")?.list(item = ::Denied).orEmpty(),
+        denied = json.optional("denied")?.list { Denied(it) }.orEmpty(),
         maxMemoryMb = json.nullable("max_memory_mb")?.number(),
         maxP95Ms = json.nullable("max_p95_ms")?.number(),
         space = json.nullable("space")?.text(),
@@ -187,8 +187,8 @@ internal data class State(
         .filter { it.release > (active?.release ?: -1) && inGoodStanding(it) }
 
     /** Whether an earlier trial of any of the release's variants ended in this verdict. */
-    fun hasHad(release: Long, verdict: Verdict): Boolean = when (verdict) {
-        Verdict.PASSED -> sets.any { it.release == release && it.hasPassed }
+    fun hasHad(release: Long, verdict: Verdict): Boolean = when {
+        verdict == Verdict.PASSED -> sets.any { it.release == release && it.hasPassed }
         else -> blocks.any { it.set.release == release && it.verdict == verdict }
     }
 

@@ -51,7 +51,7 @@ internal fun quantile(values: List<Double>, share: Double): Double {
 internal fun millisecondsSince(nanoTime: Long): Double = (System.nanoTime() - nanoTime) / 1e6
 
 /** No collector frees a model's native memory, so an engine must not be dropped by an exception. */
-internal inline fun <T> Engine?.closedOnFailure(action: () -> T): T = try {
+internal fun <T> Engine?.closedOnFailure(action: () -> T): T = try {
     action()
 } catch (error: Throwable) {
     this?.close()

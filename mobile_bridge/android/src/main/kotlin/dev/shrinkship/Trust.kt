@@ -19,7 +19,7 @@ private class Envelope(json: Json) {
     val payload = base64(json["payload"].text())
     val signatures = json["signatures"].list { it["keyid"].text() to base64(it["sig"].text()) }.toMap()
 
-    fun manifest() = Json.decode(payload, "the manifest", ::Manifest)
+    fun manifest() = Json.decode(payload, "the manifest") { Manifest(it) }
 
     /** A key's id is the SHA-256 of its DER, so each trusted key costs one check however many signatures there are. */
     fun isSignedBy(key: PublicKey): Boolean {
@@ -53,7 +53,7 @@ internal fun manifestIn(signed: ByteArray): Manifest = envelopeOf(signed).manife
 internal fun keyHash(pem: String): String = Blob.of(pem.filterNot(Char::isWhitespace).toByteArray()).sha256
 
 private fun envelopeOf(signed: ByteArray): Envelope {
-    val envelope = Json.decode(signed, "the signed manifest", ::Envelope)
+    val envelope = Json.decode(signed, "the signed manifest") { Envelope(it) }
     if (envelope.payloadType != PAYLOAD_TYPE) {
         throw TrustException("the envelope holds '${envelope.payloadType.take(100)}', not a manifest")
     }

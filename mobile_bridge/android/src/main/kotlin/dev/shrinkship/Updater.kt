@@ -45,7 +45,7 @@ internal class Update(
     private var consent: Ending? = null
 
     fun run(): UpdateResult = try {
-        cache.updating(whileWaiting = hooks::stopIfCancelled) {
+        cache.updating(whileWaiting = { hooks.stopIfCancelled() }) {
             val pause = cache.state().pause.left(settings.now())
             if (pause > 0) {
                 result(Ending(DEFERRED, "the server asked for a pause, of which ${pause.roundToLong()} s are left"), pause)
@@ -63,9 +63,9 @@ internal class Update(
         val profile = settings.profile()
         val segment = profile.toSegment()
         val url = "${settings.config.server}/v1/offers/${settings.model}/${settings.contract}/$segment"
-        cache.edit(::withKeys)
+        cache.edit { withKeys(it) }
         val offer = try {
-            Json.decode(transport.get(url, MAX_OFFER_BYTES), "the offer", ::Offer)
+            Json.decode(transport.get(url, MAX_OFFER_BYTES), "the offer") { Offer(it) }
         } catch (error: ShrinkshipException) {
             return Ending(error)
         }

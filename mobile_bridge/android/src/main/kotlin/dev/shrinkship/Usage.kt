@@ -10,7 +10,7 @@ private const val BUFFERED = 1024
 /** Each value is an independent, uniform draw from the same [count] events. */
 internal data class Draws(val count: Long = 0, val values: List<Double> = emptyList()) {
     constructor(json: Json) :
-        this(json.optional("count")?.count() ?: 0, json.optional("values")?.list(item = Json::number).orEmpty())
+        this(json.optional("count")?.count() ?: 0, json.optional("values")?.list { it.number() }.orEmpty())
 
     fun above(limit: Double?): Int = values.count { limit != null && it > limit }
 
@@ -34,7 +34,7 @@ internal data class Usage(
         subject = Subject(json["subject"]),
         day = json["day"].long(),
         timesMs = json.optional("times_ms")?.let(::Draws) ?: Draws(),
-        outcomes = json.optional("outcomes")?.map(Json::name, ::Draws).orEmpty(),
+        outcomes = json.optional("outcomes")?.byName { Draws(it) }.orEmpty(),
     )
 
     fun merge(other: Usage) = copy(
@@ -57,8 +57,8 @@ internal data class Journal(
     val reportedDay: Long? = null,
 ) {
     constructor(json: Json) : this(
-        trials = json.optional("trials")?.list(item = ::TrialReport).orEmpty(),
-        usage = json.optional("usage")?.list(item = ::Usage).orEmpty(),
+        trials = json.optional("trials")?.list { TrialReport(it) }.orEmpty(),
+        usage = json.optional("usage")?.list { Usage(it) }.orEmpty(),
         reportedDay = json.nullable("reported_day")?.long(),
     )
 

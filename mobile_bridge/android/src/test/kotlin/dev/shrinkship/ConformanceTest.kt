@@ -44,7 +44,7 @@ internal class ConformanceTest {
             wantedReleases(offer, state, text("model"), profile, given.nullable("best")?.let(::ModelSet)).map { it.release }
         },
         "profiles" to { profile.toSegment() },
-        "repeats" to { state.hasHad(long("release"), Verdict.of(given["verdict"])) },
+        "repeats" to { state.hasHad(long("release"), given["verdict"].oneOf(Verdict.entries)) },
         "routes" to {
             val held = given["held"].list(item = Json::text).toSet()
             cheapestChain(given["patches"].list(item = ::OfferedPatch), held, Blob(given["target"]))?.map { it.file.sha256 }
@@ -59,7 +59,7 @@ internal class ConformanceTest {
         "usage_reports" to { usageReport(Usage(given["usage"]), text("model"), text("profile"), given.nullable("max_p95_ms")?.number()) },
         "verdicts" to {
             val held = ModelSet(given["held"])
-            judgeTrial(held, state, profile, given["right_output"].flag(), long("peak_memory_bytes"), number("p95_ms")).first.spelling
+            judgeTrial(held, state, profile, given["right_output"].flag(), long("peak_memory_bytes"), number("p95_ms")).first.toString()
         },
         "waits" to { nextCheckS(number("asked_s"), long("failed_updates"), number("chance")) },
     )
@@ -94,10 +94,10 @@ internal class ConformanceTest {
     private fun Case.afterEvent(): State = when (event) {
         "offer" -> state.afterOffer(Offer(given["offer"]), number("now"))
         "manifest" -> state.afterManifest(Manifest(given["manifest"]))
-        "key_removal" -> state.afterKeyRemoval(given["still_signed"].map(Json::text, ::Manifest))
+        "key_removal" -> state.afterKeyRemoval(given["still_signed"].byText { Manifest(it) })
         "trial" -> state.beforeTrial(Blob(given["file"]))
         "failure" -> {
-            val verdict = Verdict.of(given["verdict"])
+            val verdict = given["verdict"].oneOf(Verdict.entries)
             state.afterFailure(ModelSet(given["held"]), Blob(given["file"]), text("conditions"), verdict, text("reason"), number("now"))
         }
         "activation" -> state.afterActivation(ModelSet(given["held"]), SignedVariant(given["variant"]))
