@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.profile import Profile
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.wire import Name, cause_of
 
 DEFAULT_MAX_DROP = 0.01
 MAX_TIERS = 64
@@ -51,7 +51,7 @@ def check_tiers(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
         try:
             msgspec.convert(msgspec.structs.asdict(tier), Tier)
         except msgspec.ValidationError as error:
-            raise InputError(f"tier {tier.name!r} is not valid: {error}") from error
+            raise InputError(f"tier {tier.name!r} is not valid: {cause_of(error)}") from error
         if tier.max_drop is not None and tier.min_metric is not None:
             raise InputError(f"tier {tier.name!r} gives both max_drop and min_metric; keep one")
     if len({tier.name for tier in tiers}) < len(tiers):

@@ -15,7 +15,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from shrinkship.family import Family
 from shrinkship_bridge.engines import RUNTIMES
 from shrinkship_bridge.errors import InputError, ShrinkshipError
-from shrinkship_bridge.wire import MB, Count, Name
+from shrinkship_bridge.wire import MB, NAME_RULE, Count, Name, cause_of, matching
 from shrinkship_registry.tiers import Tier, check_tiers
 
 MAX_BYTES = MB
@@ -65,7 +65,7 @@ class Keys(Struct):
     max_minutes: Annotated[float, Meta(gt=0, le=MAX_MINUTES)] = 10
     runtimes: Annotated[tuple[str, ...], Meta(min_length=1)] = ("executorch",)
     dynamic_shapes: list[dict[int, tuple[Count, Count]]] | None = None
-    device: Annotated[str, Meta(pattern=r"^(cpu|mps|cuda(:\d+)?)$")] = "cpu"
+    device: Annotated[str, matching(r"^(cpu|mps|cuda(:\d+)?)$", "cpu, mps, cuda or cuda:N")] = "cpu"
     seed: Count = 0
 
 
@@ -98,7 +98,7 @@ def read_recipe(path: Path, **overrides: object) -> Recipe:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     except (ShrinkshipError, ValueError, OSError, RuntimeError) as error:  # pathlib raises the last three
-        raise InputError(f"{path}: {str(error).replace('`$.', '`')}") from error
+        raise InputError(f"{path}: {cause_of(error).replace('`$.', '`')}") from error
 
 
 def _keys(table: dict[str, Any]) -> Keys:
@@ -160,7 +160,7 @@ def _check_name(name: object, what: str) -> None:
     try:
         msgspec.convert(name, Name)
     except msgspec.ValidationError as error:
-        raise InputError(f"name {what} with 1 to 64 ASCII letters, digits, '.', '_' and '-', not {name!r}") from error
+        raise InputError(f"name {what} with {NAME_RULE}, not {name!r}") from error
 
 
 def _check_floor(tier: Tier, is_share: bool) -> None:

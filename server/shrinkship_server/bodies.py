@@ -10,7 +10,7 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.wsgi import get_content_length
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import decode
+from shrinkship_bridge.wire import cause_of, decode
 from shrinkship_registry.blobs import FOR_EVER, Blobs, FolderBlobs, missing
 from shrinkship_server.nesting import check_nesting
 
@@ -42,7 +42,7 @@ def convert_text(text: object, kind: type[T], what: str) -> T:
     try:
         return msgspec.convert(text, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"{what} is not valid: {error}") from error
+        raise InputError(f"{what} is not valid: {cause_of(error)}") from error
 
 
 def json_response(body: object, status: int = 200) -> Response:

@@ -21,7 +21,7 @@ from shrinkship_bridge.errors import EngineError, InputError
 from shrinkship_bridge.profile import Profile, Runtime
 from shrinkship_bridge.speed import measure_speed
 from shrinkship_bridge.state import DAY_S
-from shrinkship_bridge.wire import FORMAT
+from shrinkship_bridge.wire import FORMAT, cause_of
 
 _BLANK = Profile(chip="", ram_mb=0, os="", abi="", runtimes=(), speed=0)
 
@@ -61,7 +61,7 @@ class Device:
             self.given = msgspec.convert(fields, Profile, strict=False)
             self.given.coarse()
         except (msgspec.ValidationError, TypeError, ValueError) as error:
-            raise InputError(f"the profile is not valid: {error}") from error
+            raise InputError(f"the profile is not valid: {cause_of(error)}") from error
         self._overridden = set(overrides)
         self._probe_file = probe_file
         self.import_errors: dict[str, str] = {}

@@ -12,9 +12,27 @@ from shrinkship_bridge.errors import FormatError
 FORMAT = 1
 MB = 1_000_000
 
+_RULES: dict[str, str] = {}
+
+
+def matching(pattern: str, words: str, max_length: int | None = None) -> Meta:
+    """A rule for text. `cause_of` and the OpenAPI document give it in `words`."""
+    _RULES[f"`str` matching regex {pattern!r}"] = words
+    return Meta(pattern=pattern, max_length=max_length, description=words)
+
+
+def cause_of(error: Exception) -> str:
+    """Why a value was refused, with no regular expression in it."""
+    cause = str(error)
+    for rule, words in _RULES.items():
+        cause = cause.replace(rule, words)
+    return cause
+
+
+NAME_RULE = "1 to 64 ASCII letters, digits, '.', '_' and '-', starting with a letter or a digit"
 # Names go into URL paths and file names as they are. `$` alone would let a final newline through.
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$(?!\n)")]
-Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+Name = Annotated[str, matching(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$(?!\n)", NAME_RULE)]
+Sha256 = Annotated[str, matching("^[0-9a-f]{64}$", "a SHA-256, as 64 hex digits in lower case", max_length=64)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 T = TypeVar("T")
@@ -56,4 +74,4 @@ def decode(data: bytes, kind: type[T], what: str) -> T:
             raise FormatError(f"{what} has format {version}, and this Shrinkship reads up to {FORMAT}: upgrade it")
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise FormatError(f"{what} is not valid: {error}") from error
+        raise FormatError(f"{what} is not valid: {cause_of(error)}") from error

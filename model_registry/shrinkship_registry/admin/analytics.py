@@ -5,12 +5,13 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.wire import Name, matching
 from shrinkship_registry.admin.common import Number
 
 Dimension = Literal["tier", "variant", "release", "chip", "day"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
-Chip = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$(?!\n)")]
+_CHIP_RULE = "a chip's name such as sm8550: up to 64 ASCII letters, digits, '_' and '-'"
+Chip = Annotated[str, matching(r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$(?!\n)", _CHIP_RULE)]
 Change = Literal["slower", "faster", "unclear"]
 
 WEIGHING = "Percentiles weigh devices equally, not calls: each daily report counts once."

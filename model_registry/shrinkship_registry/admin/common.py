@@ -6,20 +6,21 @@ import msgspec
 from msgspec import Meta, Struct
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.wire import NAME_RULE, Name, matching
 
 MAX_RELEASE = 2**31 - 1
 
 Number = Annotated[int, Meta(ge=1, le=MAX_RELEASE)]
 # Why someone did something, for the audit log. PostgreSQL stores no NUL in text.
-Reason = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*$")]
+Reason = Annotated[str, matching(r"^[^\x00]*$", "text with no NUL character", max_length=1000)]
+ContractPrefix = Annotated[str, matching(r"^[0-9a-f]{4,64}$(?!\n)", "4 to 64 hex digits in lower case")]
 
 
 def check_model_name(model: str) -> str:
     try:
         msgspec.convert(model, Name)
     except msgspec.ValidationError as error:
-        raise InputError(f"{model!r} is no model name: use up to 64 letters, digits, '.', '-' and '_'") from error
+        raise InputError(f"{model!r} is no model name: use {NAME_RULE}") from error
     return model
 
 

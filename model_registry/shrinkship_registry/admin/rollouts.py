@@ -8,13 +8,12 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from shrinkship_bridge.offer import COHORTS
 from shrinkship_bridge.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
 from shrinkship_bridge.wire import FORMAT, Count, Name, Sha256
-from shrinkship_registry.admin.common import Number, Reason
+from shrinkship_registry.admin.common import ContractPrefix, Number, Reason
 from shrinkship_registry.tiers import Tier
 
 Percent = Annotated[float, Meta(ge=0, le=100)]
 Limit = Annotated[float, Meta(gt=0, le=1e15)]
 Label = Annotated[str, Meta(max_length=200)]
-ContractPrefix = Annotated[str, Meta(pattern=r"^[0-9a-f]{4,64}$(?!\n)")]
 
 
 class TierRollout(Struct, frozen=True):

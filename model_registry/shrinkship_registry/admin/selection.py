@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from shrinkship_bridge.profile import MAX_SPEED, Profile
-from shrinkship_bridge.wire import FORMAT, Count, Name, Sha256
-from shrinkship_registry.admin.common import Number
+from shrinkship_bridge.wire import FORMAT, Count, Name, Sha256, matching
+from shrinkship_registry.admin.common import ContractPrefix, Number
 
 # The most profiles that one request for coverage may come to, counting each at every speed that tiers tell apart.
 MAX_PROFILES = 100_000
@@ -15,8 +15,7 @@ Text = Annotated[str, Meta(max_length=200)]
 RamMb = Annotated[int, Meta(ge=0, le=2**31)]
 Speed = Annotated[int, Meta(ge=0, le=MAX_SPEED)]
 Budget = Annotated[float, Meta(gt=0, le=1e9)]
-Version = Annotated[str, Meta(max_length=40, pattern=r"^[0-9]{1,4}\.[0-9]{1,4}")]
-ContractPrefix = Annotated[str, Meta(pattern=r"^[0-9a-f]{4,64}$(?!\n)")]
+Version = Annotated[str, matching(r"^[0-9]{1,4}\.[0-9]{1,4}", "a version such as 1.20", max_length=40)]
 
 
 class Linked(Struct, frozen=True, forbid_unknown_fields=True):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from shrinkship.client.calls import Calls, model_path, release_number
 from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.wire import cause_of
 from shrinkship_registry.admin.analytics import DIMENSIONS, VIEWS, CompareQuery, FieldQuery, FilterValues, columns_of
 
 if TYPE_CHECKING:
@@ -109,4 +110,4 @@ def _query(view: str, by: By, where: dict[str, Any]) -> FieldQuery | CompareQuer
             return msgspec.convert(fields, CompareQuery, strict=False)
         return msgspec.convert(fields, FieldQuery, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"the filters are not valid: {error}") from error
+        raise InputError(f"the filters are not valid: {cause_of(error)}") from error

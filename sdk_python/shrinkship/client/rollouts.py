@@ -6,6 +6,7 @@ import msgspec
 
 from shrinkship.client.calls import Calls, model_path, release_number
 from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.wire import cause_of
 from shrinkship_registry.admin import rollouts as wire
 from shrinkship_registry.admin.rollouts import Change, ChangeRequest, Preview, Rollout
 
@@ -154,4 +155,4 @@ def _edit(name: str, fields: dict[str, Any]) -> wire.EditTier:
     try:
         return msgspec.convert({"name": name, **fields}, wire.EditTier)
     except msgspec.ValidationError as error:
-        raise InputError(f"the edit of tier {name!r} is not valid: {error}") from error
+        raise InputError(f"the edit of tier {name!r} is not valid: {cause_of(error)}") from error

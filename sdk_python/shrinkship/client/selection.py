@@ -9,6 +9,7 @@ import msgspec
 from shrinkship.client.calls import Calls, model_path
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.profile import Profile
+from shrinkship_bridge.wire import cause_of
 from shrinkship_registry.admin.selection import (
     Assumptions,
     CoverageRequest,
@@ -96,7 +97,7 @@ def _fields_of(profile: Profile | Mapping[str, Any] | str | None) -> dict[str, A
         try:
             profile = msgspec.json.decode(text, type=dict) if text.startswith("{") else Profile.from_segment(text)
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-            raise InputError(f"the profile is not valid: {error}") from error
+            raise InputError(f"the profile is not valid: {cause_of(error)}") from error
     return msgspec.structs.asdict(profile) if isinstance(profile, Profile) else dict(profile or {})
 
 
@@ -107,7 +108,7 @@ def _checked(fields: dict[str, Any], kind: type[T]) -> T:
     try:  # a DataFrame's cells are NumPy's numbers, which pass through their text
         return msgspec.convert(msgspec.to_builtins(fields, enc_hook=str), kind, strict=False)
     except (msgspec.ValidationError, RecursionError) as error:
-        raise InputError(f"the profile is not valid: {error}") from error
+        raise InputError(f"the profile is not valid: {cause_of(error)}") from error
 
 
 def _runtime(given: object) -> object:

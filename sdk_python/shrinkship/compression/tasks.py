@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_map
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import File, Name
+from shrinkship_bridge.wire import NAME_RULE, File, Name
 from shrinkship_registry.records import Score
 
 RESAMPLES = 200
@@ -172,7 +172,7 @@ def gather_assets(task: Task, files: Mapping[str, str | Path] | None) -> dict[st
     except OSError as error:
         raise InputError(f"cannot read the asset {error.filename}: {error.strerror}") from error
     except msgspec.ValidationError as error:
-        raise InputError("name assets and outcomes with up to 64 letters, digits, '.', '_' and '-'") from error
+        raise InputError(f"name assets and outcomes with {NAME_RULE}") from error
     return assets
 
 
