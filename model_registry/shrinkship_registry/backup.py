@@ -11,10 +11,11 @@ from sqlalchemy import Connection, select
 from shrinkship_bridge.errors import FormatError, InputError, TrustError
 from shrinkship_bridge.wire import File
 from shrinkship_registry import audit, tables
-from shrinkship_registry.backup_database import known_schemas, migrate, reading, refilling, require_unused
+from shrinkship_registry.backup_database import reading, refilling, require_unused
 from shrinkship_registry.backup_format import FILE_LIST, Backup, Needed, Snapshot, Store, write_lines
 from shrinkship_registry.backup_tables import load_tables, save_tables
 from shrinkship_registry.blobs import Blobs
+from shrinkship_registry.database import known_schemas, migrate
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.files import save_verified
 from shrinkship_registry.location import Location

@@ -1,13 +1,14 @@
 """Opening the database, and the statements whose spelling depends on which database it is."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Row, Select, Table, create_engine, event
 from sqlalchemy.dialects import postgresql, sqlite
@@ -21,34 +22,69 @@ from shrinkship_registry.location import Location
 Rows = Sequence[Mapping[str, Any]]
 DatabaseFailure = SQLAlchemyError  # for callers that hold no SQL
 _ALEMBIC = threading.Lock()  # it keeps a migration's state in globals
+_MIGRATION_LOCK = int.from_bytes(b"shrinksh")
 
 
 def connect(location: Location) -> Engine:
     """The location's database, made or migrated as needed."""
-    lock_schema: Callable[[Connection], None]
-    if location.database:
-        with needs_extra("postgres"):
-            from shrinkship_registry import postgres
-        engine, lock_schema = postgres.make_engine(location.database), postgres.lock_schema
-    else:
-        engine, lock_schema = _sqlite_engine(location.sqlite_file), _lock_sqlite
-    config = Config()
-    config.set_main_option("script_location", "shrinkship_registry:migrations")
+    engine = make_engine(location)
     try:
-        with _ALEMBIC, engine.begin() as connection:
+        with engine.begin() as connection:
             lock_schema(connection)
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+            migrate(connection)
     except CommandError as error:
         engine.dispose()
         raise FormatError(f"{location.database_name} was written by a newer Shrinkship: upgrade this one") from error
     except DBAPIError as error:
         engine.dispose()
-        cause = str(error.orig).partition("\n")[0]
         raise (ServerError if location.database else FormatError)(
-            f"cannot open {location.database_name}: {cause}"
+            f"cannot open {location.database_name}: {first_line(error)}"
         ) from error
     return engine
+
+
+def make_engine(location: Location) -> Engine:
+    """It migrates nothing, but makes SQLite's file if there is none."""
+    if not location.database:
+        return _sqlite_engine(location.sqlite_file)
+    with needs_extra("postgres"):
+        from shrinkship_registry import postgres
+    return postgres.make_engine(location.database)
+
+
+def first_line(error: DBAPIError) -> str:
+    """After it a database may quote rows."""
+    return str(error.orig).partition("\n")[0]
+
+
+def known_schemas() -> list[str]:
+    """This version's migrations, newest first."""
+    return [each.revision for each in ScriptDirectory.from_config(_alembic_config(None)).walk_revisions()]
+
+
+def migrate(connection: Connection, schema: str = "head") -> None:
+    """The caller holds `lock_schema`."""
+    with _ALEMBIC:
+        command.upgrade(_alembic_config(connection), schema)
+
+
+def lock_schema(connection: Connection) -> None:
+    """Wait for any other process's migration. The lock ends with the transaction."""
+    if connection.dialect.name == "sqlite":
+        # The driver opens no transaction for DDL. This one makes a migration all or nothing, and one at a time.
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    else:
+        _lift_timeouts(connection)
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+
+
+def hold_moment(connection: Connection) -> None:
+    """Begin a transaction that reads the database as it is now, for however long that takes."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN")
+    else:
+        connection.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
+        _lift_timeouts(connection)
 
 
 def lock_table(connection: Connection, table: Table) -> None:
@@ -92,6 +128,18 @@ def forget_history(engine: Engine) -> None:
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
+def _alembic_config(connection: Connection | None) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "shrinkship_registry:migrations")
+    return config
+
+
+def _lift_timeouts(connection: Connection) -> None:
+    from shrinkship_registry.postgres import lift_timeouts
+
+    lift_timeouts(connection)
+
+
 def _insert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
@@ -104,11 +152,6 @@ def _sqlite_engine(path: Path) -> Engine:
     engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 30}, hide_parameters=True)
     event.listen(engine, "connect", _prepare_sqlite)
     return engine
-
-
-def _lock_sqlite(connection: Connection) -> None:
-    # The driver opens no transaction for DDL. This one makes a migration all or nothing, and one at a time.
-    connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
 def _prepare_sqlite(connection: Any, _record: object) -> None:

@@ -1,10 +1,12 @@
 """Connections to PostgreSQL that fail quickly, recover by themselves, and answer as SQLite does."""
 
+import math
 import os
-from typing import Any
+import time
+from typing import Any, TypeVar, cast
 
 import psycopg
-from psycopg.abc import Buffer
+from psycopg.abc import Buffer, PQGen
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Column, Connection, Engine, String, create_engine, event
@@ -13,8 +15,10 @@ from sqlalchemy.ext.compiler import compiles
 
 from shrinkship_bridge.errors import InputError
 
+T = TypeVar("T")
+
 POOL, OVERFLOW, POOL_WAIT_S = 8, 8, 3
-_MIGRATION_LOCK = int.from_bytes(b"shrinksh")
+SILENCE_S = 10.0  # beyond the statement_timeout, by which a server that runs would have answered
 
 # The URL's query overrides these. A host that has vanished is noticed in about ten seconds.
 _CONNECTION = {
@@ -34,6 +38,7 @@ _SESSION = {
     "tcp_keepalives_idle": "30",
 }
 _SET_UNLESS_CHOSEN = "SELECT set_config(name, %s, false) FROM pg_settings WHERE name = %s AND source = 'default'"
+_STATEMENT_MS = "SELECT setting::int FROM pg_settings WHERE name = 'statement_timeout'"
 
 
 def make_engine(url: str) -> Engine:
@@ -51,16 +56,44 @@ def make_engine(url: str) -> Engine:
         pool_timeout=POOL_WAIT_S,
         pool_pre_ping=True,
     )
+    event.listen(engine, "do_connect", lambda _dialect, _record, args, options: _Impatient.connect(*args, **options))
     event.listen(engine, "connect", _prepare)
+    event.listen(engine, "reset", _restore_timeouts)
     event.listen(engine, "handle_error", _refuse_value)
     return engine
 
 
-def lock_schema(connection: Connection) -> None:
-    """Wait for any other replica's migration, however long it takes. The lock ends with the transaction."""
+def lift_timeouts(connection: Connection) -> None:
+    """For a migration or a backup, until its transaction ends."""
     connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
     connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
-    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+    cast(_Impatient, connection.connection.dbapi_connection).lifted = True
+
+
+class _Impatient(psycopg.Connection[Any]):
+    """A server that is frozen keeps none of its timeouts, and its kernel still answers keepalives.
+
+    Without this, the threads that read the rollouts and write reports would wait for it even after a failover.
+    """
+
+    statement_s, lifted = 0.0, False
+
+    def wait(self, gen: PQGen[T], *args: Any, **options: Any) -> T:
+        return super().wait(gen if self.lifted else self._watched(gen), *args, **options)
+
+    def _watched(self, steps: PQGen[T]) -> PQGen[T]:
+        """psycopg resumes this several times a second, with no `ready` if the socket has been silent."""
+        try:
+            wanted, heard = next(steps), time.monotonic()
+            while True:
+                if ready := (yield wanted):
+                    heard = time.monotonic()
+                elif time.monotonic() - heard > self.statement_s + SILENCE_S:
+                    self.pgconn.finish()  # so SQLAlchemy sees a lost connection, and drops the pool's others too
+                    raise psycopg.OperationalError("the database has stopped answering")
+                wanted = steps.send(ready)
+        except StopIteration as end:
+            return cast(T, end.value)
 
 
 class _PlainNumber(Loader):
@@ -78,10 +111,16 @@ def _in_code_point_order(kind: String, compiler: Any, **options: Any) -> str:
     return f'{name} COLLATE "C"' if isinstance(options.get("type_expression"), Column) else name
 
 
-def _prepare(connection: psycopg.Connection[Any], _record: object) -> None:
+def _restore_timeouts(connection: _Impatient, *_: object) -> None:
+    connection.lifted = False
+
+
+def _prepare(connection: _Impatient, _record: object) -> None:
     connection.adapters.register_loader("numeric", _PlainNumber)
     for name, value in _SESSION.items():
         connection.execute(_SET_UNLESS_CHOSEN, (value, name))
+    [(milliseconds,)] = connection.execute(_STATEMENT_MS)
+    connection.statement_s = milliseconds / 1000 or math.inf
     connection.commit()
 
 

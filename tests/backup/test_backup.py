@@ -21,8 +21,8 @@ from shrinkship_registry import backup_tables, tables, tokens
 from shrinkship_registry.admin.access import AuditQuery, TokenRequest
 from shrinkship_registry.analytics import filter_values
 from shrinkship_registry.audit import read_audit
-from shrinkship_registry.backup_database import known_schemas
 from shrinkship_registry.backup_format import Backup
+from shrinkship_registry.database import known_schemas
 from shrinkship_registry.numbering import numbers_to_skip
 from shrinkship_registry.releases import read_release, read_releases
 from shrinkship_registry.rollouts import read_rollouts

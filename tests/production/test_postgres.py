@@ -4,14 +4,17 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psutil
 import pytest
 from sqlalchemy import func, insert, select
 
 from shrinkship_bridge.errors import InputError, ShrinkshipError
-from shrinkship_registry import tables, tokens
-from shrinkship_registry.database import DatabaseFailure
+from shrinkship_registry import postgres, tables, tokens
+from shrinkship_registry.database import DatabaseFailure, lock_schema
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
+from shrinkship_server.app import create_app
+from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.home import admin_token, adopt_token
 from tests import backends
 
@@ -92,6 +95,41 @@ def test_a_held_lock_ends_in_an_error_and_the_url_can_set_the_wait(database, own
         connection.exec_driver_sql("LOCK TABLE tokens")
         with pytest.raises(DatabaseFailure, match="lock timeout"):
             tokens.read_tokens(other)
+
+
+@pytest.fixture
+def hasty(own, monkeypatch):
+    monkeypatch.setattr(postgres, "SILENCE_S", 1.0)
+    url = own.location.database + "?options=-c%20statement_timeout%3D1000"
+    with closing(Registry.open(Location(own.location.home, url))) as registry:
+        yield registry
+
+
+def test_a_worker_stays_ready_and_leaves_a_frozen_database_without_waiting_for_it_to_thaw(database, hasty):
+    catalogue = Catalogue(hasty)
+    http, before = create_app(hasty, catalogue).test_client(), catalogue.current()
+    with hasty.database.connect() as connection:
+        frozen = psutil.Process(connection.scalar(select(func.pg_backend_pid())))
+    postmaster = psutil.Process(database.process.pid)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            frozen.suspend()
+            postmaster.suspend()
+            reading = pool.submit(catalogue.read)
+            assert http.get("/ready").status_code == 200
+            assert isinstance(reading.exception(60), DatabaseFailure)
+            assert (http.get("/ready").status_code, catalogue.current()) == (200, before)
+            postmaster.resume()  # as after a failover: new connections work, and the old one never answers
+            assert catalogue.fresh() is not before
+        finally:
+            postmaster.resume()
+            frozen.resume()
+
+
+def test_a_migration_may_be_silent_for_longer_than_any_request(hasty):
+    with hasty.database.begin() as connection:
+        lock_schema(connection)
+        assert connection.exec_driver_sql("SELECT 1 FROM pg_sleep(2.5)").scalar() == 1
 
 
 def test_a_replica_with_an_empty_home_leaves_the_admin_token_alone(own, tmp_path):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -76,3 +77,12 @@ def test_the_admin_token_can_come_from_the_environment(tmp_path, monkeypatch):
         adopt_token(registry)
         assert tokens.holder_of(registry, "t" * 30).role == "admin"
     assert not (tmp_path / "admin.token").exists()
+
+
+def test_a_new_home_can_be_opened_by_several_at_once(tmp_path):
+    for home in (tmp_path / str(number) for number in range(10)):
+        with ThreadPoolExecutor(4) as pool:
+            registries = list(pool.map(Registry.open, [home] * 4))
+        assert len({each.app_key for each in registries}) == 1
+        for each in registries:
+            each.close()
