@@ -14,6 +14,7 @@ from shrinkship_registry import tables
 from shrinkship_registry.backup_database import reading
 from shrinkship_registry.backup_format import FILE_LIST, Backup, Needed, Snapshot, Store
 from shrinkship_registry.blobs import Blobs
+from shrinkship_registry.cdn import check_cdn
 from shrinkship_registry.location import Location
 from shrinkship_registry.records import FamilyRecord
 from shrinkship_registry.registry import open_blobs
@@ -93,10 +94,11 @@ def verdict(needed: Iterable[Needed], check: Callable[[Needed], Fault | None]) -
 
 
 def verify_registry(location: Location) -> Verdict:
-    """Read every byte of every file that a release needs."""
+    """Read every byte of every file that a release needs, and ask the CDN, if any, for a private one."""
     stores = stores_of(location)
     with reading(location) as connection:
         needed = needed_files(connection)
+    check_cdn(location, stores["private"])
     return verdict(needed, lambda each: stored_fault(stores[each.store], each.file))
 
 

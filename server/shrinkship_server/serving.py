@@ -17,6 +17,7 @@ from granian.http import HTTP1Settings
 from granian.log import LogLevels
 from granian.server.mp import MPServer
 
+from shrinkship_registry.cdn import check_cdn
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
 from shrinkship_server import logs, metrics
@@ -68,6 +69,7 @@ def serve(location: Location, host: str, port: int, workers: int, patch_releases
     registry = Registry.open(location)  # here, so that a bad one is one message and not a traceback from each worker
     token_note = adopt_token(registry)
     registry.close()
+    check_cdn(location, registry.private)
     with tempfile.TemporaryDirectory(prefix="shrinkship-") as shared:
         os.environ[metrics.FOLDER] = shared  # workers are spawned, so they read it as they import the library
         draining = Path(shared, "draining")
