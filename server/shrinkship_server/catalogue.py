@@ -84,6 +84,11 @@ class Catalogue:
         reader.start()
         reader.join(WAIT_S)
 
+    def fresh(self) -> Snapshot:
+        """For a caller that must also see what another worker has just changed."""
+        self.refresh()
+        return self.current()
+
     def read(self) -> None:
         """Three queries, and more only for what has changed. If it fails, the last snapshot stays."""
         if not self._lock.acquire(timeout=WAIT_S):

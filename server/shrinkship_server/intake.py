@@ -2,6 +2,7 @@
 
 import functools
 import hmac
+import threading
 from collections import Counter
 from datetime import date
 
@@ -9,7 +10,7 @@ from shrinkship_bridge.report import BUCKETS, Report, Reports, TrialReport
 from shrinkship_registry.admin.common import MAX_RELEASE
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.cells import OTHER, Cell, Tally, bucket_measure, usage_totals
-from shrinkship_registry.errors import AccessError, NotFoundError
+from shrinkship_registry.errors import AccessError, BusyError, NotFoundError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_release
 from shrinkship_registry.sums import add_tallies, today
@@ -19,6 +20,8 @@ from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.commits import GroupCommit
 from shrinkship_server.offer_cache import parse_profile
 from shrinkship_server.offers import LiveContract
+
+LOOK_UPS, LOOK_UP_WAIT_S = 2, 10.0
 
 
 def tally(report: Report, release: ReleaseInfo, live: LiveContract | None, day: date) -> Tally | None:
@@ -49,7 +52,8 @@ def tally(report: Report, release: ReleaseInfo, live: LiveContract | None, day: 
 class Intake:
     def __init__(self, registry: Registry, catalogue: Catalogue) -> None:
         self._registry, self._catalogue = registry, catalogue
-        self._release = functools.lru_cache(256)(functools.partial(read_release, registry))
+        self._release = functools.lru_cache(256)(self._look_up)
+        self._turns = threading.Semaphore(LOOK_UPS)
         self._commits = GroupCommit(functools.partial(add_tallies, registry))
 
     def accept(self, body: Reports) -> None:
@@ -69,3 +73,12 @@ class Intake:
             self._commits.add(tallies)
         if dropped := len(body.reports) - len(tallies):
             metrics.REPORTS.labels("dropped").inc(dropped)
+
+    def _look_up(self, model: str, number: int) -> ReleaseInfo:
+        """Anyone can report on releases that do not exist, and must not take the connections that a rollback needs."""
+        if not self._turns.acquire(timeout=LOOK_UP_WAIT_S):
+            raise BusyError("the server has too many reports about releases that it has not read")
+        try:
+            return read_release(self._registry, model, number)
+        finally:
+            self._turns.release()

@@ -1,21 +1,24 @@
 """What a worker reads again, and which offers it makes again."""
 
 import itertools
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
 from sqlalchemy import event
 
 from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.report import bucket_of
+from shrinkship_bridge.report import Reports, UsageReport, bucket_of
 from shrinkship_registry import sums
 from shrinkship_registry.cells import Cell, Tally, bucket_measure
 from shrinkship_registry.registry import Registry
 from shrinkship_server import metrics
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import FEW_CLASSES, Catalogue
-from tests.families import make_family
+from shrinkship_server.intake import LOOK_UPS, Intake
+from tests.families import CONTRACT, make_family
 from tests.servers import phone, serving
 
 _names = (f"model{n}" for n in itertools.count())
@@ -117,3 +120,13 @@ def test_a_worker_is_ready_from_its_first_reading_on_whatever_the_database_does(
         rename("missing", "rollouts")
     late.refresh()
     assert [http.get(each).status_code for each in ("/ready", path)] == [200, 200]
+
+
+def test_reports_about_invented_releases_leave_connections_for_everything_else(worker):
+    database, intake, taken = worker.registry.database, Intake(worker.registry, worker.catalogue), []
+    event.listen(database, "checkout", lambda *_: taken.append(database.pool.checkedout()) or time.sleep(0.02))
+    about = {"model": worker.models[0], "contract": CONTRACT.hash, "variant": "small", "profile": phone().to_segment()}
+    reports = [UsageReport(**about, release=number, samples=(90,) * 16) for number in range(2, 22)]
+    with ThreadPoolExecutor(len(reports)) as pool:
+        list(pool.map(intake.accept, [Reports(worker.registry.app_key, (each,)) for each in reports]))
+    assert max(taken) <= LOOK_UPS

@@ -11,8 +11,7 @@ from shrinkship_server.explain import Live, explain
 def add_routes(api: Api) -> None:
     def live(model: str) -> Live:
         require_model(api.registry, model)
-        api.catalogue.refresh()  # another worker may have just changed the rollout
-        return api.catalogue.current().live
+        return api.catalogue.fresh().live
 
     @api.route("POST", "/models/<model>/explain", "analyst")
     def explain_offer(model: Name, body: ExplainRequest) -> Explanation:

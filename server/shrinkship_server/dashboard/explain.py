@@ -4,7 +4,8 @@ from flask import render_template
 from msgspec import structs
 
 from shrinkship_bridge.wire import Name
-from shrinkship_registry.admin.selection import ContractPrefix, ExplainRequest, Linked, Sketch, Text
+from shrinkship_registry.admin.common import ContractPrefix
+from shrinkship_registry.admin.selection import ExplainRequest, Linked, Sketch, Text
 from shrinkship_server import explain as explaining
 from shrinkship_server.dashboard.routing import Site
 
@@ -21,8 +22,7 @@ def add_pages(site: Site) -> None:
     def explain(model: Name, query: Device) -> str:
         fields = {name: getattr(query, name) for name in Sketch.__struct_fields__}
         sketch = structs.replace(Sketch(**fields), runtimes=(Linked(query.runtime),) if query.runtime else None)
-        site.catalogue.refresh()  # another worker may have just changed the rollout
-        live = site.catalogue.current().live
+        live = site.catalogue.fresh().live
         return render_template(
             "explain.html",
             query=query,
