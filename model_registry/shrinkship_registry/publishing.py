@@ -10,7 +10,6 @@ from sqlalchemy.exc import IntegrityError
 from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.manifest import Manifest
 from shrinkship_bridge.profile import MAX_SPEED, major_minor
-from shrinkship_bridge.trust import read_unverified
 from shrinkship_registry import audit, tables
 from shrinkship_registry.admin.common import check_model_name
 from shrinkship_registry.admin.releases import Draft, Plan, Publication, ReleaseInfo
@@ -146,6 +145,8 @@ def _check_family(family: FamilyRecord) -> None:
 
 
 def _read_signed(signed: bytes) -> Manifest:
+    from shrinkship_bridge.trust import read_unverified  # its library imports boto3, wherever that is installed
+
     manifest = read_unverified(signed)
     if not msgspec.json.decode(signed)["signatures"]:
         raise TrustError("the manifest has no signature")

@@ -204,3 +204,8 @@ def test_brackets_in_strings_do_not_nest(texts):
         value = [text, value] if depth % 2 else {text: value}
     with pytest.raises(InputError) if len(texts) > MAX_DEPTH else ExitStack():
         check_nesting(json.dumps(value).encode())
+
+
+def test_a_server_on_a_folder_starts_without_importing_boto3():
+    code = "import sys, shrinkship_server.serving; print({'boto3', 'securesystemslib', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
