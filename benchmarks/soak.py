@@ -13,6 +13,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -92,6 +93,8 @@ def main():
     parser.add_argument("--rate", type=int, default=80, help="phones' visits a second")
     options = parser.parse_args()
     seconds, day = round(options.minutes * 60), sums.today()
+    if (datetime.now(UTC) + timedelta(seconds=seconds, minutes=2)).date() != day:
+        sys.exit("A day would close during the run and take its reports out of the count: start after midnight UTC")
     with TemporaryDirectory() as name, deployment(folder := Path(name)) as (location, replicas, proxy):
         os.environ |= {"SSL_CERT_FILE": str(proxy.certificate), "SHRINKSHIP_TOKEN": admin_token(location.home)}
         client, key = Client(proxy.url, admin_token(location.home)), keys.make_key(folder / "signing.pem")

@@ -1,10 +1,12 @@
 import os
+import time
 from pathlib import Path
 
 import hypothesis
 import pytest
 
 _TESTS = Path(__file__).parent
+_DAY_S, _LONGEST_FILE_S = 24 * 3600, 300
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -48,3 +50,10 @@ def _backend(request, tmp_path_factory):
 def _own_cache(tmp_path_factory):
     """So that no search resumes from an earlier run of the tests."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _within_one_day():
+    """Servers close the open day at midnight UTC, so a file of tests that might cross it starts after it."""
+    if (left_s := -time.time() % _DAY_S) < _LONGEST_FILE_S:
+        time.sleep(left_s + 1)
