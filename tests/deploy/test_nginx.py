@@ -162,6 +162,21 @@ def test_a_withdrawal_shows_once_the_offer_expires_and_an_expired_offer_is_never
     assert answer.json() == {"error": "no replica answered; try again later"}
 
 
+def test_an_offer_whose_file_nginx_holds_open_still_expires_and_its_successor_is_cached(server, proxy, tap, tmp_path):
+    def ask():  # down one connection, so that the worker that holds the file answers
+        answer = get(proxy, offer_path("held"))
+        return answer.headers["X-Cache"], answer.json()["withdrawn"]
+
+    for version in (1, 2):
+        server.ship("held", make_family(tmp_path / f"v{version}", version + 30))
+    tap.answer = lambda data: data.replace(b"max-age=60", b"max-age=03")
+    assert [ask(), ask()] == [("MISS", []), ("HIT", [])]
+    tap.reset()
+    server.client.rollback("held")
+    time.sleep(4.1)
+    assert [ask(), ask()] == [("EXPIRED", [2]), ("HIT", [2])]
+
+
 @pytest.mark.parametrize("embedded", [True, False], ids=["from a folder", "from a private store"])
 def test_ranges_of_a_file_come_from_one_fetch(tmp_path, embedded):
     with serving(tmp_path, embedded=embedded) as server, tapping(server.url) as tap:
