@@ -26,7 +26,7 @@ test: $(READY) chromium
 test-android: $(READY)
 	@$(call fetch,mvn javac,java,"maven=3" "openjdk=17")
 	test ! -d build/java || export JAVA_HOME="$(CURDIR)/build/java/lib/jvm" PATH="$(CURDIR)/build/java/bin:$$PATH"; \
-	mvn --batch-mode --no-transfer-progress --file mobile_bridge/android verify $(ARGS)
+	mvn --batch-mode --no-transfer-progress -Dkotlin.compiler.daemon=false --file mobile_bridge/android verify $(ARGS)
 
 # The tests that touch storage again, on a real PostgreSQL and S3 store, and those of faults and of deploy/.
 ON_PRODUCTION ?= tests/production tests/deploy tests/registry tests/server tests/ops tests/client tests/backup tests/guard/test_guarding.py

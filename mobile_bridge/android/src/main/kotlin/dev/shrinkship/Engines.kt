@@ -25,7 +25,7 @@ internal abstract class Engine(private val runtime: String) : Closeable {
         if (closed) return
         closed = true
         buffers.clear()
-        guarded("$runtime could not free the model", ::free)
+        guarded("$runtime could not free the model") { free() }
     }
 
     /** [values] holds each input's bytes, in a direct buffer of exactly their size. */

@@ -7,7 +7,6 @@ import java.io.File
 import java.io.FileNotFoundException
 import java.io.IOException
 import java.io.RandomAccessFile
-import java.security.MessageDigest
 import java.util.UUID
 
 internal const val PATCH_FORMAT = 1
@@ -30,7 +29,7 @@ internal fun applyPatch(base: File?, patch: File, out: File, sha256: String? = n
         if ((sha256 ?: header.sha256) != header.sha256 || (size ?: header.size) != header.size) {
             throw PatchException("the patch makes another file than the expected one")
         }
-        if (!digestOf(base).startsWith(header.baseHash)) {
+        if (!(base?.let(Blob::of) ?: Blob.EMPTY).sha256.startsWith(header.baseHash)) {
             throw PatchException("the patch was made for another base file, whose SHA-256 starts with ${header.baseHash}")
         }
         val output = RandomAccessFile(partial, "rw").also(opened::add)
@@ -40,7 +39,7 @@ internal fun applyPatch(base: File?, patch: File, out: File, sha256: String? = n
         val lanes = header.edges.zipWithNext { start, end ->
             DataInputStream(PatchLane(stream, start, end).buffered()).also(opened::add)
         }
-        val made = PatchDecoder(lanes, source, output, header.size).run() ?: digestOf(partial)
+        val made = PatchDecoder(lanes, source, output, header.size).run() ?: Blob.of(partial).sha256
         if (made != header.sha256) damaged("the result has the wrong hash")
         output.fd.sync()
         if (!partial.renameTo(out)) throw IOException("cannot rename $partial to $out")
@@ -77,11 +76,5 @@ private fun openToRead(file: File): RandomAccessFile =
     } catch (error: FileNotFoundException) {
         throw PatchException("cannot read ${error.message}", error)
     }
-
-private fun digestOf(file: File?): String {
-    val digest = MessageDigest.getInstance("SHA-256")
-    file?.forEachBlock(1 shl 16) { bytes, count -> digest.update(bytes, 0, count) }
-    return digest.digest().hexDigits()
-}
 
 internal fun ByteArray.hexDigits(): String = joinToString("") { (it.toInt() and 0xFF or 0x100).toString(16).drop(1) }

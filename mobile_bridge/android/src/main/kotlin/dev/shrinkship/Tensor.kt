@@ -64,7 +64,7 @@ public class Tensor private constructor(
     public fun toByteBuffer(): ByteBuffer = data.asReadOnlyBuffer().order(ByteOrder.LITTLE_ENDIAN)
 
     /** The same values as another type. Integers that do not fit wrap around. */
-    internal fun cast(dtype: DType): Tensor = if (dtype == this.dtype) this else generate(dtype, shape, ::get)
+    internal fun cast(dtype: DType): Tensor = if (dtype == this.dtype) this else generate(dtype, shape) { get(it) }
 
     override fun equals(other: Any?): Boolean =
         other is Tensor && dtype == other.dtype && shape == other.shape && data == other.data

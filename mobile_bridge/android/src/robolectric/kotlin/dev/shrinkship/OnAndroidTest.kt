@@ -1,0 +1,47 @@
+package dev.shrinkship
+
+import android.app.ActivityManager
+import android.os.Build
+import android.os.Bundle
+import org.junit.Test
+import org.junit.runner.RunWith
+import org.robolectric.RobolectricTestRunner
+import org.robolectric.RuntimeEnvironment
+import org.robolectric.Shadows.shadowOf
+import org.robolectric.annotation.Config
+import org.robolectric.shadows.ShadowBuild
+import org.robolectric.shadows.ShadowVMRuntime
+import kotlin.test.assertEquals
+import kotlin.test.assertNull
+
+@RunWith(RobolectricTestRunner::class)
+@Config(sdk = [24, 34], manifest = Config.NONE)
+class OnAndroidTest {
+    private val app get() = RuntimeEnvironment.getApplication()
+
+    @Test
+    fun `a phone says what it is`() {
+        val recent = Build.VERSION.SDK_INT == 34
+        if (recent) ShadowBuild.setSystemOnChipModel("SM8550") else ShadowBuild.setHardware("mt6765")
+        ShadowBuild.setSupported64BitAbis(arrayOf("arm64-v8a"))
+        ShadowBuild.setSupported32BitAbis(arrayOf("armeabi-v7a", "armeabi"))
+        ShadowVMRuntime.setIs64Bit(recent)
+        val memory = ActivityManager.MemoryInfo().apply { totalMem = 5_600L shl 20 }
+        shadowOf(app.getSystemService(ActivityManager::class.java)).setMemoryInfo(memory)
+
+        val expected = when {
+            recent -> DeviceFacts("SM8550", 5_600, "android-14", "arm64-v8a")
+            else -> DeviceFacts("mt6765", 5_600, "android-7", "armeabi-v7a")
+        }
+        assertEquals(expected, readDeviceFacts(app))
+    }
+
+    @Test
+    fun `the manifest gives the version of ExecuTorch, unless Android has read it as a number`() {
+        val installed = shadowOf(app.packageManager).getInternalMutablePackageInfo(app.packageName).applicationInfo!!
+        installed.metaData = Bundle().apply { putString(EXECUTORCH_VERSION_KEY, "1.10.0") }
+        assertEquals("1.10.0", readDeviceFacts(app).execuTorchVersion)
+        installed.metaData = Bundle().apply { putFloat(EXECUTORCH_VERSION_KEY, 1.10f) }
+        assertNull(readDeviceFacts(app).execuTorchVersion)
+    }
+}
