@@ -21,7 +21,9 @@ internal class Activation(private val settings: Settings) {
         val state = cache.state()
         val best = holdings(settings, state, reasons).firstOrNull()
         if (best == null && state.sets.isEmpty()) return null
-        if (best != null && best.set == state.active) loadProven(state, best)?.let { return Loaded(best, it, state.space) }
+        if (best != null && best.set == state.active) {
+            loadProven(state, best)?.let { return Loaded(best, it, state.space) }
+        }
         return try {
             cache.editing { recorded() }
         } catch (error: IOException) {
@@ -49,7 +51,8 @@ internal class Activation(private val settings: Settings) {
         return outcome.engine.closedOnFailure {
             val profile = settings.profileFor(variant)
             val after = if (outcome.verdict == Verdict.PASSED) {
-                val passed = held.copy(passedOn = runtimeOf(variant, profile), p95Ms = outcome.p95Ms ?: 0.0, downloadedBytes = 0)
+                val passed =
+                    held.copy(passedOn = runtimeOf(variant, profile), p95Ms = outcome.p95Ms ?: 0.0, downloadedBytes = 0)
                 activated(state, holding, passed)
             } else {
                 reasons[held.label] = outcome.reason
@@ -91,10 +94,12 @@ internal class Activation(private val settings: Settings) {
             return Outcome(Verdict.LOAD_FAILED, "failed its trial: ${error.message}")
         }
         val right = variant.sample.matches(trial.outputs)
+        val profile = settings.profileFor(variant)
         val (verdict, reason) =
-            judgeTrial(holding.set, state, settings.profileFor(variant), right, trial.peakMemoryBytes, p95AtMost(trial.timesMs))
-        if (verdict != Verdict.PASSED) trial.engine.close()
-        return Outcome(verdict, reason, quantile(trial.timesMs, 0.95), trial.engine.takeIf { verdict == Verdict.PASSED })
+            judgeTrial(holding.set, state, profile, right, trial.peakMemoryBytes, p95AtMost(trial.timesMs))
+        val passed = verdict == Verdict.PASSED
+        if (!passed) trial.engine.close()
+        return Outcome(verdict, reason, quantile(trial.timesMs, 0.95), trial.engine.takeIf { passed })
     }
 
     private fun report(held: ModelSet, outcome: Outcome, repeat: Boolean) {

@@ -73,7 +73,11 @@ public class Bridge internal constructor(
          */
         @JvmStatic
         @JvmOverloads
-        public fun open(context: Context, options: BridgeOptions = BridgeOptions(), config: String = "device.json"): Bridge {
+        public fun open(
+            context: Context,
+            options: BridgeOptions = BridgeOptions(),
+            config: String = "device.json",
+        ): Bridge {
             val app = context.applicationContext // an Activity must not be kept
             val read = readConfig("$config in the app's assets") { app.assets.open(config) }
             return Bridge(read, File(app.noBackupFilesDir, "shrinkship"), options, { readDeviceFacts(app) })
@@ -87,7 +91,12 @@ public class Bridge internal constructor(
         @JvmStatic
         @JvmOverloads
         public fun open(config: File, cacheDir: File, options: BridgeOptions = BridgeOptions()): Bridge =
-            Bridge(readConfig(config.path) { config.inputStream() }, cacheDir.absoluteFile, options, { readProcessFacts() })
+            Bridge(
+                readConfig(config.path) { config.inputStream() },
+                cacheDir.absoluteFile,
+                options,
+                { readProcessFacts() },
+            )
     }
 }
 

@@ -40,7 +40,10 @@ public class BundledRelease internal constructor(
     private fun lockOf(unpacked: File) = File("$unpacked.lock")
 
     public companion object {
-        /** A folder of the app's assets, such as `"models/digits"`. The variant that runs is copied to the cache once. */
+        /**
+         * A folder of the app's assets, such as `"models/digits"`. The variant that runs is copied to the cache
+         * once.
+         */
         @JvmStatic
         public fun inAssets(context: Context, folder: String): BundledRelease {
             val assets = context.applicationContext.assets

@@ -50,10 +50,12 @@ internal class Cache(private val folder: File, val bundle: BundledRelease?, priv
 
     fun <T> editing(action: () -> T): T = locked(lockFile("state.lock"), action = action)
 
-    fun <T> updating(whileWaiting: () -> Unit, action: () -> T): T = locked(lockFile("update.lock"), whileWaiting, action)
+    fun <T> updating(whileWaiting: () -> Unit, action: () -> T): T =
+        locked(lockFile("update.lock"), whileWaiting, action)
 
     /** Where the file with this hash is, if it is whole. Throws [IOException] if it cannot be unpacked. */
-    fun find(sha256: String): File? = File(files, sha256).takeIf { it.hasHash(sha256) } ?: bundle?.find(sha256, unpacked)
+    fun find(sha256: String): File? =
+        File(files, sha256).takeIf { it.hasHash(sha256) } ?: bundle?.find(sha256, unpacked)
 
     /** Also makes the names of the files that came before it durable. The caller holds [updating]. */
     fun put(file: Blob, content: InputStream) = writeFile(File(files, file.sha256), content)
@@ -75,11 +77,17 @@ internal class Cache(private val folder: File, val bundle: BundledRelease?, priv
             val needed = size + models.flatMap(File::children).flatMap(File::children).sumOf(File::length)
             val over = needed - (maxCacheMb * MB).toLong()
             if (over > maxOf(size - free, 0)) {
-                throw NoRoomException("the cache would need ${megabytes(needed)}, and its quota is ${maxCacheMb.spelled()} MB", over)
+                throw NoRoomException(
+                    "the cache would need ${megabytes(needed)}, and its quota is ${maxCacheMb.spelled()} MB",
+                    over,
+                )
             }
         }
         if (size > free) {
-            throw NoRoomException("the update needs ${megabytes(size)}, and the disk has ${megabytes(free)} free", size - free)
+            throw NoRoomException(
+                "the update needs ${megabytes(size)}, and the disk has ${megabytes(free)} free",
+                size - free,
+            )
         }
     }
 

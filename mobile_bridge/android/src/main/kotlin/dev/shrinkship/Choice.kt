@@ -4,7 +4,11 @@ package dev.shrinkship
 // A profile here carries the app's own budgets, exactly as given.
 
 /** [tries] are in order. [consent] is the embedding space of the best variant that waits for the app's consent. */
-internal class Shortlist(val tries: List<Pair<Choice, SignedVariant>>, val rejected: Map<String, String>, val consent: String?)
+internal class Shortlist(
+    val tries: List<Pair<Choice, SignedVariant>>,
+    val rejected: Map<String, String>,
+    val consent: String?,
+)
 
 /** The offered variants that would be better than [held], the device's own variant of this release. */
 internal fun shortlist(
@@ -18,20 +22,29 @@ internal fun shortlist(
     val variants = manifest.variants.associateBy { it.name }
     val byName = choices.associateBy { it.variant }
     val ranked = byName.keys
-        .map { variants[it] ?: throw TrustException("the offer names the variant '$it', which the publisher did not sign") }
+        .map {
+            variants[it] ?: throw TrustException("the offer names the variant '$it', which the publisher did not sign")
+        }
         .sortedBy { lastFailure(state, it, profile)?.failures ?: 0 }
     val own = held?.let { variants[it.variant] }
     val better = when {
         own != null && outgrown(held, state, profile) -> ranked.filter { it.p95Ms < own.p95Ms }
         else -> ranked.takeWhile { it !== own }
     }
-    val rejected = better.mapNotNull { each -> objection(state, manifest, each, profile, now)?.let { each.name to it } }.toMap()
+    val rejected =
+        better.mapNotNull { each -> objection(state, manifest, each, profile, now)?.let { each.name to it } }.toMap()
     val (waiting, usable) = better.filter { it.name !in rejected }.partition(state::needsConsent)
     return Shortlist(usable.map { byName.getValue(it.name) to it }, rejected, waiting.firstOrNull()?.space)
 }
 
 /** Why the variant is not worth a trial on this device, if there is a reason. */
-internal fun objection(state: State, manifest: Manifest, variant: SignedVariant, profile: Profile, now: Double): String? {
+internal fun objection(
+    state: State,
+    manifest: Manifest,
+    variant: SignedVariant,
+    profile: Profile,
+    now: Double,
+): String? {
     if (variant.metric < manifest.lowestFloor) {
         return "scores ${variant.metric.spelled(4)}, under the lowest floor of ${manifest.lowestFloor.spelled(4)}"
     }
@@ -63,7 +76,11 @@ internal fun lastFailure(state: State, variant: SignedVariant, profile: Profile)
     state.blockOn(variant.file, conditions(state, variant, profile))
 
 /** What a failed trial depended on. A block holds only while these stay the same. */
-internal fun conditions(state: State, variant: SignedVariant, profile: Profile): String = with(state.withBudgets(profile)) {
+internal fun conditions(
+    state: State,
+    variant: SignedVariant,
+    profile: Profile,
+): String = with(state.withBudgets(profile)) {
     "${runtimeOf(variant, profile)},mb=${(maxMemoryMb ?: 0.0).spelled()},ms=${(maxP95Ms ?: 0.0).spelled()}"
 }
 

@@ -3,7 +3,10 @@ package dev.shrinkship
 private const val MAX_RANK = 8
 private const val MAX_OUTCOMES = 8
 
-/** One input or output of a model. It prints as errors spell it, such as `int64[1, 1..16] with values from 0 to 7999`. */
+/**
+ * One input or output of a model. It prints as errors spell it, such as `int64[1, 1..16] with values from 0 to
+ * 7999`.
+ */
 public class TensorSpec internal constructor(json: Json) {
     public val name: String = json["name"].text()
     public val dtype: DType = json["dtype"].oneOf(DType.entries)
@@ -49,7 +52,8 @@ public class TensorSpec internal constructor(json: Json) {
     }
 
     override fun toString(): String {
-        val text = "$dtype${(minShape ?: shape).zip(shape) { least, most -> if (least == most) "$most" else "$least..$most" }}"
+        val sizes = (minShape ?: shape).zip(shape) { least, most -> if (least == most) "$most" else "$least..$most" }
+        val text = "$dtype$sizes"
         if (low == null && high == null) return text
         return "$text with values from ${low?.spelled(10) ?: "-inf"} to ${high?.spelled(10) ?: "inf"}"
     }
@@ -69,7 +73,8 @@ public class Contract internal constructor(json: Json) {
     /** The check that keeps input outside the contract away from native code. */
     internal fun checked(given: Array<out Tensor>): List<Tensor> {
         if (given.size != inputs.size) {
-            throw InputException("the model takes ${inputs.size} input(s) (${inputs.joinToString { it.name }}), and got ${given.size}")
+            val names = inputs.joinToString { it.name }
+            throw InputException("the model takes ${inputs.size} input(s) ($names), and got ${given.size}")
         }
         return inputs.mapIndexed { index, spec -> spec.checked(given[index]) }
     }

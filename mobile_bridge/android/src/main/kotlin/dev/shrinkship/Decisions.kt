@@ -17,7 +17,13 @@ internal fun cohort(secret: String, model: String, release: Long): Long =
  *
  * A device moves below it only once it is withdrawn, and keeps its variant unless that was bundled or is too slow.
  */
-internal fun wantedReleases(offer: Offer, state: State, model: String, profile: Profile, best: ModelSet?): List<OfferedRelease> {
+internal fun wantedReleases(
+    offer: Offer,
+    state: State,
+    model: String,
+    profile: Profile,
+    best: ModelSet?,
+): List<OfferedRelease> {
     val lowest = when {
         best == null || !state.inGoodStanding(best) -> 0
         best.bundled || outgrown(best, state, profile) -> best.release
@@ -32,8 +38,10 @@ internal fun checkManifest(manifest: Manifest, model: String, contract: String, 
     val lowest = maxOf(minRelease, manifest.minRelease)
     val problem = when {
         manifest.model != model -> "the manifest is for the model '${manifest.model}', not '$model'"
-        manifest.contractHash != contract -> "release ${manifest.release} has another contract than the one that this app pins"
-        manifest.release != release -> "the manifest is for release ${manifest.release}, and was offered as release $release"
+        manifest.contractHash != contract ->
+            "release ${manifest.release} has another contract than the one that this app pins"
+        manifest.release != release ->
+            "the manifest is for release ${manifest.release}, and was offered as release $release"
         release < lowest -> "release $release is below the publisher's min_release of $lowest"
         else -> return
     }
@@ -57,7 +65,9 @@ private class Route(val cost: Long, val from: String, val index: Int, val rest: 
 internal fun cheapestChain(patches: List<OfferedPatch>, held: Set<String>, target: Blob): List<OfferedPatch>? {
     val limit = 2 * target.size + PATCH_OVERHEAD
     val leadingTo = patches.withIndex()
-        .filter { (_, patch) -> patch.target.size <= limit && (patch.target.sha256 != target.sha256 || patch.target == target) }
+        .filter { (_, patch) ->
+            patch.target.size <= limit && (patch.target.sha256 != target.sha256 || patch.target == target)
+        }
         .groupByTo(HashMap()) { it.value.target.sha256 }
     val queue = PriorityQueue<Route>()
     queue += Route(0, target.sha256, -1, null)

@@ -39,7 +39,9 @@ internal class Device(private val probeFile: File, private val given: ProfileOve
         probe["speed"].long().toInt().takeIf { probe["chip"].text() == facts.chip && probe["os"].text() == facts.os }
     } ?: measureSpeed().roundToInt().also { speed ->
         // Another model's update may be writing it too, and a damaged one only costs a new probe.
-        orNull { writeJson(probeFile, mapOf("chip" to facts.chip, "os" to facts.os, "speed" to speed, "format" to FORMAT)) }
+        orNull {
+            writeJson(probeFile, mapOf("chip" to facts.chip, "os" to facts.os, "speed" to speed, "format" to FORMAT))
+        }
     }
 }
 
@@ -48,9 +50,10 @@ internal fun readProcessFacts(): DeviceFacts {
     fun property(name: String) = System.getProperty(name).orEmpty().lowercase()
     fun line(path: String, names: String) =
         Regex("^(?:$names)\\s*:(.+)", RegexOption.MULTILINE).find(readProcFile(path))?.groupValues?.last()
+    val chip = line("/proc/cpuinfo", "model name|Hardware|Model")
     val machine = property("os.arch")
     return DeviceFacts(
-        chip = line("/proc/cpuinfo", "model name|Hardware|Model")?.replace(Regex("[(](?:R|TM)[)]|@.*"), "")?.trim() ?: machine,
+        chip = chip?.replace(Regex("[(](?:R|TM)[)]|@.*"), "")?.trim() ?: machine,
         ramMb = ((line("/proc/meminfo", "MemTotal")?.filter(Char::isDigit)?.toLongOrNull() ?: 0) / 1024).toInt(),
         os = "${property("os.name")}-${property("os.version").substringBefore('.')}",
         abi = when {

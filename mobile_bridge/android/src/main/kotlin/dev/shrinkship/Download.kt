@@ -98,7 +98,9 @@ internal class Downloader(
         val held = named.filterTo(HashSet()) { orNull { cache.find(it) } != null }
         return files.map { file ->
             val chain = cheapestChain(patches, held, file)
-                ?: throw FormatException("the offer has no download that this device can use for the file ${file.sha256.take(12)}")
+                ?: throw FormatException(
+                    "the offer has no download that this device can use for the file ${file.sha256.take(12)}",
+                )
             held += file.sha256
             chain
         }
@@ -113,7 +115,9 @@ internal class Downloader(
         val passing = chains.flatMap { it.dropLast(1) }.associate { it.target.sha256 to it.target.size }
         val results = chains.sumOf { it.lastOrNull()?.target?.size ?: 0 }
         cache.requireRoom(left + results + (passing.values.maxOrNull() ?: 0), settings.options.maxCacheMb)
-        if (left > 0 && hooks.allow?.test(left) == false) throw DeferredException("the app declined a download of $left bytes")
+        if (left > 0 && hooks.allow?.test(left) == false) {
+            throw DeferredException("the app declined a download of $left bytes")
+        }
         var done = 0L
         for (patch in steps) {
             val part = download(patch.file) { hooks.progress?.onProgress(done + it, total) }
@@ -136,11 +140,12 @@ internal class Downloader(
             val had = part.length()
             try {
                 if (had < file.size) append(part, file, progress)
-            } catch (error: IOException) { // the disk has filled up, and the app needs the room more than a later try does
+            } catch (error: IOException) { // the disk is full, and the app needs the room more than a later try does
                 part.delete()
                 throw error
             } catch (error: NetworkException) {
-                if (error.status in setOf(200, 206, 416)) part.delete() // too long, or no such range: it cannot be right
+                // Too long, or no such range: what is on disk cannot be right.
+                if (error.status in setOf(200, 206, 416)) part.delete()
                 if (error.status == null) hooks.stopIfCancelled() // on Android, an interrupt breaks the connection
                 if (error.status != null || part.length() <= had || attempt == TRIES) throw error
                 continue

@@ -30,12 +30,16 @@ private fun inspect(settings: Settings, state: State, held: ModelSet, reasons: M
     }
     val cache = settings.cache
     val manifest = unlessRefused {
-        manifestIn(cache.signedManifest(held.manifest)).also { checkManifest(it, settings.model, settings.contract, held.release) }
+        manifestIn(cache.signedManifest(held.manifest)).also {
+            checkManifest(it, settings.model, settings.contract, held.release)
+        }
     }
     val variant = manifest?.variants?.singleOrNull { it.name == held.variant }
         ?: return passedOver("has a damaged or missing manifest")
     objection(state, manifest, variant, settings.profileFor(variant), settings.now())?.let { return passedOver(it) }
-    if (state.needsConsent(variant)) return passedOver("needs the app's consent to the embedding space ${variant.space}")
+    if (state.needsConsent(variant)) {
+        return passedOver("needs the app's consent to the embedding space ${variant.space}")
+    }
     val found = try {
         (manifest.assets.values + variant.file).associateWith {
             cache.find(it.sha256) ?: return passedOver("has a damaged or missing file")
@@ -43,7 +47,8 @@ private fun inspect(settings: Settings, state: State, held: ModelSet, reasons: M
     } catch (error: IOException) {
         return passedOver("cannot be unpacked: ${error.message}")
     }
-    return Holding(held, manifest, variant, found.getValue(variant.file), manifest.assets.mapValues { found.getValue(it.value) })
+    val assets = manifest.assets.mapValues { found.getValue(it.value) }
+    return Holding(held, manifest, variant, found.getValue(variant.file), assets)
 }
 
 /** The variants that the app ships, best metric first. The app's own signature vouches for them. */

@@ -102,13 +102,15 @@ internal class Json private constructor(private val value: Any?, private val pat
             while (at < text.length) {
                 val start = at++
                 when (text[start]) {
-                    '{', '[' -> if (++depth > MAX_NESTING) throw JSONException("it nests deeper than $MAX_NESTING levels")
+                    '{', '[' -> if (++depth > MAX_NESTING) throw JSONException("it nests deeper than $MAX_NESTING")
                     '}', ']' -> depth--
                     '"' -> at = endOfString(text, at)
                     in SEPARATORS -> Unit
                     else -> {
                         while (at < text.length && text[at] !in SEPARATORS) at++
-                        if (!LITERAL.matches(text.substring(start, at))) throw JSONException("no JSON at character $start")
+                        if (!LITERAL.matches(text.substring(start, at))) {
+                            throw JSONException("no JSON at character $start")
+                        }
                     }
                 }
             }

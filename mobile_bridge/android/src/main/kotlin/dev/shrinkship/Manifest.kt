@@ -27,7 +27,8 @@ internal class SignedVariant(json: Json) {
     val space = json.nullable("space")?.text()
     val crossThresholds = json.optional("cross_thresholds")?.byText { it.number() }.orEmpty()
 
-    fun thresholdFor(enrolled: String?): Double? = if (space == null || space == enrolled) threshold else crossThresholds[enrolled]
+    fun thresholdFor(enrolled: String?): Double? =
+        if (space == null || space == enrolled) threshold else crossThresholds[enrolled]
 }
 
 /** One release, as the publisher signs it. Higher metrics are better. */

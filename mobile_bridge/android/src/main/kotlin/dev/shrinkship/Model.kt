@@ -92,12 +92,17 @@ public class Model internal constructor(private val settings: Settings) : Closea
         loaded.engine.run(checked).also { recorder.addCall(loaded.holding.set, millisecondsSince(started)) }
     }
 
-    /** Notes whether one of the contract's outcomes, such as "accepted", came true. Another name is an [InputException]. */
+    /**
+     * Notes whether one of the contract's outcomes, such as "accepted", came true. Another name is an
+     * [InputException].
+     */
     @JvmOverloads
     public fun recordOutcome(name: String, value: Boolean = true): Unit = lock.withLock {
         val declared = contract.outcomes
         if (name !in declared) {
-            throw InputException("the contract has no outcome '$name'; it has ${declared.joinToString().ifEmpty { "none" }}")
+            throw InputException(
+                "the contract has no outcome '$name'; it has ${declared.joinToString().ifEmpty { "none" }}",
+            )
         }
         if (settings.options.reporting) recorder.addOutcome(loaded().holding.set, name, value)
     }
@@ -165,5 +170,6 @@ public class Model internal constructor(private val settings: Settings) : Closea
 
     private fun loaded(): Loaded = status.let { it.loaded ?: throw notReady(it) }
 
-    private fun notReady(status: Status) = NotReadyException("the model '${settings.model}' is not ready: ${status.reason}")
+    private fun notReady(status: Status) =
+        NotReadyException("the model '${settings.model}' is not ready: ${status.reason}")
 }

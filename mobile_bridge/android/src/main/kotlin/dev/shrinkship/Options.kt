@@ -3,7 +3,7 @@ package dev.shrinkship
 /**
  * What holds for all models of a [Bridge].
  *
- * @property reporting With false, no report or outcome is kept or sent, and waiting ones are deleted when a model opens.
+ * @property reporting With false, no report or outcome is kept or sent, and opening a model deletes waiting ones.
  * @property maxCacheMb A quota on the files of all models, checked before each download.
  * @property allowHttp Plain HTTP is otherwise refused, except to a loopback server. Android's network security
  *   configuration has its own say.

@@ -84,7 +84,8 @@ internal fun versionRank(version: String): Int? =
 internal fun majorMinor(version: String): String =
     requireNotNull(MAJOR_MINOR.find(version)) { "'$version' is no version such as 1.6" }.value
 
-private fun spelling(runtime: RuntimeInfo) = (listOf(runtime.name, runtime.version) + runtime.backends).joinToString("-")
+private fun spelling(runtime: RuntimeInfo) =
+    (listOf(runtime.name, runtime.version) + runtime.backends).joinToString("-")
 
 private fun slug(text: String) =
     text.lowercase().replace(Regex("[^a-z0-9_]+"), "-").trim('-').take(40).trimEnd('-').ifEmpty { "unknown" }

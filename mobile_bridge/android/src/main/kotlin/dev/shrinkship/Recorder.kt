@@ -9,7 +9,8 @@ private const val FIRST_SAVE_S = 5L
 private const val LATER_SAVE_S = 60L
 
 /** Its one thread lives only while a save is due. */
-private val timer = ScheduledThreadPoolExecutor(0) { Thread(it, "shrinkship-samples").apply { isDaemon = true } }.apply {
+private val timer = ScheduledThreadPoolExecutor(0).apply {
+    setThreadFactory { Thread(it, "shrinkship-samples").apply { isDaemon = true } }
     removeOnCancelPolicy = true
     setKeepAliveTime(1, TimeUnit.SECONDS)
 }
@@ -30,7 +31,7 @@ internal class Recorder(private val settings: Settings) {
     @Synchronized
     fun addOutcome(held: ModelSet, name: String, value: Boolean) = meterFor(held).addOutcome(name, value)
 
-    /** Comes before another set is loaded. The state learns how many calls were slow, whether or not the app reports. */
+    /** Comes before another set is loaded. The state learns of slow calls, whether or not the app reports. */
     fun save(): Unit = synchronized(saving) {
         val usage = take() ?: return
         val cache = settings.cache
@@ -41,7 +42,9 @@ internal class Recorder(private val settings: Settings) {
                 val slow = calls.toDouble() * usage.timesMs.above(budget) / SAMPLES
                 cache.edit { it.afterUse(usage.subject.release, usage.subject.variant, usage.day, calls, slow) }
             }
-            if (settings.options.reporting) cache.editing { cache.save(cache.journal().withUsage(usage, settings.today())) }
+            if (settings.options.reporting) {
+                cache.editing { cache.save(cache.journal().withUsage(usage, settings.today())) }
+            }
         }
     }
 

@@ -41,9 +41,13 @@ internal data class Subject(val contract: String, val release: Long, val variant
         steppedDown = json.optional("stepped_down")?.flag() ?: false,
     )
 
-    fun toJson() = mapOf("contract" to contract, "release" to release, "variant" to variant, "stepped_down" to steppedDown)
+    fun toJson() =
+        mapOf("contract" to contract, "release" to release, "variant" to variant, "stepped_down" to steppedDown)
 
-    /** What both kinds of report start with. They have no day: that is the server's, as a device's clock may be wrong. */
+    /**
+     * What both kinds of report start with. They have no day: that is the server's, as a device's clock may be
+     * wrong.
+     */
     fun report(kind: String, model: String, profile: String): Map<String, Any?> =
         mapOf("kind" to kind, "model" to model, "profile" to profile, "format" to FORMAT) + toJson()
 }

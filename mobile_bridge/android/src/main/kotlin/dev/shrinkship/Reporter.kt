@@ -4,7 +4,8 @@ package dev.shrinkship
 internal class Reporter(private val settings: Settings, private val transport: Transport, private val profile: String) {
     private val cache = settings.cache
 
-    fun sendTrials() = send { journal -> journal.copy(trials = emptyList()) to journal.trials.map { it.toJson(profile) } }
+    fun sendTrials() =
+        send { journal -> journal.copy(trials = emptyList()) to journal.trials.map { it.toJson(profile) } }
 
     /** Reports the days that are over. */
     fun sendUsage() = send { journal ->

@@ -13,7 +13,8 @@ internal fun sampleInputs(contract: Contract, seed: Long): List<Tensor> =
 internal fun Sample.matches(got: List<Tensor>): Boolean =
     got.size == outputs.size && got.size == tolerances.size && got.indices.all { index ->
         val kept = keptValues(got[index])
-        kept.size == outputs[index].size && kept.zip(outputs[index]).all { (own, signed) -> abs(own - signed) <= tolerances[index] }
+        kept.size == outputs[index].size &&
+            kept.zip(outputs[index]).all { (own, signed) -> abs(own - signed) <= tolerances[index] }
     }
 
 /** The evenly spaced values of an output that a manifest keeps. */

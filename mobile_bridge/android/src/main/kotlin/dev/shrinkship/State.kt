@@ -162,7 +162,8 @@ internal data class State(
     fun isRecalled(held: ModelSet) = held.release in withdrawn ||
         denied.any { it.variant == held.variant && (it.release == null || it.release == held.release) }
 
-    fun inGoodStanding(held: ModelSet) = held.release >= minRelease(held.contract) && !isRecalled(held) && !held.distrusted
+    fun inGoodStanding(held: ModelSet) =
+        held.release >= minRelease(held.contract) && !isRecalled(held) && !held.distrusted
 
     /** The sets to run, best first. The active one is the last resort even if withdrawn, as it beats having none. */
     fun lineup(contract: String, bundled: List<ModelSet>): List<ModelSet> {

@@ -12,7 +12,8 @@ private const val MAX_WITHDRAWN = 1024
 private const val SLOW_SHARE = 3.0 / 16
 
 /** Gives up the previous set to make room for a new one, unless it is the way back from the active one. */
-internal fun State.withoutPrevious(): State = if (active != null && inGoodStanding(active)) copy(previous = null) else this
+internal fun State.withoutPrevious(): State =
+    if (active != null && inGoodStanding(active)) copy(previous = null) else this
 
 internal fun State.afterOffer(offer: Offer, now: Double): State {
     val offered = listOfNotNull(offer.stable, offer.candidate).map { it.release }
@@ -33,7 +34,10 @@ internal fun State.afterOffer(offer: Offer, now: Double): State {
 }
 
 internal fun State.afterCheckIn(failed: Boolean, pauseS: Double, now: Double): State =
-    copy(failedUpdates = if (failed) failedUpdates + 1 else 0, pause = if (pauseS > 0) Period(now, pauseS) else Period())
+    copy(
+        failedUpdates = if (failed) failedUpdates + 1 else 0,
+        pause = if (pauseS > 0) Period(now, pauseS) else Period(),
+    )
 
 internal fun State.afterManifest(manifest: Manifest): State {
     if (manifest.minRelease <= minRelease(manifest.contractHash)) return this
@@ -43,7 +47,8 @@ internal fun State.afterManifest(manifest: Manifest): State {
 /** Forgets what a dropped key may have said. [stillSigned] has the held manifests that still verify, by hash. */
 internal fun State.afterKeyRemoval(stillSigned: Map<String, Manifest>): State {
     fun judged(held: ModelSet?) = held?.copy(distrusted = held.manifest.sha256 !in stillSigned)
-    val state = copy(active = judged(active), previous = judged(previous), pending = judged(pending), minReleases = emptyMap())
+    val state =
+        copy(active = judged(active), previous = judged(previous), pending = judged(pending), minReleases = emptyMap())
     return stillSigned.values.fold(state, State::afterManifest)
 }
 
@@ -69,7 +74,8 @@ internal fun State.afterFailure(
 
 /** The set that was active becomes the previous one, unless it is no longer worth going back to. */
 internal fun State.afterActivation(held: ModelSet, variant: SignedVariant): State {
-    val wayBack = listOfNotNull(active, previous).find { !held.isSame(it) && it.contract == held.contract && inGoodStanding(it) }
+    val wayBack =
+        listOfNotNull(active, previous).find { !held.isSame(it) && it.contract == held.contract && inGoodStanding(it) }
     val moves = variant.space != null && (space == null || variant.space == acceptedSpace)
     val state = if (moves) copy(space = variant.space, acceptedSpace = null) else this
     return state.withoutRecord(variant.file).copy(active = held, previous = wayBack, pending = null)
@@ -79,7 +85,8 @@ internal fun State.afterActivation(held: ModelSet, variant: SignedVariant): Stat
 internal fun State.afterUse(release: Long, variant: String, day: Long, calls: Long, slowCalls: Double): State {
     val state = if (active != null && day > active.day) afterDay(day) else this
     val used = state.active?.takeIf { it.release == release && it.variant == variant } ?: return state
-    val totals = used.copy(day = maxOf(day, used.day), calls = used.calls + calls, slowCalls = used.slowCalls + slowCalls)
+    val totals =
+        used.copy(day = maxOf(day, used.day), calls = used.calls + calls, slowCalls = used.slowCalls + slowCalls)
     return state.copy(active = totals)
 }
 

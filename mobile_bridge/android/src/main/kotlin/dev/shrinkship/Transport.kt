@@ -14,7 +14,8 @@ internal const val FILE_REDIRECTS = 3
 private const val SLOWEST_BYTES_PER_S = 1000
 private val SUCCESSES = setOf(200, 204, 206)
 private val REDIRECTS = setOf(301, 302, 303, 307, 308)
-private val LOOPBACK = Regex("localhost|\\[::1\\]|127([.](25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])){3}", RegexOption.IGNORE_CASE)
+private val LOOPBACK =
+    Regex("localhost|\\[::1\\]|127([.](25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])){3}", RegexOption.IGNORE_CASE)
 
 /**
  * HTTP for a device. Every reply has a maximum length and a deadline.
@@ -26,15 +27,20 @@ internal class Transport(server: String, private val allowHttp: Boolean, private
 
     fun get(url: String, maxBytes: Long, redirects: Int = 0): ByteArray =
         request(url, mapOf("Accept-Encoding" to "gzip"), redirects = redirects) { reply ->
-            ByteArrayOutputStream().also { body -> reply.read(maxBytes) { chunk, count -> body.write(chunk, 0, count) } }
+            ByteArrayOutputStream().also { body ->
+                reply.read(maxBytes) { chunk, count -> body.write(chunk, 0, count) }
+            }
         }.toByteArray()
 
     fun post(url: String, body: ByteArray): Unit =
         request(url, mapOf("Content-Type" to "application/json"), body) { it.read(CHUNK.toLong()) { _, _ -> } }
 
-    /** Asks for a file of [size] bytes from [start] on. A server may ignore that, so [write] gets each chunk's place. */
+    /**
+     * Asks for a file of [size] bytes from [start] on. A server may ignore that, so [write] gets each chunk's
+     * place.
+     */
     fun getFrom(url: String, start: Long, size: Long, write: (at: Long, chunk: ByteArray, count: Int) -> Unit): Unit =
-        request(url, if (start > 0) mapOf("Range" to "bytes=$start-") else emptyMap(), redirects = FILE_REDIRECTS) { reply ->
+        request(url, rangeFrom(start), redirects = FILE_REDIRECTS) { reply ->
             var at = if (reply.status == 206) start else 0
             reply.read(size - at) { chunk, count ->
                 write(at, chunk, count)
@@ -43,6 +49,8 @@ internal class Transport(server: String, private val allowHttp: Boolean, private
             // Without a stated length, a connection that was cut looks like a reply that is complete.
             if (at < size && reply.length < 0) throw NetworkException("the reply ended early")
         }
+
+    private fun rangeFrom(start: Long) = if (start > 0) mapOf("Range" to "bytes=$start-") else emptyMap()
 
     private fun <T> request(
         url: String,
@@ -68,7 +76,11 @@ internal class Transport(server: String, private val allowHttp: Boolean, private
         }
     }
 
-    private fun send(connection: HttpURLConnection, headers: Map<String, String>, body: ByteArray?): Reply = with(connection) {
+    private fun send(
+        connection: HttpURLConnection,
+        headers: Map<String, String>,
+        body: ByteArray?,
+    ): Reply = with(connection) {
         connectTimeout = (minOf(timeoutS, DAY_S) * 1000).toInt().coerceAtLeast(1) // 0 would be for ever
         readTimeout = connectTimeout
         instanceFollowRedirects = false // each hop has to pass the rule on plain HTTP
@@ -90,7 +102,7 @@ internal class Transport(server: String, private val allowHttp: Boolean, private
         // A remote server may not point the device at its own ports.
         val local = serverIsPlain && LOOPBACK.matches(parsed.host)
         if (parsed.protocol != "https" && !(parsed.protocol == "http" && (local || allowHttp))) {
-            throw NetworkException("${parsed.protocol}://${parsed.host} is refused: use HTTPS, or set allowHttp in the bridge's options")
+            throw NetworkException("${parsed.protocol}://${parsed.host} is refused: use HTTPS, or set allowHttp")
         }
         return parsed
     }
@@ -112,24 +124,31 @@ private class Reply(private val connection: HttpURLConnection, private val timeo
 
     fun read(maxBytes: Long, take: (chunk: ByteArray, count: Int) -> Unit) {
         val raw = Paced(network { connection.inputStream }, timeoutS, maxBytes + CHUNK)
-        val body = if ("gzip".equals(connection.contentEncoding, ignoreCase = true)) network { GZIPInputStream(raw) } else raw
+        val gzipped = "gzip".equals(connection.contentEncoding, ignoreCase = true)
+        val body = if (gzipped) network { GZIPInputStream(raw) } else raw
         val chunk = ByteArray(CHUNK)
         var received = 0L
         while (true) {
             val count = network { body.read(chunk) }
             if (count < 0) break
             received += count
-            if (received > maxBytes) throw NetworkException("the reply is longer than the $maxBytes bytes allowed", status)
+            if (received > maxBytes) {
+                throw NetworkException("the reply is longer than the $maxBytes bytes allowed", status)
+            }
             take(chunk, count)
         }
-        if (body === raw && received < length) throw NetworkException("the reply ended early")
+        if (!gzipped && received < length) throw NetworkException("the reply ended early")
         network { body.close() }
         isRead = true
     }
 }
 
 /** Sits under gzip, which could read empty blocks for ever. Time that the app spends in a callback is not counted. */
-private class Paced(stream: InputStream, private val timeoutS: Double, private val maxBytes: Long) : FilterInputStream(stream) {
+private class Paced(
+    stream: InputStream,
+    private val timeoutS: Double,
+    private val maxBytes: Long,
+) : FilterInputStream(stream) {
     private var waitedMs = 0.0
     private var received = 0L
 

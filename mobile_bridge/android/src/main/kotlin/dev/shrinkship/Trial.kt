@@ -10,7 +10,12 @@ private const val USUAL_MS = 200
 private const val CLOSE_CALL_MS = 10_000
 
 /** A loaded model file, and how it does on this device. Whoever gets one closes its [engine]. */
-internal class Trial(val engine: Engine, val outputs: List<Tensor>, val peakMemoryBytes: Long, val timesMs: List<Double>)
+internal class Trial(
+    val engine: Engine,
+    val outputs: List<Tensor>,
+    val peakMemoryBytes: Long,
+    val timesMs: List<Double>,
+)
 
 /** Memory is what the model adds to the runtime's, which has started by now. */
 internal fun runTrial(runtime: String, file: File, inputs: List<Tensor>, maxP95Ms: Double?): Trial {

@@ -61,7 +61,8 @@ private fun envelopeOf(signed: ByteArray): Envelope {
 }
 
 private fun publicKey(pem: String): PublicKey {
-    val der = base64(pem.substringAfter("-----BEGIN PUBLIC KEY-----", "").substringBefore("-----END PUBLIC KEY-----", ""))
+    val der =
+        base64(pem.substringAfter("-----BEGIN PUBLIC KEY-----", "").substringBefore("-----END PUBLIC KEY-----", ""))
     if (der.isEmpty()) throw FormatException("a trusted key is not a public key in PEM")
     if (!der.hexDigits().startsWith(P256_HEADER)) throw FormatException("a trusted key is not an ECDSA P-256 key")
     return try {

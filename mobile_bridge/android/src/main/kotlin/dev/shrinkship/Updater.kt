@@ -48,7 +48,10 @@ internal class Update(
         cache.updating(whileWaiting = { hooks.stopIfCancelled() }) {
             val pause = cache.state().pause.left(settings.now())
             if (pause > 0) {
-                result(Ending(DEFERRED, "the server asked for a pause, of which ${pause.roundToLong()} s are left"), pause)
+                result(
+                    Ending(DEFERRED, "the server asked for a pause, of which ${pause.roundToLong()} s are left"),
+                    pause,
+                )
             } else {
                 scheduled(attempt())
             }
@@ -97,7 +100,8 @@ internal class Update(
         val best = holdings(settings, state, HashMap()).firstOrNull()?.set
         val good = best?.takeIf(state::inGoodStanding)
         var error: ShrinkshipException? = null
-        var reason = if (good != null) "" else offer.note.ifEmpty { "the server offers no release that this device may use" }
+        var reason =
+            if (good != null) "" else offer.note.ifEmpty { "the server offers no release that this device may use" }
         for (offered in wantedReleases(offer, state, settings.model, profile, best)) {
             val held = good?.takeIf { it.release == offered.release }
             try {
@@ -112,7 +116,8 @@ internal class Update(
             error != null -> Ending(error)
             best != null && running != null && !best.isSame(running) -> Ending(PENDING, reason, best)
             else -> consent ?: when {
-                running == null -> Ending(UNAVAILABLE, reason.ifEmpty { "the model that the device holds could not be loaded" })
+                running == null ->
+                    Ending(UNAVAILABLE, reason.ifEmpty { "the model that the device holds could not be loaded" })
                 wasIdle -> Ending(ACTIVATED, reason)
                 else -> Ending(if (reason.isEmpty()) CURRENT else UNAVAILABLE, reason)
             }
@@ -125,7 +130,8 @@ internal class Update(
         if (offered.choices.isEmpty()) return null
         val signed = downloader.manifest(offered.manifest)
         val manifest = verify(signed, settings.config.trustedKeys)
-        checkManifest(manifest, settings.model, settings.contract, offered.release, cache.state().minRelease(settings.contract))
+        val minRelease = cache.state().minRelease(settings.contract)
+        checkManifest(manifest, settings.model, settings.contract, offered.release, minRelease)
         val state = cache.edit { it.afterManifest(manifest) }
         val listed = shortlist(offered.choices, manifest, state, profile, held, settings.now())
         rejected = rejected + listed.rejected
@@ -136,13 +142,14 @@ internal class Update(
         for ((choice, variant) in listed.tries) {
             val cost = fetch(listOf(variant.file) + manifest.assets.values, offered, downloader)
             cache.put(offered.manifest, signed.inputStream())
-            val new =
-                ModelSet(settings.contract, offered.release, variant.name, offered.manifest, choice.steppedDown, downloadedBytes = cost)
+            val new = ModelSet(settings.contract, offered.release, variant.name, offered.manifest, choice.steppedDown)
+                .copy(downloadedBytes = cost)
             cache.edit { it.copy(pending = new) }
             if (running != null) return Ending(PENDING, about = new)
             running = ensureLoaded()
             if (running != null) return Ending(ACTIVATED)
-            rejected = rejected + (variant.name to (lastFailure(cache.state(), variant, profile)?.reason ?: "could not be tried"))
+            val failure = lastFailure(cache.state(), variant, profile)
+            rejected = rejected + (variant.name to (failure?.reason ?: "could not be tried"))
         }
         return null
     }
@@ -154,7 +161,7 @@ internal class Update(
         cache.editing {
             val state = listOf(cache.state(), cache.state().withoutPrevious())
                 .find { spare(it, downloader).sumOf(File::length) >= error.missing } ?: throw error
-            spare(state, downloader).forEach(File::delete) // first, as a full disk has no room for a new state file either
+            spare(state, downloader).forEach(File::delete) // first: a full disk has no room for a state file either
             cache.save(state)
         }
         downloader.fetch(files, offered.patches)
@@ -179,7 +186,10 @@ internal class Update(
 
     /** The files that nothing in [state] needs. The caller holds [Cache.editing]. */
     private fun spare(state: State, downloader: Downloader): List<File> =
-        cache.allBut(cache.filesOf(state.worthKeeping() + listOfNotNull(running)) + downloader.staged, downloader.unfinished)
+        cache.allBut(
+            cache.filesOf(state.worthKeeping() + listOfNotNull(running)) + downloader.staged,
+            downloader.unfinished,
+        )
 
     private fun scheduled(ending: Ending): UpdateResult {
         val pause = (ending.error as? NetworkException)?.retryAfterS ?: 0.0

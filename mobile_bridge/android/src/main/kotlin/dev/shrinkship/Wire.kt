@@ -20,7 +20,8 @@ internal data class Blob(val sha256: String, val size: Long) {
     companion object {
         val EMPTY = of(ByteArray(0))
 
-        fun of(data: ByteArray) = Blob(MessageDigest.getInstance("SHA-256").digest(data).hexDigits(), data.size.toLong())
+        fun of(data: ByteArray) =
+            Blob(MessageDigest.getInstance("SHA-256").digest(data).hexDigits(), data.size.toLong())
 
         fun of(file: File): Blob {
             val digest = MessageDigest.getInstance("SHA-256")

@@ -48,7 +48,9 @@ internal abstract class AppTest {
 
     /** Publishes the next release to every device, and returns where its first variant would be cached. */
     fun ship(vararg specs: Map<String, Any>, wrong: String? = null, minRelease: Int = 0): File =
-        cache.resolve("files/${python("ship", "specs" to specs.toList(), "wrong" to wrong, "min_release" to minRelease)}")
+        cache.resolve(
+            "files/${python("ship", "specs" to specs.toList(), "wrong" to wrong, "min_release" to minRelease)}",
+        )
 
     /** For Java, which has no default arguments. */
     fun shipUsual() = ship()
@@ -59,11 +61,17 @@ internal abstract class AppTest {
 
     fun apk(release: Int): File = folder.resolve("app-$release.apk").also { apk ->
         ZipOutputStream(apk.outputStream()).use { zip ->
-            for (file in bundle(release).children()) zip.apply { putNextEntry(ZipEntry(file.name)) }.write(file.readBytes())
+            for (file in bundle(release).children()) {
+                zip.apply { putNextEntry(ZipEntry(file.name)) }.write(file.readBytes())
+            }
         }
     }
 
-    fun bridge(options: BridgeOptions = BridgeOptions(profile = PHONE), cacheDir: File = cache.parentFile, clock: () -> Double = { now }) =
+    fun bridge(
+        options: BridgeOptions = BridgeOptions(profile = PHONE),
+        cacheDir: File = cache.parentFile,
+        clock: () -> Double = { now },
+    ) =
         Bridge(readConfig("device.json", config::inputStream), cacheDir, options, ::readProcessFacts, clock)
 
     fun open(bundled: BundledRelease? = null, options: BridgeOptions = BridgeOptions(profile = PHONE)): Model =
@@ -93,7 +101,8 @@ internal abstract class AppTest {
         assertOutput(outputOf(release, variant), model)
     }
 
-    fun assertStatus(status: UpdateStatus, result: UpdateResult) = result.also { assertEquals(status, it.status, "$it") }
+    fun assertStatus(status: UpdateStatus, result: UpdateResult) =
+        result.also { assertEquals(status, it.status, "$it") }
 
     fun assertTidy(cache: File = this.cache) {
         assertEquals(emptyList(), cache.resolve("files").children().filterNot { it.hasHash(it.name) })

@@ -10,14 +10,26 @@ import kotlin.test.assertFails
 
 /** The cases in mobile_bridge/conformance, which every bridge must pass. Its README explains them. */
 internal class ConformanceTest {
-    private val files = Outside.repository.resolve("mobile_bridge/conformance").children().filter { it.extension == "json" }.sorted()
+    private val files =
+        Outside.repository.resolve("mobile_bridge/conformance").children().filter { it.extension == "json" }.sorted()
 
     private val answers = mapOf<String, Case.() -> Any?>(
         "buckets" to { bucketOf(number("ms")) },
         "choices" to {
             val held = given.nullable("held")?.let(::ModelSet)
-            val listed = shortlist(given["choices"].list(item = ::Choice), Manifest(given["manifest"]), state, profile, held, number("now"))
-            mapOf("tries" to listed.tries.map { it.second.name }, "rejected" to listed.rejected.keys.sorted(), "consent" to listed.consent)
+            val listed = shortlist(
+                given["choices"].list(item = ::Choice),
+                Manifest(given["manifest"]),
+                state,
+                profile,
+                held,
+                number("now"),
+            )
+            mapOf(
+                "tries" to listed.tries.map { it.second.name },
+                "rejected" to listed.rejected.keys.sorted(),
+                "consent" to listed.consent,
+            )
         },
         "cohorts" to { cohort(text("secret"), text("model"), long("release")) },
         "conditions" to { conditions(state, SignedVariant(given["variant"]), profile) },
@@ -30,7 +42,11 @@ internal class ConformanceTest {
                 else -> error("no such event: $event")
             }
             val waiting = after.usage.map { listOf(it.subject.variant, it.day, it.timesMs.count) }
-            mapOf("waiting" to waiting, "reported_day" to after.reportedDay, "sent" to closed.map { it.subject.variant })
+            mapOf(
+                "waiting" to waiting,
+                "reported_day" to after.reportedDay,
+                "sent" to closed.map { it.subject.variant },
+            )
         },
         "keeps" to { state.worthKeeping().map { it.release } },
         "lineups" to { state.lineup(text("contract"), given["bundled"].list(item = ::ModelSet)).map { it.release } },
@@ -41,25 +57,46 @@ internal class ConformanceTest {
         },
         "offers" to {
             val offer = Json.decode(bytes("offer"), "the offer", ::Offer)
-            wantedReleases(offer, state, text("model"), profile, given.nullable("best")?.let(::ModelSet)).map { it.release }
+            wantedReleases(
+                offer,
+                state,
+                text("model"),
+                profile,
+                given.nullable("best")?.let(::ModelSet),
+            ).map { it.release }
         },
         "profiles" to { profile.toSegment() },
         "repeats" to { state.hasHad(long("release"), given["verdict"].oneOf(Verdict.entries)) },
         "routes" to {
             val held = given["held"].list(item = Json::text).toSet()
-            cheapestChain(given["patches"].list(item = ::OfferedPatch), held, Blob(given["target"]))?.map { it.file.sha256 }
+            cheapestChain(
+                given["patches"].list(item = ::OfferedPatch),
+                held,
+                Blob(given["target"]),
+            )?.map { it.file.sha256 }
         },
         "sample_inputs" to { sampleInputs(Contract(given["contract"]), long("seed")).map { List(it.size, it::get) } },
         "sample_outputs" to {
-            val outputs = fields.getJSONArray("outputs").items().map { (it as JSONArray).items().map { value -> "$value".toFloat() } }
+            val outputs = fields.getJSONArray("outputs").items().map {
+                (it as JSONArray).items().map { value -> "$value".toFloat() }
+            }
             Sample(given["sample"]).matches(outputs.map { Tensor.of(it.toFloatArray(), it.size) })
         },
         "segments" to { Profile.fromSegment(text("segment")) },
         "states" to { afterEvent() },
-        "usage_reports" to { usageReport(Usage(given["usage"]), text("model"), text("profile"), given.nullable("max_p95_ms")?.number()) },
+        "usage_reports" to {
+            usageReport(Usage(given["usage"]), text("model"), text("profile"), given.nullable("max_p95_ms")?.number())
+        },
         "verdicts" to {
             val held = ModelSet(given["held"])
-            judgeTrial(held, state, profile, given["right_output"].flag(), long("peak_memory_bytes"), number("p95_ms")).first.toString()
+            judgeTrial(
+                held,
+                state,
+                profile,
+                given["right_output"].flag(),
+                long("peak_memory_bytes"),
+                number("p95_ms"),
+            ).first.toString()
         },
         "waits" to { nextCheckS(number("asked_s"), long("failed_updates"), number("chance")) },
     )
@@ -73,14 +110,19 @@ internal class ConformanceTest {
         content.getJSONArray("cases").items().map { it as JSONObject }.map { case ->
             val fields = merged(content.optJSONObject("common"), case.getJSONObject("given"))
             val name = "${file.nameWithoutExtension}: ${case["name"]}"
-            DynamicTest.dynamicTest(name) { check(name, file.nameWithoutExtension, Case(fields, case.optString("event")), case["expect"]) }
+            DynamicTest.dynamicTest(name) {
+                check(name, file.nameWithoutExtension, Case(fields, case.optString("event")), case["expect"])
+            }
         }
     }
 
     private fun check(name: String, kind: String, case: Case, expect: Any) {
         val answer = answers.getValue(kind)
         if (expect is JSONObject && expect.has("error")) {
-            val refusal = mapOf("trust" to TrustException::class, "format" to FormatException::class).getValue(expect.getString("error"))
+            val refusal = mapOf(
+                "trust" to TrustException::class,
+                "format" to FormatException::class,
+            ).getValue(expect.getString("error"))
             return assertEquals(refusal, assertFails(name) { case.answer() }::class, name)
         }
         val expected = when (kind) {
@@ -98,7 +140,14 @@ internal class ConformanceTest {
         "trial" -> state.beforeTrial(Blob(given["file"]))
         "failure" -> {
             val verdict = given["verdict"].oneOf(Verdict.entries)
-            state.afterFailure(ModelSet(given["held"]), Blob(given["file"]), text("conditions"), verdict, text("reason"), number("now"))
+            state.afterFailure(
+                ModelSet(given["held"]),
+                Blob(given["file"]),
+                text("conditions"),
+                verdict,
+                text("reason"),
+                number("now"),
+            )
         }
         "activation" -> state.afterActivation(ModelSet(given["held"]), SignedVariant(given["variant"]))
         "use" -> state.afterUse(long("release"), text("variant"), long("day"), long("calls"), number("slow_calls"))

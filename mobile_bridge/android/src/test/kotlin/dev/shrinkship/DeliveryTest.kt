@@ -32,7 +32,10 @@ internal class DeliveryTest : AppTest() {
         assertEquals(0, assertStatus(CURRENT, model.update()).downloadedBytes)
         assertEquals(setOf("shrinkship"), proxy.exchanges.map { it.asked["user-agent"] }.toSet())
         assertEquals("gzip", proxy.exchanges.first().headers["content-encoding"])
-        assertEquals(setOf("identity"), proxy.exchanges.filter { it.isPatch }.map { it.asked["accept-encoding"] }.toSet())
+        assertEquals(
+            setOf("identity"),
+            proxy.exchanges.filter { it.isPatch }.map { it.asked["accept-encoding"] }.toSet(),
+        )
         assertTidy()
     }
 
@@ -196,7 +199,9 @@ internal class DeliveryTest : AppTest() {
     fun `a device updates through redirected files, which keep their range`() {
         ship(wide)
         proxy.spoil = {
-            if ("/files/" in it.path && "?" !in it.path) it.replace(307, ByteArray(0), "location" to "${it.path}?signed=1")
+            if ("/files/" in it.path && "?" !in it.path) {
+                it.replace(307, ByteArray(0), "location" to "${it.path}?signed=1")
+            }
             if (it.isPatch && it.status == 200) it.cutAt = 1000
         }
         assertRuns(1, installed())

@@ -13,9 +13,14 @@ internal class FormatsTest {
 
     @Test
     fun `nesting is bounded, and brackets in text do not count`() {
-        fun nested(depth: Int) = """{"a": "${"[\\\"".repeat(99)}", "b": ${"[".repeat(depth - 1)}${"]".repeat(depth - 1)}}""".toByteArray()
+        val text = "[\\\"".repeat(99)
+        fun nested(depth: Int) =
+            """{"a": "$text", "b": ${"[".repeat(depth - 1)}${"]".repeat(depth - 1)}}""".toByteArray()
         Json.decode(nested(MAX_NESTING), "it") {}
-        assertContains(assertFailsWith<FormatException> { Json.decode(nested(MAX_NESTING + 1), "it") {} }.message!!, "nests deeper")
+        assertContains(
+            assertFailsWith<FormatException> { Json.decode(nested(MAX_NESTING + 1), "it") {} }.message!!,
+            "nests deeper",
+        )
     }
 
     @Test
@@ -28,7 +33,9 @@ internal class FormatsTest {
         val random = Random(1)
         val survivors = List(20_000) {
             val data = Json.encode(state.toJson())
-            repeat(random.nextInt(1, 3)) { data[random.nextInt(data.size)] = "{}[]\",:\\u09e-.'/#\u00ff".random(random).code.toByte() }
+            repeat(random.nextInt(1, 3)) {
+                data[random.nextInt(data.size)] = "{}[]\",:\\u09e-.'/#\u00ff".random(random).code.toByte()
+            }
             unlessRefused { read(data) }?.also { assertEquals(it, read(Json.encode(it.toJson()))) }
         }
         assertTrue(survivors.any { it == null } && survivors.any { it != null })

@@ -28,7 +28,9 @@ internal class KillTest : AppTest() {
             val child = start(work, "loop")
             try {
                 // The first round is mostly the loading of classes, in which a kill would prove little.
-                waitUntil("each kind has had a round") { !child.isAlive || STARTS.all { work.resolve("$it-0/ended").exists() } }
+                waitUntil("each kind has had a round") {
+                    !child.isAlive || STARTS.all { work.resolve("$it-0/ended").exists() }
+                }
                 Thread.sleep(random.nextLong(400))
                 assertTrue(child.isAlive, work.resolve("log").readText())
             } finally {
@@ -47,9 +49,14 @@ internal class KillTest : AppTest() {
             }
             work.deleteRecursively()
         }
-        println("The release after a kill, by what the cache began with: ${found.sorted().groupingBy { it }.eachCount()}")
+        println(
+            "The release after a kill, by what the cache began with: ${found.sorted().groupingBy { it }.eachCount()}",
+        )
         assertTrue(found.size >= KILLS, "too few kills landed in an update: $found")
-        assertTrue(found.any { it.endsWith("2") } && found.any { !it.endsWith("2") }, "all kills landed on one side: $found")
+        assertTrue(
+            found.any { it.endsWith("2") } && found.any { !it.endsWith("2") },
+            "all kills landed on one side: $found",
+        )
     }
 
     @Test
@@ -57,7 +64,11 @@ internal class KillTest : AppTest() {
         ship()
         val holder = start(folder.resolve("holder"), "hang")
         try {
-            assertEquals("downloading", holder.inputStream.bufferedReader().readLine(), folder.resolve("holder/log").readText())
+            assertEquals(
+                "downloading",
+                holder.inputStream.bufferedReader().readLine(),
+                folder.resolve("holder/log").readText(),
+            )
             var waits = 0
             assertStatus(UpdateStatus.DEFERRED, open().update(cancel = { ++waits > 3 }))
             assertEquals(1, proxy.exchanges.count { it.isOffer })
@@ -76,8 +87,10 @@ internal class KillTest : AppTest() {
         work.mkdirs()
         val java = File(System.getProperty("java.home"), "bin/java").path
         // ONNX Runtime unpacks its library to the temporary folder, and a killed JVM leaves it there.
-        val options = listOf("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.io.tmpdir=$work")
-        val main = listOf("-cp", System.getProperty("java.class.path"), UpdatingApp::class.java.name, mode, "$folder", "$work")
+        val options =
+            listOf("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.io.tmpdir=$work")
+        val main =
+            listOf("-cp", System.getProperty("java.class.path"), UpdatingApp::class.java.name, mode, "$folder", "$work")
         return ProcessBuilder(listOf(java) + options + main).redirectError(work.resolve("log")).start()
     }
 }
@@ -88,12 +101,18 @@ internal object UpdatingApp {
     fun main(arguments: Array<String>) {
         val (folder, work) = arguments.drop(1).map(::File)
         fun open(cache: File, bundled: BundledRelease? = null) =
-            Bridge.open(folder.resolve("device.json"), cache, BridgeOptions(profile = PHONE)).model(folder.name, bundled)
+            Bridge.open(
+                folder.resolve("device.json"),
+                cache,
+                BridgeOptions(profile = PHONE),
+            ).model(folder.name, bundled)
         Thread.setDefaultUncaughtExceptionHandler { _, error -> error.printStackTrace(); exitProcess(1) }
         thread(isDaemon = true) { System.`in`.read(); exitProcess(1) }
         when (arguments[0]) {
             "once" -> check(open(folder.resolve("cache")).update().status == UpdateStatus.ACTIVATED)
-            "hang" -> open(folder.resolve("cache")).update(allow = { println("downloading"); Thread.sleep(Long.MAX_VALUE); true })
+            "hang" -> open(folder.resolve("cache")).update(
+                allow = { println("downloading"); Thread.sleep(Long.MAX_VALUE); true },
+            )
             else -> for (start in STARTS) thread {
                 val bundled = packed(folder.resolve("app-1.apk")).takeIf { start == "bundled" }
                 for (round in 0..Int.MAX_VALUE) {

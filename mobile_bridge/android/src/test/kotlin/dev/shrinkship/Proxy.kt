@@ -4,13 +4,14 @@ import org.json.JSONObject
 import java.io.Closeable
 import java.io.InputStream
 import java.net.InetAddress
-import java.net.ServerSocket
 import java.net.Socket
 import java.net.URI
 import java.net.http.HttpClient
 import java.net.http.HttpRequest
 import java.net.http.HttpResponse
 import java.util.concurrent.CopyOnWriteArrayList
+import javax.net.ServerSocketFactory
+import javax.net.ssl.SSLContext
 import kotlin.concurrent.thread
 
 /** One request and its reply. Header names are in lower case, and a null header is left out. */
@@ -22,6 +23,9 @@ internal class Exchange(val path: String, val asked: Map<String, String>, val se
     /** Ends the body early. With [stall], the connection then stays open and silent. */
     var cutAt: Int? = null
     var stall = false
+
+    /** Sends the body one byte at a time, this far apart. */
+    var pauseMs = 0L
 
     /** Closes the connection with no reply at all. */
     var drop = false
@@ -40,9 +44,10 @@ internal class Exchange(val path: String, val asked: Map<String, String>, val se
 }
 
 /** A loopback proxy between a device and the real server, which records requests and can spoil replies. */
-internal class Proxy(private val upstream: String? = null) : Closeable {
-    private val listener = ServerSocket(0, 50, InetAddress.getByName("127.0.0.1"))
-    val url = "http://127.0.0.1:${listener.localPort}"
+internal class Proxy(private val upstream: String? = null, tls: SSLContext? = null) : Closeable {
+    private val sockets = tls?.serverSocketFactory ?: ServerSocketFactory.getDefault()
+    private val listener = sockets.createServerSocket(0, 50, InetAddress.getByName("127.0.0.1"))
+    val url = "${if (tls == null) "http" else "https"}://127.0.0.1:${listener.localPort}"
     val exchanges = CopyOnWriteArrayList<Exchange>()
 
     @Volatile
@@ -77,14 +82,21 @@ internal class Proxy(private val upstream: String? = null) : Closeable {
         val head = headers.filterValues { it != null }.entries.joinToString("") { "${it.key}: ${it.value}\r\n" }
         socket.getOutputStream().apply {
             write("HTTP/1.1 ${exchange.status} Reply\r\n$head\r\n".toByteArray())
-            write(exchange.body, 0, minOf(exchange.cutAt ?: Int.MAX_VALUE, exchange.body.size))
+            val body = exchange.body.copyOf(minOf(exchange.cutAt ?: Int.MAX_VALUE, exchange.body.size))
+            if (exchange.pauseMs == 0L) {
+                write(body)
+            } else {
+                for (byte in body) write(byte.toInt()).also { Thread.sleep(exchange.pauseMs) }
+            }
         }
         if (exchange.stall) input.read()
     }
 
     private fun forward(exchange: Exchange) {
         val request = HttpRequest.newBuilder(URI(upstream + exchange.path))
-        for (name in listOf("range", "content-type", "accept-encoding")) exchange.asked[name]?.let { request.header(name, it) }
+        for (name in listOf("range", "content-type", "accept-encoding")) {
+            exchange.asked[name]?.let { request.header(name, it) }
+        }
         if (exchange.isReport) request.POST(HttpRequest.BodyPublishers.ofByteArray(exchange.sent))
         val reply = client.send(request.build(), HttpResponse.BodyHandlers.ofByteArray())
         exchange.replace(reply.statusCode(), reply.body())

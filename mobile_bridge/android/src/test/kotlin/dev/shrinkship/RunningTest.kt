@@ -72,9 +72,9 @@ internal class RunningTest : AppTest() {
     @Test
     fun `a day of use by twenty devices shows up in the client's latency table`() {
         ship()
+        config.writeText(config.readText().replace(proxy.url, TestServer.url)) // which keeps connections alive
         val models = List(20) { bridge(cacheDir = folder.resolve("phone-$it")).model(name) }
         for (model in models) model.apply { update(); repeat(3) { run(X) }; update() }
-        assertEquals(0, proxy.reports("usage").size)
         nextDay()
         for (model in models) model.use { it.update() }
         val row = (python("table", "view" to "latency") as JSONArray).items().single() as JSONObject
@@ -88,6 +88,8 @@ internal class RunningTest : AppTest() {
         val model = installed()
         open().use { other -> repeat(3000) { other.run(X) } }
         model.recordOutcome("accepted", false)
+        model.update()
+        assertEquals(0, proxy.reports("usage").size)
         nextDay()
         proxy.spoil = { it.drop = it.isReport }
         repeat(2) { assertStatus(UpdateStatus.CURRENT, model.update()) }
@@ -100,7 +102,9 @@ internal class RunningTest : AppTest() {
     fun `samples reach the disk though the app never closes the model`() {
         ship()
         installed().run(X)
-        waitUntil("the timer has saved the call") { readJson(journal, ::Journal)?.usage?.singleOrNull()?.timesMs?.count == 1L }
+        waitUntil("the timer has saved the call") {
+            readJson(journal, ::Journal)?.usage?.singleOrNull()?.timesMs?.count == 1L
+        }
     }
 
     @Test
@@ -134,8 +138,12 @@ internal class RunningTest : AppTest() {
             "is not a folder" to { BundledRelease.inFolder(config) },
             "cannot read the device config" to { Bridge.open(folder.resolve("absent.json"), cache) },
         )
-        for ((cause, mistake) in mistakes) assertContains(assertFailsWith<InputException> { mistake() }.message!!, cause)
-        config.writeText("\uFEFF" + config.readText().replace("\\n", "\\r\\n").replace(proxy.url, proxy.url + "/") + "\r\n")
+        for ((cause, mistake) in mistakes) {
+            assertContains(assertFailsWith<InputException> { mistake() }.message!!, cause)
+        }
+        config.writeText(
+            "\uFEFF" + config.readText().replace("\\n", "\\r\\n").replace(proxy.url, proxy.url + "/") + "\r\n",
+        )
         bridge(cacheDir = folder.resolve("other")).model(name).use { assertStatus(UpdateStatus.ACTIVATED, it.update()) }
         config.writeText("{}")
         assertContains(assertFailsWith<FormatException> { bridge() }.message!!, "server")
