@@ -63,8 +63,8 @@ internal fun osOf(sdkLevel: Int): String {
 }
 
 /**
- * The process's ABI, given the device's [abis] of the process's width. Where an x86 device translates ARM code, it lists
- * both families, and [architecture] tells which this process runs.
+ * The process's ABI, given the device's [abis] of the process's width. Where an x86 device translates ARM code, it
+ * lists both families, and [architecture] tells which this process runs.
  */
 internal fun abiOf(architecture: String?, abis: List<String>): String {
     val arm = architecture.orEmpty().let { it.startsWith("arm") || it.startsWith("aarch") }

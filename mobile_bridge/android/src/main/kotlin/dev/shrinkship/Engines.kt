@@ -57,7 +57,7 @@ internal object Engines {
     const val ONNXRUNTIME = "onnxruntime"
     val RUNTIMES = listOf(EXECUTORCH, ONNXRUNTIME)
 
-    /** Loads a runtime's native library, and says what it is. [execuTorchVersion] is [DeviceFacts.execuTorchVersion]. */
+    /** Loads a runtime, and says what it is. [execuTorchVersion] is [DeviceFacts.execuTorchVersion]. */
     fun start(runtime: String, execuTorchVersion: String? = null): StartedRuntime = guarded("$runtime cannot start") {
         when (runtime) {
             EXECUTORCH -> ExecuTorchEngine.backends().let { StartedRuntime(declaredVersion(execuTorchVersion), it) }

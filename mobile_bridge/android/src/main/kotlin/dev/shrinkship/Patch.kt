@@ -30,7 +30,9 @@ internal fun applyPatch(base: File?, patch: File, out: File, sha256: String? = n
             throw PatchException("the patch makes another file than the expected one")
         }
         if (!(base?.let(Blob::of) ?: Blob.EMPTY).sha256.startsWith(header.baseHash)) {
-            throw PatchException("the patch was made for another base file, whose SHA-256 starts with ${header.baseHash}")
+            throw PatchException(
+                "the patch was made for another base file, whose SHA-256 starts with ${header.baseHash}",
+            )
         }
         val output = RandomAccessFile(partial, "rw").also(opened::add)
         if (header.size > partial.usableSpace) {

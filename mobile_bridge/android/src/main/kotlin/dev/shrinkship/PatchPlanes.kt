@@ -65,7 +65,8 @@ internal class PatchPlanes(private val lanes: List<DataInputStream>, largestBloc
         val coding = first % 4
         when {
             coding == FILL && lane == 0 -> into.fill(control.readByte(), start, start + count)
-            coding == FILL || lane !in 1 until lanes.size || (nested && coding == SPARSE) -> damaged("a plane is not valid")
+            coding == FILL || lane !in 1 until lanes.size || (nested && coding == SPARSE) ->
+                damaged("a plane is not valid")
             coding == RAW -> lanes[lane].readFully(into, start, count)
             coding == PACKED -> unpack(lanes[lane], into, start, count)
             else -> scatter(lanes[lane], into, start, count)
