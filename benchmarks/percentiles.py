@@ -15,10 +15,10 @@ import numpy as np
 from shrinkship_bridge import usage
 from shrinkship_bridge.report import SAMPLES, UsageReport
 from shrinkship_bridge.usage import Draws, Subject, Usage, usage_report
-from shrinkship_registry.cells import Totals, usage_totals
-from shrinkship_registry.comparison import match
-from shrinkship_registry.intervals import Curves, ratio_of
-from shrinkship_registry.sheets import Sums, add_up
+from shrinkship_registry.field.cells import Totals, usage_totals
+from shrinkship_registry.field.comparison import match
+from shrinkship_registry.field.intervals import Curves, ratio_of
+from shrinkship_registry.field.sheets import Sums, add_up
 
 CALLS = 40  # a day
 SUBJECT = Subject("0" * 64, 1, "small", False)

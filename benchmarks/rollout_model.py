@@ -12,8 +12,8 @@ from shrinkship.simulation import LAUNCH_GAP_H, LAUNCH_GAP_SIGMA
 from shrinkship_bridge.report import BUCKETS, PER_OCTAVE
 from shrinkship_bridge.state import MAX_ATTEMPTS
 from shrinkship_registry.admin.guard import TrialCounts
-from shrinkship_registry.evidence import Evidence
-from shrinkship_server.offers import CHECK_AFTER_S, CHECK_SOON_S
+from shrinkship_registry.field.evidence import Evidence
+from shrinkship_server.selection.offers import CHECK_AFTER_S, CHECK_SOON_S
 
 PASSED, SLOW, CRASHED, BROKEN = range(4)
 SPEEDS, CHIPS, VARIANTS, DAYS = 6, 40, 2, 14

@@ -26,13 +26,13 @@ from shrinkship_bridge.state import DAY_S, ModelSet, State, after_activation, af
 from shrinkship_bridge.trial import MAX_RUNS, p95_at_most, sample_times
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry.admin.releases import ReleaseInfo
-from shrinkship_registry.batches import BATCH, WAITING, as_waiting
-from shrinkship_registry.cells import Totals
+from shrinkship_registry.field.batches import BATCH, WAITING, as_waiting
+from shrinkship_registry.field.cells import Totals
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.intake import tally
-from shrinkship_server.learning import TUNING, Tuning, lab_guess_ms, learn
-from shrinkship_server.selection import select
+from shrinkship_server.devices.intake import tally
+from shrinkship_server.selection.learning import TUNING, Tuning, lab_guess_ms, learn
+from shrinkship_server.selection.ranking import select
 
 LAB = "silver_4114"
 FIT_PHONES, TEST_PHONES = ("pixel2", "samsung_s7"), ("samsung_a50", "essential_ph_1")

@@ -26,8 +26,8 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.traffic import MODEL, PROFILES, publish, write_requests
+from shrinkship_registry.field.sums import close_simulated_day
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.sums import close_simulated_day
 from shrinkship_server.admission import AT_ONCE
 from shrinkship_server.process import LOOPBACK, free_address, url_of
 from tests import backends, servers
@@ -61,7 +61,11 @@ class Run:
 
 
 def cpu_s(process: psutil.Process) -> float:
-    return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
+    while True:
+        with suppress(psutil.NoSuchProcess):  # a child has just ended, and its time is now in its parent's
+            return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
+        if not process.is_running():
+            raise SystemExit(f"process {process.pid} has ended")
 
 
 def drive(load: Load, seconds: int) -> Run:

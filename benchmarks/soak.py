@@ -24,9 +24,10 @@ from sqlalchemy import select
 
 from shrinkship import keys
 from shrinkship.client import Client
-from shrinkship_registry import sums, tables
+from shrinkship_registry.field import sums
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage import tables
 from shrinkship_server.home import admin_token
 from shrinkship_server.process import running
 from tests.backends import postgres, seaweedfs

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, insert, select
 
-from shrinkship_registry import tables
 from shrinkship_registry.admin.access import AuditEntry, AuditQuery
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage import tables
 
 GUARD, SERVER = "guard", "server"  # the actors that hold no token
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from shrinkship_registry import tables
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage import tables
 
 
 class Marks(NamedTuple):

@@ -1,4 +1,4 @@
-"""A registry's storage. The modules beside this one are functions over it."""
+"""A registry's storage. The rest of this package is functions over it."""
 
 import secrets
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Engine, select
 
-from shrinkship_registry import tables
-from shrinkship_registry.blobs import Blobs, FolderBlobs
-from shrinkship_registry.database import connect, insert_missing
 from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.location import Location
+from shrinkship_registry.storage import tables
+from shrinkship_registry.storage.blobs import Blobs, FolderBlobs
+from shrinkship_registry.storage.database import connect, insert_missing
 
 PATCH_RELEASES = 3
 
@@ -57,7 +57,7 @@ def open_blobs(location: Location) -> tuple[Blobs, Blobs]:
     """The public files and the private ones."""
     if location.blobs:
         with needs_extra("s3"):
-            from shrinkship_registry.bucket import open_bucket
+            from shrinkship_registry.storage.bucket import open_bucket
         return open_bucket(location.blobs)
     return FolderBlobs(location.home / "blobs/public", True), FolderBlobs(location.home / "blobs/private", False)
 

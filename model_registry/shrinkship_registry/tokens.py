@@ -8,10 +8,11 @@ from sqlalchemy import Connection, Select, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_registry import audit, tables
+from shrinkship_registry import audit
 from shrinkship_registry.admin.access import NewToken, RevokeRequest, Role, TokenInfo, TokenRequest
 from shrinkship_registry.errors import AccessError, ConflictError, NotFoundError
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage import tables
 
 FIRST_ADMIN = "admin"
 LOGIN_TIME = timedelta(hours=12)

@@ -19,9 +19,9 @@ from shrinkship.fleet import Fleet, Phone
 from shrinkship.keys import make_key
 from shrinkship_bridge import UpdateResult
 from shrinkship_bridge.errors import ShrinkshipError
+from shrinkship_registry.field.sums import close_simulated_day, today
 from shrinkship_registry.figures import size
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.sums import close_simulated_day, today
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.home import admin_token
 

@@ -8,18 +8,18 @@ from werkzeug.exceptions import HTTPException
 
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_registry.admin.common import Problem
-from shrinkship_registry.database import DatabaseFailure
 from shrinkship_registry.errors import STATUSES
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage.database import DatabaseFailure
 from shrinkship_server.admission import Admission, kind_of
 from shrinkship_server.api import admin_api
+from shrinkship_server.api.openapi import document
 from shrinkship_server.bodies import json_response
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.dashboard import add_dashboard
-from shrinkship_server.device_api import DEVICE_ROUTES, HotRoutes, files_api
-from shrinkship_server.intake import Intake
+from shrinkship_server.devices.intake import Intake
+from shrinkship_server.devices.routes import DEVICE_ROUTES, HotRoutes, files_api
 from shrinkship_server.logs import log_request
-from shrinkship_server.openapi import document
 from shrinkship_server.probes import probes
 
 MAX_BODY_BYTES = 64 * 2**10  # unless a route sets its own

@@ -11,7 +11,7 @@ from werkzeug.wsgi import get_content_length
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import cause_of, decode
-from shrinkship_registry.blobs import FOR_EVER, Blobs, FolderBlobs, missing
+from shrinkship_registry.storage.blobs import FOR_EVER, Blobs, FolderBlobs, missing
 from shrinkship_server.nesting import check_nesting
 
 T = TypeVar("T")

@@ -11,19 +11,19 @@ from shrinkship_bridge.offer import Patch
 from shrinkship_bridge.wire import File
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import Rollout
-from shrinkship_registry.database import DatabaseFailure
 from shrinkship_registry.errors import BusyError
+from shrinkship_registry.field.sums import class_trials
 from shrinkship_registry.marks import Marks, read_marks
-from shrinkship_registry.patches import read_patches
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_release
+from shrinkship_registry.releases.patches import read_patches
+from shrinkship_registry.releases.routes import cheapest_routes
 from shrinkship_registry.rollouts import read_rollouts
-from shrinkship_registry.routes import cheapest_routes
-from shrinkship_registry.sums import class_trials
+from shrinkship_registry.storage.database import DatabaseFailure
 from shrinkship_server import metrics
-from shrinkship_server.learning import Lessons, learn, with_earlier
-from shrinkship_server.offer_cache import Edition, next_edition
-from shrinkship_server.offers import LiveContract, LiveRelease, offered_releases
+from shrinkship_server.devices.offer_cache import Edition, next_edition
+from shrinkship_server.selection.learning import Lessons, learn, with_earlier
+from shrinkship_server.selection.offers import LiveContract, LiveRelease, offered_releases
 
 REFRESH_S = 4.0
 WAIT_S = 10.0

@@ -17,9 +17,9 @@ from granian.http import HTTP1Settings
 from granian.log import LogLevels
 from granian.server.mp import MPServer
 
-from shrinkship_registry.cdn import check_cdn
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage.cdn import check_cdn
 from shrinkship_server import logs, metrics
 from shrinkship_server.admission import THREADS
 from shrinkship_server.app import create_app

@@ -17,15 +17,17 @@ from sqlalchemy import insert, text
 import shrinkship_registry
 from shrinkship.family import Family
 from shrinkship_bridge.wire import File
-from shrinkship_registry import backup_tables, tables, tokens
+from shrinkship_registry import tokens
 from shrinkship_registry.admin.access import AuditQuery, TokenRequest
-from shrinkship_registry.analytics import filter_values
 from shrinkship_registry.audit import read_audit
-from shrinkship_registry.backup_format import Backup
-from shrinkship_registry.database import known_schemas
-from shrinkship_registry.numbering import numbers_to_skip
+from shrinkship_registry.backup import rows as backup_tables
+from shrinkship_registry.backup.layout import Backup
+from shrinkship_registry.field.analytics import filter_values
 from shrinkship_registry.releases import read_release, read_releases
+from shrinkship_registry.releases.numbering import numbers_to_skip
 from shrinkship_registry.rollouts import read_rollouts
+from shrinkship_registry.storage import tables
+from shrinkship_registry.storage.database import known_schemas
 from tests.backup.registries import (
     REASON,
     assert_copied,

@@ -7,8 +7,8 @@ from datetime import timedelta
 import numpy as np
 
 from shrinkship_bridge.report import SAMPLES, UsageReport, bucket_of
-from shrinkship_registry import sums
-from shrinkship_registry.cells import Cell, Tally, usage_totals
+from shrinkship_registry.field import sums
+from shrinkship_registry.field.cells import Cell, Tally, usage_totals
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.tiers import Tier
 from tests.families import CONTRACT, Spec, make_family

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 
 from shrinkship_bridge.report import BUCKETS, PER_OCTAVE
 from shrinkship_registry.admin.guard import TrialCounts
-from shrinkship_registry.evidence import Evidence
-from shrinkship_server.betting import Rate, above_baseline, above_limit
-from shrinkship_server.judging import judge
+from shrinkship_registry.field.evidence import Evidence
+from shrinkship_server.guard.betting import Rate, above_baseline, above_limit
+from shrinkship_server.guard.judging import judge
 
 
 def counts(release, trials, crashed=0, broken=0, slow=0):

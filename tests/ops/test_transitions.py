@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_registry import changes, transitions
 from shrinkship_registry.admin.rollouts import (
     Allow,
     Complete,
@@ -27,6 +26,7 @@ from shrinkship_registry.admin.rollouts import (
     Withdraw,
 )
 from shrinkship_registry.errors import ConflictError
+from shrinkship_registry.rollouts import changes, transitions
 from shrinkship_registry.tiers import Tier
 from tests.families import TIERS
 from tests.servers import phone

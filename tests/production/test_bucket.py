@@ -6,8 +6,8 @@ import pytest
 import urllib3
 
 from shrinkship_bridge.transport import Transport
-from shrinkship_registry.blobs import StorageError
-from shrinkship_registry.bucket import open_bucket
+from shrinkship_registry.storage.blobs import StorageError
+from shrinkship_registry.storage.bucket import open_bucket
 from tests import backends, servers
 from tests.families import make_family
 

@@ -11,9 +11,9 @@ import psycopg
 import pytest
 
 from shrinkship_bridge.wire import File
-from shrinkship_registry.bucket import PART_BYTES
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.location import Location
+from shrinkship_registry.storage.bucket import PART_BYTES
 from shrinkship_server.catalogue import REFRESH_S
 from tests.backup.registries import run
 from tests.families import make_family

@@ -9,10 +9,11 @@ import pytest
 from sqlalchemy import func, insert, select
 
 from shrinkship_bridge.errors import InputError, ShrinkshipError
-from shrinkship_registry import postgres, tables, tokens
-from shrinkship_registry.database import DatabaseFailure, lock_schema
+from shrinkship_registry import tokens
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage import postgres, tables
+from shrinkship_registry.storage.database import DatabaseFailure, lock_schema
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.home import admin_token, adopt_token

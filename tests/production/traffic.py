@@ -18,11 +18,11 @@ from shrinkship import Client, keys
 from shrinkship_bridge import Bridge
 from shrinkship_bridge.offer import Offer
 from shrinkship_bridge.report import BUCKETS, SAMPLES, Reports, UsageReport
-from shrinkship_registry import tables
-from shrinkship_registry.cells import BUCKET
+from shrinkship_registry.backup.verify import verify_registry
+from shrinkship_registry.field.cells import BUCKET
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage import tables
 from shrinkship_registry.tokens import new_secret
-from shrinkship_registry.verify import verify_registry
 from shrinkship_server.home import TOKEN_FILE
 from shrinkship_server.process import running
 from tests.backends import free_ports

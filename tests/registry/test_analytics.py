@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_registry import analytics, rollups, sums
 from shrinkship_registry.admin.analytics import VIEWS, CompareQuery, FieldQuery
 from shrinkship_registry.errors import NotFoundError
-from shrinkship_registry.sheets import Sums, add_up, decode, encode
+from shrinkship_registry.field import analytics, rollups, sums
+from shrinkship_registry.field.sheets import Sums, add_up, decode, encode
 from tests.families import make_family
 from tests.field import add_trials, add_usage, cell, timings
 

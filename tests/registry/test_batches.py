@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from shrinkship_registry import sums
-from shrinkship_registry.cells import Cell, Tally, bucket_measure, histogram_of
+from shrinkship_registry.field import sums
+from shrinkship_registry.field.cells import Cell, Tally, bucket_measure, histogram_of
 from tests.families import make_family
 
 

@@ -6,8 +6,8 @@ import itertools
 import pytest
 
 from shrinkship_bridge.wire import EMPTY
-from shrinkship_registry.patches import read_patches
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.releases.patches import read_patches
 from tests.bridge.app import App
 from tests.families import Spec
 from tests.servers import serving, spoil

@@ -7,11 +7,11 @@ from unittest import TestCase
 
 import pytest
 
-from shrinkship_registry.cdn import private_places
+from shrinkship_registry.backup.verify import verify_registry
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.verify import verify_registry
+from shrinkship_registry.storage.cdn import private_places
 from shrinkship_server.process import running
 from tests import servers
 from tests.bridge.app import App
@@ -69,7 +69,7 @@ def test_a_server_does_not_start_behind_a_cdn_that_has_the_private_files(tmp_pat
 
 def test_a_cdn_that_is_away_gets_a_warning(tmp_path):
     Registry.open(tmp_path).close()
-    with socket.socket() as deaf, TestCase().assertLogs("shrinkship_registry.cdn") as logged:
+    with socket.socket() as deaf, TestCase().assertLogs("shrinkship_registry.storage.cdn") as logged:
         deaf.bind(("127.0.0.1", 0))
         assert not verify_registry(Location(tmp_path, files_url=f"http://127.0.0.1:{deaf.getsockname()[1]}")).damage
     assert "cannot check that" in logged.output[0]

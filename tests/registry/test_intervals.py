@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from benchmarks.percentiles import FLEETS, compare, measure
 from shrinkship_bridge.report import BUCKETS, SAMPLES, bucket_ms
-from shrinkship_registry.intervals import Curves, share_of
-from shrinkship_registry.sheets import Sums
+from shrinkship_registry.field.intervals import Curves, share_of
+from shrinkship_registry.field.sheets import Sums
 from tests.field import totals_of
 
 REPORT = st.lists(st.integers(0, BUCKETS - 1), min_size=SAMPLES, max_size=SAMPLES)

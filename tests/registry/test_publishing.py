@@ -7,13 +7,13 @@ from shrinkship.family import Family
 from shrinkship_bridge.errors import FormatError, InputError, TrustError
 from shrinkship_bridge.patch import apply_patch
 from shrinkship_bridge.wire import EMPTY, File
-from shrinkship_registry import publishing, tables
 from shrinkship_registry.admin.releases import Draft
 from shrinkship_registry.errors import ConflictError
-from shrinkship_registry.patches import read_patches
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import read_releases
-from shrinkship_registry.routes import cheapest_routes
+from shrinkship_registry.releases import publishing, read_releases
+from shrinkship_registry.releases.patches import read_patches
+from shrinkship_registry.releases.routes import cheapest_routes
+from shrinkship_registry.storage import tables
 from tests.families import Spec, make_family
 from tests.servers import spoil, stored
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from shrinkship_bridge.offer import Patch
 from shrinkship_bridge.wire import EMPTY, File
-from shrinkship_registry.routes import cheapest_routes
+from shrinkship_registry.releases.routes import cheapest_routes
 
 FILES = st.sampled_from("abcdet")
 

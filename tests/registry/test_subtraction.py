@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from sqlalchemy import delete
 
 from shrinkship_bridge.report import BUCKETS, bucket_of
-from shrinkship_registry import analytics, sums, tables
 from shrinkship_registry.admin.analytics import DIMENSIONS, FieldQuery
-from shrinkship_registry.cells import MIN_REPORTS, Tally, bucket_measure
+from shrinkship_registry.field import analytics, sums
+from shrinkship_registry.field.cells import MIN_REPORTS, Tally, bucket_measure
+from shrinkship_registry.storage import tables
 from tests.families import make_family
 from tests.field import cell
 

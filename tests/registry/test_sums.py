@@ -7,9 +7,10 @@ import pytest
 from sqlalchemy import event
 
 from shrinkship_bridge.report import BUCKETS, bucket_of
-from shrinkship_registry import analytics, sums, tables
 from shrinkship_registry.admin.analytics import FieldQuery
-from shrinkship_registry.cells import Cell, Tally, bucket_measure, percentile_ms
+from shrinkship_registry.field import analytics, sums
+from shrinkship_registry.field.cells import Cell, Tally, bucket_measure, percentile_ms
+from shrinkship_registry.storage import tables
 from tests.families import make_family
 from tests.field import cell
 

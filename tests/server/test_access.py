@@ -8,9 +8,9 @@ from openapi_spec_validator import validate
 
 from shrinkship import Client
 from shrinkship_bridge.errors import InputError
-from shrinkship_registry import tables
 from shrinkship_registry.errors import AccessError, ConflictError, NotFoundError, RoleError
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage import tables
 from tests.families import make_family
 from tests.servers import serving
 

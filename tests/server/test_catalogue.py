@@ -11,13 +11,13 @@ from sqlalchemy import event
 
 from shrinkship_bridge.offer import Offer
 from shrinkship_bridge.report import Reports, UsageReport, bucket_of
-from shrinkship_registry import sums
-from shrinkship_registry.cells import Cell, Tally, bucket_measure
+from shrinkship_registry.field import sums
+from shrinkship_registry.field.cells import Cell, Tally, bucket_measure
 from shrinkship_registry.registry import Registry
 from shrinkship_server import metrics
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import FEW_CLASSES, Catalogue
-from shrinkship_server.intake import LOOK_UPS, Intake
+from shrinkship_server.devices.intake import LOOK_UPS, Intake
 from tests.families import CONTRACT, make_family
 from tests.servers import phone, serving
 

@@ -7,12 +7,12 @@ import pytest
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
-from shrinkship_registry import sums
-from shrinkship_registry.cells import Cell, Tally
 from shrinkship_registry.errors import BusyError
+from shrinkship_registry.field import sums
+from shrinkship_registry.field.cells import Cell, Tally
 from shrinkship_registry.registry import Registry
-from shrinkship_server import commits
-from shrinkship_server.commits import GroupCommit
+from shrinkship_server.devices import commits
+from shrinkship_server.devices.commits import GroupCommit
 from tests.servers import location_of
 
 

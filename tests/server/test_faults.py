@@ -7,10 +7,10 @@ import pytest
 import urllib3
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_registry import tables
 from shrinkship_registry.admin.rollouts import RollOut
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage import tables
 from shrinkship_registry.tokens import adopt_admin_token
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue

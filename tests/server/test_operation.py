@@ -23,10 +23,11 @@ from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.report import Reports, UsageReport
 from shrinkship_bridge.wire import File
 from shrinkship_registry.registry import Registry
-from shrinkship_server import logs, offer_cache
+from shrinkship_server import logs
 from shrinkship_server.admission import AT_ONCE
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.devices import offer_cache
 from shrinkship_server.nesting import MAX_DEPTH, check_nesting
 from shrinkship_server.process import LOOPBACK, free_address, url_of
 from tests.families import CONTRACT, make_family

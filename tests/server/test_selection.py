@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.profile import BUDGET_STEPS, Runtime
 from shrinkship_bridge.report import bucket_of
-from shrinkship_registry.cells import OTHER, bucket_measure, histogram_of, percentile_ms
+from shrinkship_registry.field.cells import OTHER, bucket_measure, histogram_of, percentile_ms
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.learning import learn, with_earlier
-from shrinkship_server.selection import explain_order, select
+from shrinkship_server.selection.learning import learn, with_earlier
+from shrinkship_server.selection.ranking import explain_order, select
 from tests.families import LAB_SPEED, TIERS, Spec, make_family
 from tests.servers import phone
 

@@ -14,7 +14,7 @@ from shrinkship_registry.location import Location
 
 if TYPE_CHECKING:
     from shrinkship_registry.backup import Outcome
-    from shrinkship_registry.verify import Verdict
+    from shrinkship_registry.backup.verify import Verdict
 
 DAMAGE_EXIT = 8
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -87,8 +87,8 @@ def restore(
 def verify(folder: Path | None, location: Location, snapshot: int | None, as_json: bool) -> None:
     """Check every file of the backup in FOLDER, or with no FOLDER of a registry."""
     with needs_extra("server"):
-        from shrinkship_registry.backup_format import Backup
-        from shrinkship_registry.verify import verify_backup, verify_registry
+        from shrinkship_registry.backup.layout import Backup
+        from shrinkship_registry.backup.verify import verify_backup, verify_registry
 
     if folder:
         chosen = Backup(folder).snapshot(snapshot)

@@ -1,7 +1,6 @@
 """Field figures, over closed days."""
 
 from shrinkship_bridge.wire import Name
-from shrinkship_registry import analytics
 from shrinkship_registry.admin.analytics import (
     AdoptionRow,
     CompareQuery,
@@ -15,6 +14,7 @@ from shrinkship_registry.admin.analytics import (
     SavingsRow,
     TrialRow,
 )
+from shrinkship_registry.field import analytics
 from shrinkship_server.api.routing import Api
 
 

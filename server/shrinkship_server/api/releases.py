@@ -3,10 +3,11 @@
 from flask import Response, request
 
 from shrinkship_bridge.wire import Name, Sha256
-from shrinkship_registry import publishing, releases
+from shrinkship_registry import releases
 from shrinkship_registry.admin.access import TokenInfo
 from shrinkship_registry.admin.common import Number
 from shrinkship_registry.admin.releases import AppInfo, Draft, Plan, Publication, ReleaseInfo, Signatures, TeacherInfo
+from shrinkship_registry.releases import publishing
 from shrinkship_server.api.routing import Api
 from shrinkship_server.bodies import streamed_blob
 

@@ -4,8 +4,8 @@ from shrinkship_bridge.wire import Name
 from shrinkship_registry import releases, rollouts
 from shrinkship_registry.admin.access import TokenInfo
 from shrinkship_registry.admin.rollouts import ChangeRequest, Preview, Rollout
-from shrinkship_server import previews
 from shrinkship_server.api.routing import Api
+from shrinkship_server.selection import previews
 
 
 def add_routes(api: Api) -> None:

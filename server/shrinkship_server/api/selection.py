@@ -4,8 +4,8 @@ from shrinkship_bridge.wire import Name
 from shrinkship_registry.admin.selection import CoverageRequest, ExplainRequest, Explanation, Placements
 from shrinkship_registry.releases import require_model
 from shrinkship_server.api.routing import Api
-from shrinkship_server.coverage import place
-from shrinkship_server.explain import Live, explain
+from shrinkship_server.selection.coverage import place
+from shrinkship_server.selection.explain import Live, explain
 
 
 def add_routes(api: Api) -> None:

@@ -13,9 +13,9 @@ from shrinkship_registry import rollouts
 from shrinkship_registry.admin.common import Reason
 from shrinkship_registry.admin.rollouts import ChangeRequest, Preview
 from shrinkship_registry.releases import read_releases
-from shrinkship_server import previews
 from shrinkship_server.bodies import convert_text
 from shrinkship_server.dashboard.routing import Answer, Site, go_to, status_of, user
+from shrinkship_server.selection import previews
 
 
 class Control(NamedTuple):

@@ -6,8 +6,8 @@ from msgspec import structs
 from shrinkship_bridge.wire import Name
 from shrinkship_registry.admin.common import ContractPrefix
 from shrinkship_registry.admin.selection import ExplainRequest, Linked, Sketch, Text
-from shrinkship_server import explain as explaining
 from shrinkship_server.dashboard.routing import Site
+from shrinkship_server.selection import explain as explaining
 
 
 class Device(Sketch, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from werkzeug.exceptions import NotFound
 
 from shrinkship_bridge.wire import Name
-from shrinkship_registry import analytics, figures
+from shrinkship_registry import figures
 from shrinkship_registry.admin.analytics import (
     VIEWS,
     WEIGHING,
@@ -21,6 +21,7 @@ from shrinkship_registry.admin.analytics import (
     Row,
     columns_of,
 )
+from shrinkship_registry.field import analytics
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.spreadsheet import to_csv
 from shrinkship_server.bodies import read_query

@@ -12,10 +12,10 @@ from wtforms import ValidationError
 
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_registry.admin.access import Role, TokenInfo
-from shrinkship_registry.database import DatabaseFailure
 from shrinkship_registry.errors import STATUSES, RoleError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import require_model
+from shrinkship_registry.storage.database import DatabaseFailure
 from shrinkship_registry.tokens import logged_in
 from shrinkship_server.bodies import convert_text, read_query
 from shrinkship_server.catalogue import Catalogue

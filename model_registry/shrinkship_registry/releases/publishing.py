@@ -1,0 +1,158 @@
+"""Publishing: blobs first, then patches, then one transaction that makes the release exist."""
+
+import logging
+from datetime import UTC, datetime
+
+import msgspec
+from sqlalchemy import func, insert, select, update
+from sqlalchemy.exc import IntegrityError
+
+from shrinkship_bridge.errors import InputError, TrustError
+from shrinkship_bridge.manifest import Manifest
+from shrinkship_bridge.profile import MAX_SPEED, major_minor
+from shrinkship_registry import audit
+from shrinkship_registry.admin.common import check_model_name
+from shrinkship_registry.admin.releases import Draft, Plan, Publication, ReleaseInfo
+from shrinkship_registry.errors import ConflictError
+from shrinkship_registry.files import sweep_scratch
+from shrinkship_registry.records import FamilyRecord
+from shrinkship_registry.registry import Registry
+from shrinkship_registry.releases import newest_contracts, read_release, read_releases
+from shrinkship_registry.releases.numbering import latest_releases, spent_numbers
+from shrinkship_registry.releases.patches import build_patches, record_patches
+from shrinkship_registry.releases.routes import plausible_bases
+from shrinkship_registry.storage import tables
+from shrinkship_registry.storage.database import insert_missing
+from shrinkship_registry.tiers import check_tiers
+
+MAX_VARIANTS = MAX_ASSETS = 64
+
+
+def plan(registry: Registry, model: str, draft: Draft) -> Plan:
+    """Check a draft before anything is uploaded."""
+    family, table = draft.family, tables.releases
+    check_model_name(model)
+    _check_family(family)
+    with registry.database.connect() as connection:
+        newest = select(table.c.contract, func.max(table.c.number)).where(table.c.model == model)
+        contracts: dict[str, int] = dict(connection.execute(newest.group_by(table.c.contract)).all())
+        number = max([spent_numbers(connection), *contracts.values()]) + 1
+        records = connection.scalars(select(tables.families.c.record))
+        private = {file for each in records for file in msgspec.json.decode(each, type=FamilyRecord).private_files}
+    for other in newest_contracts(registry).keys() - {model}:
+        if other.lower() == model.lower():  # a device names a folder after the model, and some disks ignore case
+            raise InputError(f"there is already a model {other!r}, and {model!r} differs from it only in case")
+    if private.union(family.private_files).intersection(family.public_files):
+        raise InputError("a teacher or training state cannot also be a variant or an asset: devices would get it")
+    if contracts and family.contract.hash not in contracts and not draft.new_contract:
+        raise InputError(
+            f"this family changes the contract of {model!r}, so no installed app would get it; "
+            "publish with new_contract=True if that is meant"
+        )
+    files = dict.fromkeys(family.public_files + family.private_files)
+    return Plan(number, tuple(file for file in files if not registry.private.has(file)))
+
+
+def publish(registry: Registry, model: str, publication: Publication, actor: str) -> ReleaseInfo:
+    family = publication.draft.family
+    planned = plan(registry, model, publication.draft)
+    manifest = _read_signed(publication.manifest)
+    if manifest != family.manifest(model, manifest.release, manifest.min_release):
+        raise TrustError(f"the signed manifest does not describe this family of {model!r}")
+    if manifest.min_release > manifest.release:
+        raise InputError(f"min_release {manifest.min_release} is above this release's own number, {manifest.release}")
+    taken = ConflictError(f"release {manifest.release} is not the next release of {model!r}; publish again")
+    if manifest.release != planned.release:
+        raise taken
+    if planned.missing:
+        raise InputError(f"file {planned.missing[0].sha256[:12]} of the family has not been uploaded")
+
+    recent = latest_releases(model, registry.patch_releases)
+    older = [release.family for release in read_releases(registry, model, recent | tables.releases.c.bundled)]
+    patches = build_patches(registry, model, plausible_bases(family, older))
+    envelope = registry.public.put_bytes(publication.manifest)
+    teacher = family.teacher and family.teacher.weights.sha256
+    release = insert(tables.releases).values(
+        model=model,
+        number=manifest.release,
+        family=family.hash,
+        contract=manifest.contract_hash,
+        min_release=manifest.min_release,
+        manifest=envelope.sha256,
+        manifest_size=envelope.size,
+        bundled=publication.bundled,
+        created=datetime.now(UTC),
+    )
+    try:
+        with registry.database.begin() as connection:
+            if teacher:
+                insert_missing(connection, tables.teachers, [{"sha256": teacher, "record": _json(family.teacher)}])
+            row = {"sha256": family.hash, "teacher": teacher, "parent": family.parent, "record": _json(family)}
+            insert_missing(connection, tables.families, [row])
+            connection.execute(release)  # before the patches, so that a rival publish waits here and locks none
+            record_patches(connection, model, patches)
+            variants = ", ".join(variant.signed.name for variant in family.variants)
+            audit.record(connection, actor, "publish", model, f"release {manifest.release}, with {variants}")
+    except IntegrityError as error:
+        raise taken from error
+    return read_release(registry, model, manifest.release)
+
+
+def sweep(registry: Registry) -> None:
+    """Remove what killed uploads and publishes left behind. Whole files stay, and spare the next try its upload."""
+    sweep_scratch()
+    try:
+        registry.public.sweep()
+        registry.private.sweep()
+    except OSError as error:  # no reason to refuse a release
+        logging.getLogger(__name__).warning("cannot remove abandoned uploads: %s", error)
+
+
+def replace_signatures(registry: Registry, model: str, number: int, signed: bytes, actor: str) -> ReleaseInfo:
+    release = read_release(registry, model, number)
+    if _read_signed(signed) != release.family.manifest(model, number, release.min_release):
+        raise TrustError(f"that is not the manifest of release {number}, and a release never changes")
+    envelope = registry.public.put_bytes(signed)
+    return _update(registry, model, number, actor, "sign again", manifest=envelope.sha256, manifest_size=envelope.size)
+
+
+def mark_bundled(registry: Registry, model: str, number: int, actor: str) -> ReleaseInfo:
+    read_release(registry, model, number)
+    return _update(registry, model, number, actor, "mark bundled", bundled=True)
+
+
+def _update(registry: Registry, model: str, number: int, actor: str, action: str, **values: object) -> ReleaseInfo:
+    with registry.database.begin() as connection:
+        connection.execute(update(tables.releases).filter_by(model=model, number=number).values(values))
+        audit.record(connection, actor, action, model, f"release {number}")
+    return read_release(registry, model, number)
+
+
+def _check_family(family: FamilyRecord) -> None:
+    if {tier.name for tier in check_tiers(family.tiers)} != family.floors.keys():
+        raise InputError("a family needs one floor for each of its tiers")
+    if not 0 < len(family.variants) <= MAX_VARIANTS or len(family.assets) > MAX_ASSETS:
+        raise InputError(f"a family has 1 to {MAX_VARIANTS} variants, and at most {MAX_ASSETS} assets")
+    if len({variant.signed.name for variant in family.variants}) < len(family.variants):
+        raise InputError("two variants have the same name")
+    for signed in (variant.signed for variant in family.variants):
+        # Selection computes with both, and a check-in is the wrong time to find that it cannot.
+        try:
+            major_minor(signed.runtime_version)
+        except ValueError as error:
+            raise InputError(f"variant {signed.name!r} has a bad runtime version: {error}") from error
+        if abs(signed.lab_speed) > 2 * MAX_SPEED:
+            raise InputError(f"variant {signed.name!r} has a lab speed that no machine has: {signed.lab_speed:g}")
+
+
+def _read_signed(signed: bytes) -> Manifest:
+    from shrinkship_bridge.trust import read_unverified  # its library imports boto3, wherever that is installed
+
+    manifest = read_unverified(signed)
+    if not msgspec.json.decode(signed)["signatures"]:
+        raise TrustError("the manifest has no signature")
+    return manifest
+
+
+def _json(record: object) -> str:
+    return msgspec.json.encode(record).decode()

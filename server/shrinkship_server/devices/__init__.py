@@ -1,0 +1,1 @@
+"""Answering devices: check-ins, files and reports."""

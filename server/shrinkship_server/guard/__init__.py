@@ -1,0 +1,76 @@
+"""The rollout guard: read the evidence, judge it, and stop a candidate that does harm. It never advances one."""
+
+from contextlib import suppress
+
+from shrinkship_registry import rollouts
+from shrinkship_registry.admin.guard import GuardStatus, TierGuard
+from shrinkship_registry.admin.rollouts import Rollout, TierRollout
+from shrinkship_registry.errors import ConflictError
+from shrinkship_registry.field.cells import MIN_REPORTS
+from shrinkship_registry.field.evidence import Evidence, read_evidence
+from shrinkship_registry.registry import Registry
+from shrinkship_registry.releases import require_model
+from shrinkship_server.guard.judging import FIRM_BASELINE, judge
+
+
+def run_guard(registry: Registry, rollout: Rollout) -> bool:
+    """Judge each guarded candidate, and say whether one was stopped. Any number of processes may do this at once."""
+    stopped = False
+    for state in rollout.tiers:
+        if not (state.candidate and state.guarded):
+            continue
+        finding = judge(*_evidence(registry, rollout, state, state.candidate, state.stable))
+        # Trials still arrive during a pause, and may show that it was not enough. A person's pause becomes the
+        # guard's, so that nobody resumes it unawares.
+        if finding and (finding.withdraw or not state.stopped):
+            # Another worker was first, or a person has changed the tier: the next round sees the result.
+            with suppress(ConflictError):
+                rollouts.stop_candidate(registry, rollout, state.rule.name, finding.why, withdraw=finding.withdraw)
+                stopped = True
+    return stopped
+
+
+def read_guard(registry: Registry, model: str) -> list[TierGuard]:
+    """One entry for each tier of each contract. The counts include the open day, so they are for operators."""
+    require_model(registry, model)
+    found = rollouts.read_rollouts(registry, model)
+    return [_tier_guard(registry, rollout, state) for rollout in found for state in rollout.tiers]
+
+
+def _tier_guard(registry: Registry, rollout: Rollout, state: TierRollout) -> TierGuard:
+    about = rollout.contract, state.rule.name, state.guarded
+    if release := state.candidate or state.stopped_release:
+        watched, baseline = _evidence(registry, rollout, state, release, state.stable)
+    elif state.stable:
+        watched, baseline = _evidence(registry, rollout, state, state.stable, max(state.earlier, default=None))
+    else:
+        return TierGuard(*about, "idle", "Nothing is rolled out to this tier.")
+    return TierGuard(*about, *_status(state, watched, baseline), watched.counts, baseline.counts if baseline else None)
+
+
+def _status(state: TierRollout, watched: Evidence, baseline: Evidence | None) -> tuple[GuardStatus, str]:
+    release = watched.counts.release
+    if release == state.stopped_release:
+        if state.candidate:
+            return "paused", f"Paused by the guard: {state.stopped}."
+        return "withdrawn", f"Withdrawn after the guard found that {state.stopped}."
+    if finding := judge(watched, baseline):
+        if not state.candidate:
+            next_step = "It is stable already, so only a person can roll it back"
+        else:
+            next_step = "The guard is about to stop it" if state.guarded else "The guard is off"
+        return "worse", f"Release {release} {finding.harm}. {next_step}."
+    off = " The guard is off." if state.candidate and not state.guarded else ""
+    if watched.counts.trials < MIN_REPORTS:
+        return "waiting", f"Release {release} has {watched.counts.trials} of the {MIN_REPORTS} trials needed.{off}"
+    if baseline is None or baseline.counts.trials < FIRM_BASELINE:
+        return "clear", f"No harm is shown in release {release}, with few or no trials to compare it with.{off}"
+    return "clear", f"Release {release} is not shown to be worse than release {baseline.counts.release}.{off}"
+
+
+def _evidence(
+    registry: Registry, rollout: Rollout, state: TierRollout, release: int, baseline: int | None
+) -> tuple[Evidence, Evidence | None]:
+    model, tier = rollout.model, state.rule.name
+    before = read_evidence(registry, model, baseline, tier) if baseline else None
+    return read_evidence(registry, model, release, tier), before

@@ -1,0 +1,156 @@
+"""Whether a candidate is worse than the stable release, and what to do about it. No I/O."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shrinkship_bridge.report import PER_OCTAVE, bucket_ms
+from shrinkship_registry.admin.guard import TrialCounts
+from shrinkship_registry.field.cells import MIN_REPORTS, percentile_ms
+from shrinkship_registry.field.evidence import Evidence
+from shrinkship_server.guard.betting import Rate, above_baseline, above_limit
+
+PROOF = math.log(200)  # a candidate that sits exactly on a test's margin ever fails it once in 200 rollouts at most
+SUSPICION = math.log(12)  # the margin keeps an equal candidate under 1 in 100, which the benchmark measures
+FIRM_BASELINE = 200  # trials; against fewer, the fixed limits hold too
+_UNSEEN = 0.01  # added to those limits, for what so few trials of the stable release may have missed
+SLOWER = 1.1
+# The share of stable's devices beyond each cut: half for a general slowdown, and a twentieth for one on a few phones.
+_TAILS = {0.5: "the typical device", 0.05: "the slowest devices"}
+_BEYOND_CUT = 5  # a speed class is compared once this many of stable's trials lie beyond its cut
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`harm` has no figures. Every role reads `why`, so its figures are rounded and it has no count of the open day.
+
+    Give it out once only: two readings of it could show what one report changed.
+    """
+
+    harm: str
+    why: str
+    withdraw: bool = False
+
+
+@dataclass(frozen=True)
+class _Check:
+    """A candidate may have `times` the stable release's rate `plus` a margin, or `limit` if that rate is unknown.
+
+    It is paused at the evidence `pause_at`, and withdrawn at `withdraw_at`.
+    """
+
+    harm: str
+    verb: str
+    count: Callable[[TrialCounts], int]
+    times: float = 1.2
+    plus: float = 0.001
+    limit: float = 0.01
+    pause_at: float = PROOF
+    withdraw_at: float = PROOF
+
+    def rate(self, counts: TrialCounts) -> Rate:
+        return Rate(self.count(counts), counts.trials)
+
+    def share(self, counts: TrialCounts) -> float:
+        return self.count(counts) / counts.trials
+
+    def rounded(self, counts: TrialCounts) -> str:
+        percent = 100 * self.share(counts)
+        step = 1 if percent < 10 else 5
+        return "under 1%" if percent < 1 else f"about {step * round(percent / step)}%"
+
+    def describe(self, counts: TrialCounts) -> str:
+        return f"release {counts.release} {self.verb} {self.rounded(counts)} of its trials"
+
+
+_CHECKS = (
+    # Crashes are reported late, and a pause can be undone, so they get nearly all of the allowance for false alarms.
+    _Check("crashes too often", "crashed in", lambda each: each.crashed, pause_at=SUSPICION),
+    _Check("is broken too often", "did not load or was wrong in", lambda each: each.broken),
+    # Missed budgets get a wide margin: the device goes on to another variant, and selection learns to skip the first.
+    _Check(
+        "passes too few trials",
+        "failed",
+        lambda each: each.trials - each.passed,
+        times=1.25,
+        plus=0.05,
+        limit=0.75,
+        withdraw_at=math.inf,
+    ),
+)
+
+
+def judge(candidate: Evidence, stable: Evidence | None) -> Finding | None:
+    """The gravest harm that the evidence shows. It may be asked after every report, for as long as one likes."""
+    if candidate.counts.trials < MIN_REPORTS:
+        return None
+    if stable is None or stable.counts.trials < MIN_REPORTS:
+        return _over_limit(candidate.counts, None)
+    finding = _worse_rate(candidate.counts, stable.counts) or _slower(candidate, stable)
+    if finding or stable.counts.trials >= FIRM_BASELINE:
+        return finding
+    return _over_limit(candidate.counts, stable.counts)
+
+
+def _worse_rate(candidate: TrialCounts, stable: TrialCounts) -> Finding | None:
+    findings = []
+    for check in _CHECKS:
+        evidence = above_baseline(check.rate(candidate), check.rate(stable), check.times, check.plus)
+        if evidence >= check.pause_at:
+            why = f"{check.describe(candidate)}, against {check.rounded(stable)} for release {stable.release}"
+            findings.append(Finding(check.harm, why, evidence >= check.withdraw_at))
+    return max(findings, key=lambda each: each.withdraw, default=None)
+
+
+def _over_limit(candidate: TrialCounts, stable: TrialCounts | None) -> Finding | None:
+    """This only pauses: nothing shows that devices would be better off on another release."""
+    for check in _CHECKS:
+        if stable and check.share(stable) >= check.limit:
+            continue  # the stable release seems to do it too
+        limit = check.limit + (_UNSEEN if stable else 0)
+        if above_limit(check.rate(candidate), limit) >= check.pause_at:
+            why = (
+                f"{check.describe(candidate)}; the limit is {limit:.0%} while there are too few trials of a stable "
+                "release to compare with"
+            )
+            return Finding(check.harm, why)
+    return None
+
+
+def _slower(candidate: Evidence, stable: Evidence) -> Finding | None:
+    """Each device is compared with stable's devices of its own speed class, so it does not matter who updates first."""
+    margin = PER_OCTAVE * math.log2(SLOWER)
+    for tail, who in _TAILS.items():
+        classes = [
+            (times, before)
+            for speed, times in candidate.times.items()
+            if (before := stable.times.get(speed)) is not None and before.sum() * tail >= _BEYOND_CUT
+        ]
+        sizes = np.array([times.sum() for times, _ in classes], float)
+        if (devices := sizes.sum()) < MIN_REPORTS:
+            continue
+        cuts = np.array([_cut(before, tail) for _, before in classes])
+        beyond = sum(_beyond(times, cut + margin) for (times, _), cut in zip(classes, cuts, strict=True))
+        # The cuts are estimates. Weighed as the candidate's devices are, they are worth this many of stable's trials.
+        worth = 1 / np.sum((sizes / devices) ** 2 / [before.sum() for _, before in classes])
+        if above_baseline(Rate(beyond, devices), Rate(tail * worth, worth)) >= PROOF:
+            shift = np.average([_cut(times, tail) for times, _ in classes] - cuts, weights=sizes)
+            percent = 5 * round(20 * (max(2 ** (shift / PER_OCTAVE), SLOWER) - 1))
+            why = (
+                f"release {candidate.counts.release} is slower than release {stable.counts.release}: the p95 of its "
+                f"trials is about {percent}% higher on {who}, comparing phones of the same speed class"
+            )
+            return Finding("is slower", why)
+    return None
+
+
+def _cut(histogram: NDArray[np.int64], tail: float) -> float:
+    """The position on the bucket scale beyond which a share of the histogram lies."""
+    return PER_OCTAVE * math.log2(percentile_ms(histogram, 100 * (1 - tail)) / bucket_ms(0))
+
+
+def _beyond(histogram: NDArray[np.int64], position: float) -> float:
+    return float(histogram @ np.clip(np.arange(1, len(histogram) + 1) - position, 0, 1))

@@ -1,0 +1,1 @@
+"""Which variant each device is offered, and why."""
