@@ -115,7 +115,8 @@ def test_any_figures_stay_inside_the_plot(record, value, cost, alone):
         record = replace(record, variants=record.variants[:1], teacher=None, floors={"entry": value})
     _, marks = places(record, "download_bytes")
     assert "small" in marks
-    assert all(plot.LEFT < x < plot.RIGHT and plot.TOP < y < plot.BOTTOM for x, y in marks.values())
+    # An axis that begins at zero has no margin under it.
+    assert all(plot.LEFT < x < plot.RIGHT and plot.TOP < y <= plot.BOTTOM for x, y in marks.values())
 
 
 @pytest.mark.parametrize(("count", "text"), [(0, "0 B"), (999, "999 B"), (999_600, "1 MB"), (25_940_000, "25.9 MB")])
