@@ -33,16 +33,19 @@ class Spec:
     p95_ms: float = 0.1
     threshold: float | None = None
     space: str | None = None
+    drift: float = 0
 
 
 SPECS = (Spec("small", 32, 0.91), Spec("large", 128, 0.96))
 
 
-def network(width, version):
-    """Each version changes a few more weights of the one before, as a light fine-tune would."""
+def network(width, version, drift=0):
+    """Each version changes a few more weights of the one before, as a light fine-tune would. `drift` moves most."""
     rng = np.random.default_rng(width)
     first, second = rng.normal(size=(64, width)).astype("f"), rng.normal(size=(width, 10)).astype("f")
     second[:version] += 1
+    if drift:
+        first += drift * np.random.default_rng(version).standard_normal(first.shape, "f")
     graph = helper.make_graph(
         [helper.make_node("MatMul", ["x", "first"], ["h"]), helper.make_node("MatMul", ["h", "second"], ["y"])],
         "network",
@@ -65,7 +68,7 @@ def make_family(folder, version=1, specs=SPECS, tiers=TIERS, contract=CONTRACT):
 
     variants = []
     for spec in specs:
-        file = keep(network(spec.width, version))
+        file = keep(network(spec.width, version, spec.drift))
         [output] = engines.load("onnxruntime", paths[file.sha256])(sample_inputs(contract, 0))
         signed = SignedVariant(
             name=spec.name,
