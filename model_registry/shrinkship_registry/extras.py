@@ -1,5 +1,8 @@
-"""Saying which extra to install, when one is missing."""
+"""Saying what to install, when an extra is missing."""
 
+import re
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,4 +15,18 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ShrinkshipError(f"{error.name} is not installed; run: pip install 'shrinkship[{extra}]'") from error
+        raise ShrinkshipError(
+            f"{error.name} is not installed. To add the extra shrinkship[{extra}], run: {_install_line(extra)}"
+        ) from error
+
+
+def _install_line(extra: str) -> str:
+    """It names the extra's libraries, since on a package index the name shrinkship may be anyone's."""
+    from importlib.metadata import requires
+    from importlib.util import find_spec
+
+    parts = (each.partition(";") for each in requires("shrinkship") or ())
+    libraries = [library.strip() for library, _, marker in parts if re.search(f"extra == .{extra}.$", marker)]
+    if find_spec("pip"):
+        return shlex.join([sys.executable, "-m", "pip", "install", *libraries])
+    return shlex.join(["uv", "pip", "install", "--python", sys.executable, *libraries])

@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import subprocess
 import sys
 
@@ -77,7 +79,14 @@ def test_a_mistake_is_one_line_and_a_failure(run, server):
 def test_a_missing_extra_prints_the_install_line():
     result = python("import sys; sys.modules['flask'] = None; from shrinkship.cli import main; main(['serve'])")
     assert result.returncode == 1
-    assert result.stderr == "Error: flask is not installed; run: pip install 'shrinkship[server]'\n"
+    cause, _, line = result.stderr.partition(", run: ")
+    assert cause == "Error: flask is not installed. To add the extra shrinkship[server]"
+    installer, _, libraries = line.partition(" install ")
+    assert sys.executable in shlex.split(line)
+    assert installer.endswith("pip")
+    names = {re.match(r"[\w-]*", each)[0] for each in shlex.split(libraries)}
+    assert {"flask", "granian", "sqlalchemy"} <= names
+    assert not {"shrinkship", "torch", "boto3"} & names
 
 
 def test_the_command_line_and_the_client_load_nothing_heavy():

@@ -58,7 +58,7 @@ def test_no_password_is_shown(middle, form):
 def test_a_missing_extra_prints_the_install_line(tmp_path, module, option, extra):
     code = f"import sys; sys.modules[{module!r}] = None; from shrinkship.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", code, "migrate", option], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stderr == f"Error: {module} is not installed; run: pip install 'shrinkship[{extra}]'\n"
+    assert done.stderr.startswith(f"Error: {module} is not installed. To add the extra shrinkship[{extra}], run: ")
 
 
 def test_migrate_takes_its_settings_from_the_environment_and_can_be_repeated(tmp_path):
