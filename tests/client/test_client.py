@@ -14,6 +14,14 @@ from tests.families import CONTRACT, make_family
 from tests.servers import spoil
 
 
+def test_a_file_that_the_release_before_had_costs_no_bytes(server, tmp_path):
+    releases = [server.publish("unchanged", make_family(tmp_path, version)) for version in (1, 1, 2, 2)]
+    patches = [each.downloads[0].patch_bytes for each in server.client.releases("unchanged")]
+    assert patches == [each.info.downloads[0].patch_bytes for each in releases]
+    assert patches == [None, 0, patches[2] or "a patch", 0]
+    assert "patch       0 B" in releases[1].summary()
+
+
 def test_publishing_shows_full_and_patch_bytes(server, tmp_path, capsys):
     server.publish("shown", make_family(tmp_path, 1))
     release = server.client.publish("shown", make_family(tmp_path, 2), signing_key=server.signing_key, min_release=2)

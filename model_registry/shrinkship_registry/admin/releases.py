@@ -41,7 +41,7 @@ class Signatures(Struct, frozen=True):
 
 
 class Download(Struct, frozen=True):
-    """What a variant costs a device: in full, and as the smallest patch from an earlier release."""
+    """What a variant costs a device: in full, and as the smallest patch from an earlier release (0 if unchanged)."""
 
     variant: Name
     full_bytes: Count

@@ -1,20 +1,41 @@
 """Reading releases, and the families and teachers behind them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select, tuple_
 
-from shrinkship_bridge.offer import Patch
+from shrinkship_bridge.manifest import SignedVariant
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry.admin.releases import Download, ReleaseInfo, TeacherInfo
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.records import FamilyRecord, TeacherRecord
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases.patches import read_patches
 from shrinkship_registry.storage import tables
+
+_Sizes = dict[str, tuple[int, int | None]]  # of a file's full download and its smallest patch
+# Past this many files it is cheaper to read all of a model's patches than to name them.
+_MOST_NAMED = 500
+
+
+class Listed(NamedTuple):
+    """What is known of a release without reading its family's record. `family` and `parent` are hashes."""
+
+    number: int
+    contract: str
+    family: str
+    parent: str | None
+
+
+def list_releases(registry: Registry, model: str) -> list[Listed]:
+    """A model's releases, newest first."""
+    table = tables.releases
+    query = select(table.c.number, table.c.contract, table.c.family, tables.families.c.parent).join(tables.families)
+    with registry.database.connect() as connection:
+        rows = connection.execute(query.where(table.c.model == model).order_by(table.c.number.desc()))
+        return [Listed(*row) for row in rows]
 
 
 def read_releases(registry: Registry, model: str, *conditions: ColumnElement[bool]) -> list[ReleaseInfo]:
@@ -23,14 +44,18 @@ def read_releases(registry: Registry, model: str, *conditions: ColumnElement[boo
     query = select(table, tables.families.c.record).join(tables.families).where(table.c.model == model, *conditions)
     with registry.database.connect() as connection:
         rows = connection.execute(query.order_by(table.c.number)).all()
-    into: dict[File, list[Patch]] = defaultdict(list)
-    for patch in read_patches(registry, model) if rows else ():
-        into[patch.target].append(patch)
-    return [_info(row, into) for row in rows]
+        families = [msgspec.json.decode(row.record, type=FamilyRecord) for row in rows]
+        files = {variant.signed.file.sha256 for family in families for variant in family.variants}
+        sizes = _download_sizes(connection, model, files) if files else {}
+    return [_info(row, family, sizes) for row, family in zip(rows, families, strict=True)]
+
+
+def read_numbered(registry: Registry, model: str, numbers: Iterable[int]) -> list[ReleaseInfo]:
+    return read_releases(registry, model, tables.releases.c.number.in_(set(numbers)))
 
 
 def read_release(registry: Registry, model: str, number: int) -> ReleaseInfo:
-    for release in read_releases(registry, model, tables.releases.c.number == number):
+    for release in read_numbered(registry, model, [number]):
         return release
     raise NotFoundError(f"model {model!r} has no release {number}")
 
@@ -38,14 +63,16 @@ def read_release(registry: Registry, model: str, number: int) -> ReleaseInfo:
 def newest_contracts(registry: Registry) -> dict[str, str]:
     """Each model, with the contract of its newest release."""
     table = tables.releases
+    newest = select(table.c.model, func.max(table.c.number)).group_by(table.c.model).correlate(None)
+    query = select(table.c.model, table.c.contract).where(tuple_(*table.primary_key).in_(newest))
     with registry.database.connect() as connection:
-        rows = connection.execute(select(table.c.model, table.c.contract).order_by(table.c.model, table.c.number))
-        return {row.model: row.contract for row in rows}
+        return dict(connection.execute(query.order_by(table.c.model)).all())
 
 
 def require_model(registry: Registry, model: str) -> None:
-    if model not in newest_contracts(registry):
-        raise NotFoundError(f"there is no model {model!r}")
+    with registry.database.connect() as connection:
+        if not connection.scalar(select(tables.releases.c.number).filter_by(model=model).limit(1)):
+            raise NotFoundError(f"there is no model {model!r}")
 
 
 def read_teachers(registry: Registry) -> list[TeacherInfo]:
@@ -61,8 +88,16 @@ def read_teachers(registry: Registry) -> list[TeacherInfo]:
     return [TeacherInfo(msgspec.json.decode(record, type=TeacherRecord), tuple(made[record])) for record in made]
 
 
-def _info(row: Row[*tuple[Any, ...]], into: dict[File, list[Patch]]) -> ReleaseInfo:
-    family = msgspec.json.decode(row.record, type=FamilyRecord)
+def _download_sizes(connection: Connection, model: str, files: set[str]) -> _Sizes:
+    table = tables.patches
+    kinds = (table.c.base == EMPTY.sha256, table.c.base != EMPTY.sha256)
+    query = select(table.c.target, *(func.min(table.c.size).filter(kind) for kind in kinds)).filter_by(model=model)
+    if len(files) <= _MOST_NAMED:
+        query = query.where(table.c.target.in_(files))
+    return {target: (full, patch) for target, full, patch in connection.execute(query.group_by(table.c.target))}
+
+
+def _info(row: Row[*tuple[Any, ...]], family: FamilyRecord, sizes: _Sizes) -> ReleaseInfo:
     return ReleaseInfo(
         model=row.model,
         number=row.number,
@@ -72,10 +107,5 @@ def _info(row: Row[*tuple[Any, ...]], into: dict[File, list[Patch]]) -> ReleaseI
         bundled=row.bundled,
         created=row.created,
         family=family,
-        downloads=tuple(_download(each.signed.name, into[each.signed.file]) for each in family.variants),
+        downloads=tuple(Download(each.signed.name, *sizes[each.signed.file.sha256]) for each in family.variants),
     )
-
-
-def _download(variant: str, patches: Sequence[Patch]) -> Download:
-    full = min(patch.file.size for patch in patches if patch.base == EMPTY.sha256)
-    return Download(variant, full, min((each.file.size for each in patches if each.base != EMPTY.sha256), default=None))
