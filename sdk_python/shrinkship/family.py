@@ -13,7 +13,7 @@ import msgspec
 from shrinkship.summary import summarise
 from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import FormatError, InputError
-from shrinkship_bridge.wire import File, decode
+from shrinkship_bridge.wire import File, decode, newer_format
 from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.records import FamilyRecord, Score, Stage, VariantRecord
 from shrinkship_registry.tiers import Tier
@@ -75,15 +75,18 @@ class Family:
         """Write the trade-off plot and the stage tables as one HTML file that needs no other."""
         from shrinkship.report import write_report
 
-        write_report(self.record, Path(path))
+        write_report(self.record, Path(path).expanduser())
 
     def __repr__(self) -> str:
         return self.summary()
 
     def save(self, folder: str | Path) -> None:
-        """Write the family into `folder`. One saved there before stays whole until this one is."""
-        folder = Path(folder)
-        for name, file in layout(self.record).items():
+        """Write the family into `folder`. One saved there before stays whole until this one is, and then goes."""
+        folder, files = Path(folder).expanduser(), layout(self.record)
+        if refusal := newer_format(folder / RECORD):
+            raise FormatError(f"{folder} holds a family that would be lost: its {refusal}")
+        replaced = _saved_names(folder) - files.keys()
+        for name, file in files.items():
             target = folder / name
             if not target.exists() or File.of(target) != file:
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -91,11 +94,13 @@ class Family:
         draft = folder / f"{RECORD}.part"
         draft.write_bytes(msgspec.json.format(msgspec.json.encode(self.record)))
         draft.replace(folder / RECORD)
+        for name in replaced:
+            (folder / name).unlink(missing_ok=True)
 
     @classmethod
     def load(cls, folder: str | Path) -> "Family":
         """Open a saved family and check its files. Nothing is unpickled or run."""
-        folder = Path(folder).resolve()
+        folder = Path(folder).expanduser().resolve()
         if not (folder / RECORD).is_file():
             raise InputError(f"{folder} is no saved family: it has no {RECORD}")
         record = decode((folder / RECORD).read_bytes(), FamilyRecord, str(folder / RECORD))
@@ -152,6 +157,14 @@ def layout(record: FamilyRecord) -> dict[str, File]:
         signed = variant.signed
         files[f"variants/{signed.name}-{signed.file.sha256[:12]}{SUFFIXES.get(signed.runtime, '')}"] = signed.file
     return files | {f"private/{file.sha256[:12]}.safetensors": file for file in record.private_files}
+
+
+def _saved_names(folder: Path) -> set[str]:
+    """The files of the family that is in `folder`, if there is one."""
+    try:
+        return set(layout(decode((folder / RECORD).read_bytes(), FamilyRecord, RECORD)))
+    except (FileNotFoundError, FormatError):
+        return set()
 
 
 def scratch_folder() -> Path:

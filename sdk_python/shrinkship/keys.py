@@ -7,6 +7,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from shrinkship.text import read_text
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.files import save_secret
 
@@ -66,6 +67,6 @@ def _read(path: str | Path) -> bytes:
     if "-----BEGIN" in str(path):  # an error that quoted it would put the key in a log
         raise InputError("give the path of a key file, not the key itself")
     try:
-        return Path(path).expanduser().read_text("utf-8-sig", "replace").encode()
+        return "\n".join(line.strip() for line in read_text(Path(path)).splitlines()).encode()
     except OSError as error:
         raise InputError(f"cannot read the key {path}: {error.strerror}") from error

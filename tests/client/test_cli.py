@@ -76,6 +76,42 @@ def test_a_mistake_is_one_line_and_a_failure(run, server):
         assert cause in message
 
 
+def test_a_token_file_that_powershell_wrote_is_read(run, server, tmp_path):
+    (tmp_path / "mon jeton é").write_text(f"{server.token} \n\n", "utf-16", newline="\r\n")
+    assert run("whoami --token-file 'mon jeton é'").stdout == "admin (admin)\n"
+    (tmp_path / "notes").write_text(f"my token\n{server.token}")
+    assert "the token in notes" in run("whoami --token-file notes").stderr
+    (tmp_path / "weights").write_bytes(b"x" * 200_000)
+    assert "weights is over 100 kB" in run("whoami --token-file weights").stderr
+
+
+def test_two_different_tokens_in_the_environment_are_not_chosen_between(run, server, monkeypatch):
+    analyst = server.client.create_token("second-token", "analyst")
+    monkeypatch.setenv("SHRINKSHIP_TOKEN_FILE", str(server.home / "admin.token"))
+    assert run("whoami").stdout == "admin (admin)\n"
+    assert run(f"whoami --token {analyst}").stdout == "second-token (analyst)\n"
+    refused = CliRunner(env={"SHRINKSHIP_URL": server.url, "SHRINKSHIP_TOKEN": analyst}).invoke(main, "whoami")
+    assert (refused.exit_code, "different tokens" in refused.stderr) == (2, True)
+
+
+def test_an_output_gets_its_folder_or_an_error_that_names_it(run, tmp_path):
+    (tmp_path / "old").write_bytes(b"before")
+    (tmp_path / "new").write_bytes(b"before and after")
+    assert run("delta make old new -o 'mises à jour/patch'").exit_code == 0
+    assert run("delta apply old 'mises à jour/patch' -o out/again").exit_code == 0
+    assert (tmp_path / "out/again").read_bytes() == b"before and after"
+    assert run("delta make old new -o old/patch").stderr == "Error: cannot write old/patch: Not a directory\n"
+
+
+def test_saving_over_a_family_removes_its_files_and_no_others(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    make_family(tmp_path / "files", 1).save("~/out")
+    (tmp_path / "out/variants/notes.txt").touch()
+    make_family(tmp_path / "files", 2).save("~/out")
+    left = set((tmp_path / "out").rglob("*.*")) - set(Family.load("~/out").paths.values())
+    assert {path.name for path in left} == {"family.json", "notes.txt"}
+
+
 def test_a_missing_extra_prints_the_install_line():
     result = python("import sys; sys.modules['flask'] = None; from shrinkship.cli import main; main(['serve'])")
     assert result.returncode == 1

@@ -1,3 +1,6 @@
+from itertools import product
+from textwrap import indent
+
 import pytest
 
 from shrinkship import keys
@@ -16,8 +19,8 @@ def test_a_key_is_private_and_never_replaced(tmp_path):
 def test_keys_saved_on_windows_still_load(tmp_path):
     private = keys.make_key(tmp_path / "signing.pem")
     public = keys.public_pem(private)
-    for text in (private.read_text(), public):
-        (tmp_path / "saved.pem").write_text(text, "utf-8-sig", newline="\r\n")
+    for text, encoding in product((private.read_text(), public, indent(public, "  ")), ("utf-8-sig", "utf-16")):
+        (tmp_path / "saved.pem").write_text(text, encoding, newline="\r\n")
         assert keys.public_pem(tmp_path / "saved.pem") == public
     with pytest.raises(InputError, match="no unencrypted private key"):
         keys.load_key(tmp_path / "saved.pem")

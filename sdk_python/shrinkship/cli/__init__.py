@@ -1,5 +1,6 @@
 """The `shrinkship` command. Its modules import heavy libraries inside their commands, so that it starts quickly."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -10,30 +11,41 @@ from shrinkship.cli.delta import delta
 from shrinkship.cli.demo import demo
 from shrinkship.cli.output import plain
 from shrinkship.cli.serve import migrate, serve
+from shrinkship_bridge.errors import ShrinkshipError
+from shrinkship_registry import errors
+
+_SECTIONS: dict[str, Sequence[click.Command]] = {
+    "To start": [demo],
+    "For app teams": [compress, *releases.COMMANDS, delta],
+    "For ops": [*rollouts.COMMANDS, *guard.COMMANDS, *selection.COMMANDS],
+    "For analysts": analytics.COMMANDS,
+    "To run a server": [serve, migrate, *access.COMMANDS, *backup.COMMANDS],
+}
+_EXIT_CODES = {errors.AccessError: 3, errors.NotFoundError: 4, errors.ConflictError: 5, errors.ServerError: 6}
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        from shrinkship_bridge.errors import ShrinkshipError
-        from shrinkship_registry import errors
-
         try:
             return super().invoke(ctx)
         except BrokenPipeError:  # click ends quietly on this one
             raise
         except (ShrinkshipError, OSError) as error:
-            codes = {errors.AccessError: 3, errors.NotFoundError: 4, errors.ConflictError: 5, errors.ServerError: 6}
-            failure = click.ClickException(plain(" ".join(str(error).split())))
-            failure.exit_code = next((code for kind, code in codes.items() if isinstance(error, kind)), 1)  # type: ignore[misc]
+            named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
+            failure = click.ClickException(plain(named or str(error)))
+            failure.exit_code = next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1)  # type: ignore[misc]
             raise failure from error
 
-
-_PARTS = (access, analytics, backup, guard, releases, rollouts, selection)
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:13}", each.get_short_help_str(limit=200)) for each in commands])
 
 
 @click.group(
     cls=_Commands,
-    commands=[compress, delta, demo, migrate, serve, *(command for part in _PARTS for command in part.COMMANDS)],
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     epilog="Exit codes: 1 refused, 2 bad usage, 3 wrong token or role, 4 not found, "
     "5 someone else changed it first, 6 the server failed or cannot be reached, 7 `guard --check` found harm, "
     "8 files are missing or damaged.",

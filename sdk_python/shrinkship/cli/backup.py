@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from shrinkship.cli.options import json_option, location_options
+from shrinkship.cli.options import FOLDER, json_option, location_options
 from shrinkship.cli.output import show, table
 from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.location import Location
@@ -17,12 +17,11 @@ if TYPE_CHECKING:
     from shrinkship_registry.backup.verify import Verdict
 
 DAMAGE_EXIT = 8
-_FOLDER = click.Path(file_okay=False, path_type=Path)
 _snapshot_option = click.option("--snapshot", type=click.IntRange(1), help="Its number.  [default: the newest]")
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("folder", type=_FOLDER)
+@click.argument("folder", type=FOLDER)
 @location_options
 @click.option("--keep", type=click.IntRange(1), default=7, help="Snapshots to keep in the folder.")
 @click.option("--open-day", is_flag=True, help="Include the open day's sums, which can show single reports.")
@@ -37,7 +36,7 @@ def backup(folder: Path, location: Location, keep: int, open_day: bool, as_json:
 
 
 @click.command()
-@click.argument("folder", type=_FOLDER)
+@click.argument("folder", type=FOLDER)
 @location_options
 @_snapshot_option
 @click.option(
@@ -80,7 +79,7 @@ def restore(
 
 
 @click.command()
-@click.argument("folder", type=_FOLDER, required=False)
+@click.argument("folder", type=FOLDER, required=False)
 @location_options
 @_snapshot_option
 @json_option

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import click
 
+from shrinkship.cli.options import FILE
+from shrinkship.cli.output import writing
 from shrinkship_registry.extras import needs_extra
 
 REPORT = "report.html"
 
 
 @click.command()
-@click.argument("path", metavar="RECIPE", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("path", metavar="RECIPE", type=FILE)
 @click.option("--minutes", type=float, help="In place of the recipe's max_minutes.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="In place of the recipe's output.")
 @click.option("--check", is_flag=True, help="Only check the recipe. None of its code is run.")
@@ -26,8 +28,8 @@ def compress(path: Path, minutes: float | None, output: Path | None, check: bool
     if check:
         click.echo(f"{path} is a valid recipe.")
         return
-    recipe.output.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=recipe.output).close()  # a folder that cannot be written fails now, not after the search
+    with writing(recipe.output / REPORT):  # a folder that cannot be written fails now, not after the search
+        tempfile.TemporaryFile(dir=recipe.output).close()
     try:
         with needs_extra("compress"):
             from shrinkship.compression.from_recipe import run_recipe

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-EXISTING = click.Path(exists=True, dir_okay=False, path_type=Path)
-WRITTEN = click.Path(dir_okay=False, path_type=Path)
+from shrinkship.cli.options import FILE, NEW_FILE
+from shrinkship.cli.output import writing
 
 
 @click.group()
@@ -14,26 +14,28 @@ def delta() -> None:
 
 
 @delta.command()
-@click.argument("old", type=EXISTING)
-@click.argument("new", type=EXISTING)
-@click.option("-o", "--output", "patch", type=WRITTEN, required=True, help="Where to write the patch.")
+@click.argument("old", type=FILE)
+@click.argument("new", type=FILE)
+@click.option("-o", "--output", "patch", type=NEW_FILE, required=True, help="Where to write the patch.")
 def make(old: Path, new: Path, patch: Path) -> None:
     """Write the patch that turns OLD into NEW."""
     from shrinkship_registry.delta import make_patch
 
     if patch.exists() and (patch.samefile(old) or patch.samefile(new)):
         raise click.BadParameter(f"the patch would overwrite {patch}", param_hint="-o")
-    size = new.stat().st_size
-    click.echo(f"{patch}: {make_patch(old, new, patch).size:,} bytes, for a file of {size:,}")
+    with writing(patch):
+        made = make_patch(old, new, patch)
+    click.echo(f"{patch}: {made.size:,} bytes, for a file of {new.stat().st_size:,}")
 
 
 @delta.command()
-@click.argument("old", type=EXISTING)
-@click.argument("patch", type=EXISTING)
-@click.option("-o", "--output", "new", type=WRITTEN, required=True, help="Where to write the result.")
+@click.argument("old", type=FILE)
+@click.argument("patch", type=FILE)
+@click.option("-o", "--output", "new", type=NEW_FILE, required=True, help="Where to write the result.")
 def apply(old: Path, patch: Path, new: Path) -> None:
     """Rebuild a file from OLD and PATCH, and check its hash."""
     from shrinkship_bridge.patch import apply_patch
 
-    result = apply_patch(old, patch, new)
+    with writing(new):
+        result = apply_patch(old, patch, new)
     click.echo(f"{new}: {result.size:,} bytes, SHA-256 {result.sha256}")

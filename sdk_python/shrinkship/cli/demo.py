@@ -7,26 +7,26 @@ from pathlib import Path
 
 import click
 
+from shrinkship.cli.options import FOLDER
 from shrinkship_registry.extras import needs_extra
 
 
 @click.command()
-@click.option("--home", type=click.Path(file_okay=False, path_type=Path), default="shrinkship-demo", show_default=True)
+@click.option("--home", type=FOLDER, default="shrinkship-demo", show_default=True, help="The folder for its files.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8470, show_default=True, help="0 picks a free one.")
 @click.option("--exit", "leave", is_flag=True, help="Stop the server at the end.")
 def demo(home: Path, port: int, leave: bool) -> None:
     """Take a digit reader from teacher to simulated phones and back."""
     from rich.console import Console
 
-    console = Console()
+    from shrinkship_server.process import LOOPBACK, free_address, running
+
+    free_address(LOOPBACK, port)  # a busy port is named at once, and not after torch has loaded
     with needs_extra("all"):
-        from shrinkship_server.process import running
+        from shrinkship.demo import run_demo
 
     with running(home, port) as url:
-        with needs_extra("all"):
-            from shrinkship.demo import run_demo
-
-        run_demo(home, url, console)
+        run_demo(home, url, Console())
         click.echo(f"\n{home} holds the registry, device.json, admin.token and signing.pem.")
         again = f"shrinkship serve --home {shlex.quote(str(home))} --port {url.rpartition(':')[2]}"
         click.echo(f"Start the server again with: {again}" if leave else "Press Ctrl-C to stop the server.")

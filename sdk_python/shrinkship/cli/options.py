@@ -8,9 +8,12 @@ from typing import Any
 
 import click
 
+from shrinkship.text import read_text
 from shrinkship_registry.location import Location
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 reason_option = click.option("--reason", default="", help="Why, for the audit log.")
@@ -20,7 +23,7 @@ yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for conf
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that name a server, and pass the command a client as its first argument."""
 
-    @click.option("--url", envvar="SHRINKSHIP_URL", show_envvar=True, required=True, help="The server.")
+    @click.option("--url", envvar="SHRINKSHIP_URL", show_envvar=True, required=True, help="The server's URL.")
     @click.option("--token", envvar="SHRINKSHIP_TOKEN", show_envvar=True, help="Your token.")
     @click.option(
         "--token-file", type=FILE, envvar="SHRINKSHIP_TOKEN_FILE", show_envvar=True, help="A file that holds it."
@@ -35,14 +38,28 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     def connected(url: str, token: str | None, token_file: Path | None, allow_http: bool, **arguments: Any) -> None:
         from shrinkship.client import Client
 
-        typed = click.get_current_context().get_parameter_source("token") is click.core.ParameterSource.COMMANDLINE
-        if token_file and not typed:
-            token = token_file.read_text("utf-8", "replace")
-        if token is None:
-            raise click.UsageError("give --token-file, or set SHRINKSHIP_TOKEN")
-        command(Client(url, token, allow_http=allow_http), **arguments)
+        command(Client(url, _token(token, token_file), allow_http=allow_http), **arguments)
 
     return connected
+
+
+def _token(token: str | None, file: Path | None) -> str:
+    """An option wins over the environment. Between two equals nothing is guessed: the audit log names the winner."""
+    from shrinkship_registry.admin.access import clean_token
+
+    context = click.get_current_context()
+    token_typed, file_typed = (
+        context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE for name in ("token", "token_file")
+    )
+    if file is None or (token_typed and not file_typed):
+        if token is None:
+            raise click.UsageError("give --token-file, or set SHRINKSHIP_TOKEN_FILE or SHRINKSHIP_TOKEN")
+        return token
+    saved = clean_token(read_text(file), f"the token in {file}")
+    if token is not None and token_typed == file_typed and token.strip() != saved:
+        both = "--token and --token-file" if file_typed else "SHRINKSHIP_TOKEN and SHRINKSHIP_TOKEN_FILE"
+        raise click.UsageError(f"{both} give different tokens: keep one")
+    return saved
 
 
 def location_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -55,7 +72,7 @@ def location_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @setting(
         "home",
-        type=click.Path(file_okay=False, path_type=Path),
+        type=FOLDER,
         default="shrinkship-home",
         help="Folder for the admin token, and by default for the database and the files.",
     )

@@ -1,7 +1,9 @@
-"""What commands print."""
+"""What commands print and write."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import click
 
@@ -11,6 +13,19 @@ def show(value: object, as_json: bool, text: str) -> None:
     import msgspec
 
     click.echo(msgspec.json.format(msgspec.json.encode(value)) if as_json else text)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Make the file's folder. A failure names `path`, and not the draft that is written beside it."""
+    try:
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise click.ClickException(plain(f"cannot write {path}: {error.strerror}")) from error
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -5,16 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shrinkship.cli.options import FILE, confirm, json_option, with_client, yes_option
-from shrinkship.cli.output import show, table
+from shrinkship.cli.options import FILE, FOLDER, NEW_FILE, confirm, json_option, with_client, yes_option
+from shrinkship.cli.output import show, table, writing
 
 if TYPE_CHECKING:
     from shrinkship.client import Client
 
 _model, _release = click.argument("model"), click.argument("release", type=int)
-_folder = click.option(
-    "-o", "--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="The folder to write."
-)
+_folder = click.option("-o", "--output", type=FOLDER, required=True, help="The folder to write.")
 _signing_key = click.option(
     "--signing-key",
     type=FILE,
@@ -30,7 +28,7 @@ _trusted_key = click.option(
 
 
 @click.command()
-@click.argument("path", type=click.Path(dir_okay=False, path_type=Path), default="signing.pem")
+@click.argument("path", type=NEW_FILE, default="signing.pem")
 @json_option
 def keygen(path: Path, as_json: bool) -> None:
     """Make a signing key, and print its public half."""
@@ -133,16 +131,16 @@ def sign_again(
 @click.argument("models", nargs=-1, required=True)
 @_trusted_key
 @click.option("--server", help="The URL that devices use, if it is not --url.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, allow_dash=True), default="-", help="File to write.")
+@click.option("-o", "--output", type=NEW_FILE, default="-", help="The file to write.  [default: print it]")
 @with_client
 def device_config(
-    client: "Client", models: tuple[str, ...], trusted_key: tuple[Path, ...], server: str | None, output: str
+    client: "Client", models: tuple[str, ...], trusted_key: tuple[Path, ...], server: str | None, output: Path
 ) -> None:
     """Write the device.json for an app."""
     import msgspec
 
     config = client.device_config(models, trusted_keys=trusted_key, server=server)
-    with click.open_file(output, "wb") as stream:
+    with writing(output), click.open_file(output, "wb") as stream:
         stream.write(msgspec.json.format(msgspec.json.encode(config)) + b"\n")
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from shrinkship.cli.options import FILE, json_option, with_client
-from shrinkship.cli.output import plain, show, table
+from shrinkship.cli.options import FILE, NEW_FILE, json_option, with_client
+from shrinkship.cli.output import plain, show, table, writing
 
 if TYPE_CHECKING:
     from shrinkship.client import Client
@@ -94,12 +94,7 @@ def explain(
 @click.option("--min-sdk", type=click.IntRange(1), help="The app's minSdk. Older Android versions are left out.")
 @click.option("--speed", type=int, help="A speed class, 0 to 31, for every model.  [default: the best case]")
 @_app_options
-@click.option(
-    "--csv",
-    "csv_file",
-    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
-    help="Write a row for each model here, or with - in place of the summary.",
-)
+@click.option("--csv", "csv_file", type=NEW_FILE, help="Write a row for each model here; - prints them instead.")
 @json_option
 @with_client
 def coverage(client: "Client", model: str, export: Path, csv_file: Path | None, as_json: bool, **options: Any) -> None:
@@ -116,7 +111,7 @@ def coverage(client: "Client", model: str, export: Path, csv_file: Path | None, 
         raise click.UsageError("--csv would overwrite the export: name another file")
     report = client.coverage_report(model, export, **_given(options))
     if csv_file:
-        with click.open_file(csv_file, "wb") as target:
+        with writing(csv_file), click.open_file(csv_file, "wb") as target:
             target.write(to_csv(*report.rows()).encode("utf-8" if piped else "utf-8-sig"))  # Excel needs the BOM
     if not piped:
         show(report, as_json, "\n".join(_summary(report)))

@@ -3,6 +3,7 @@
 import click
 
 from shrinkship.cli.options import location_options
+from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.location import Location
 
 
@@ -20,8 +21,6 @@ from shrinkship_registry.location import Location
 )
 def serve(location: Location, host: str, port: int, workers: int, patch_releases: int, drain_seconds: int) -> None:
     """Run the server."""
-    from shrinkship_registry.extras import needs_extra
-
     with needs_extra("server"):
         from shrinkship_server import serving
 
@@ -32,8 +31,6 @@ def serve(location: Location, host: str, port: int, workers: int, patch_releases
 @location_options
 def migrate(location: Location) -> None:
     """Create the database's tables, or bring them up to date."""
-    from shrinkship_registry.extras import needs_extra
-
     with needs_extra("server"):
         from shrinkship_registry.registry import Registry
 

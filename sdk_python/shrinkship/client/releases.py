@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from shrinkship.client.calls import Calls, model_path
 from shrinkship.release import Release
 from shrinkship.transport import clean_url
@@ -72,13 +70,8 @@ class ReleaseCalls(Calls):
         from shrinkship.keys import private_keys
         from shrinkship_bridge import trust
 
-        old, manifest = self._verified_manifest(model, release, trusted_keys)
-        envelope = msgspec.json.decode(old)
-        added = msgspec.json.decode(trust.sign(manifest, private_keys(signing_key)))
-        if added["payload"] != envelope["payload"]:
-            raise InputError(f"release {release} was published by another version of Shrinkship; sign it with that one")
-        signatures = {each["keyid"]: each for each in envelope["signatures"] + added["signatures"]}
-        body = Signatures(msgspec.json.encode(envelope | {"signatures": list(signatures.values())}))
+        signed, _ = self._verified_manifest(model, release, trusted_keys)
+        body = Signatures(trust.add_signatures(signed, private_keys(signing_key)))
         self._server.call("PUT", f"{model_path(model, release)}/signatures", ReleaseInfo, body)
 
     def bundle(

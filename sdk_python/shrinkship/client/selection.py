@@ -84,7 +84,7 @@ class SelectionCalls(Calls):
             request = CoverageRequest(hardware, assumptions, _prefix(contract))
             return self._server.call("POST", path, Placements, request)
 
-        listed = read_export(Path(export))
+        listed = read_export(Path(export).expanduser())
         kept = keep(listed, [form_factors] if isinstance(form_factors, str) else form_factors, min_sdk)
         return cover(kept, len(listed) - len(kept), ask)
 
