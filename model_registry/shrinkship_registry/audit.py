@@ -9,6 +9,7 @@ from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
 
 GUARD, SERVER = "guard", "server"  # the actors that hold no token
+PUBLISH, SIGN_AGAIN, MARK_BUNDLED = RELEASE_ACTIONS = "publish", "sign again", "mark bundled"
 
 
 def record(connection: Connection, actor: str, action: str, model: str | None, detail: str, reason: str = "") -> None:

@@ -36,3 +36,7 @@ STATUSES: dict[type[ShrinkshipError], int] = {
     TrustError: 422,
     BusyError: 503,
 }
+
+
+def status_of(error: Exception) -> int:
+    return next((status for kind, status in STATUSES.items() if type(error) is kind), 400)

@@ -58,6 +58,15 @@ def save_secret(data: bytes, target: Path) -> None:
         target.hardlink_to(draft.name)
 
 
+def sync_folder(path: Path) -> None:
+    """Make a rename in this folder durable."""
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
 @contextmanager
 def _draft(target: Path) -> Iterator[IO[bytes]]:
     if target.is_dir():
@@ -71,11 +80,7 @@ def _draft(target: Path) -> Iterator[IO[bytes]]:
             yield draft
         finally:
             Path(draft.name).unlink(missing_ok=True)
-    folder = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync_folder(target.parent)
 
 
 def _flush(draft: IO[bytes]) -> None:

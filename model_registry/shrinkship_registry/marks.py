@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
+from shrinkship_registry.audit import RELEASE_ACTIONS
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
 
@@ -18,9 +19,10 @@ class Marks(NamedTuple):
 def read_marks(registry: Registry) -> Marks:
     """Read these before the data that they stand for. A change between the two is then seen at the next reading."""
     # Each change has its entry in the audit log. Entries may commit out of order, so the highest id would not do.
-    entries = select(tables.audit.c.model, func.count()).group_by(tables.audit.c.model)
+    log = tables.audit
+    entries = select(log.c.model, func.count()).where(log.c.action.in_(RELEASE_ACTIONS)).group_by(log.c.model)
     with registry.database.connect() as connection:
         return Marks(
-            {model: count for model, count in connection.execute(entries) if model},
+            dict(connection.execute(entries).all()),
             {(model, release): total for model, release, total in connection.execute(select(tables.class_changes))},
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import attrgetter
 from typing import Annotated, Literal
 
 import msgspec
@@ -14,6 +15,7 @@ from shrinkship_bridge.wire import Name, cause_of
 DEFAULT_MAX_DROP = 0.01
 MAX_TIERS = 64
 
+_rule = attrgetter("min_ram_mb", "min_speed")
 Positive = Annotated[float, Meta(gt=0)]
 
 
@@ -56,18 +58,19 @@ def check_tiers(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
             raise InputError(f"tier {tier.name!r} gives both max_drop and min_metric; keep one")
     if len({tier.name for tier in tiers}) < len(tiers):
         raise InputError("two tiers have the same name")
-    ordered = sorted(tiers, key=_rule)
+    ordered = in_order(tiers)
     for lower, upper in pairwise(ordered):
         if _rule(lower) == _rule(upper):
             raise InputError(f"tiers {lower.name!r} and {upper.name!r} match the same devices: set min_ram_mb on one")
-    return tuple(ordered)
+    return ordered
+
+
+def in_order(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
+    """From lowest to highest."""
+    return tuple(sorted(tiers, key=_rule))
 
 
 def tier_of(profile: Profile, tiers: Sequence[Tier]) -> Tier | None:
     """The highest tier whose rule the device meets."""
     met = (tier for tier in tiers if profile.ram_mb >= tier.min_ram_mb and profile.speed >= tier.min_speed)
     return max(met, key=_rule, default=None)
-
-
-def _rule(tier: Tier) -> tuple[int, int]:
-    return tier.min_ram_mb, tier.min_speed

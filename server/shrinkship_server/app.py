@@ -8,7 +8,7 @@ from werkzeug.exceptions import HTTPException
 
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_registry.admin.common import Problem
-from shrinkship_registry.errors import STATUSES
+from shrinkship_registry.errors import status_of
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage.database import DatabaseFailure
 from shrinkship_server.admission import Admission, kind_of
@@ -49,7 +49,7 @@ def create_app(registry: Registry, catalogue: Catalogue, draining: Callable[[], 
 
     @app.errorhandler(ShrinkshipError)
     def refuse(error: ShrinkshipError) -> Response:
-        response = json_response(Problem(str(error)), STATUSES.get(type(error), 400))
+        response = json_response(Problem(str(error)), status_of(error))
         if response.status_code == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
         return response

@@ -23,7 +23,7 @@ from shrinkship_registry.storage.database import DatabaseFailure
 from shrinkship_server import metrics
 from shrinkship_server.devices.offer_cache import Edition, next_edition
 from shrinkship_server.selection.learning import Lessons, learn, with_earlier
-from shrinkship_server.selection.offers import LiveContract, LiveRelease, offered_releases
+from shrinkship_server.selection.offers import LiveContract, LiveRelease
 
 REFRESH_S = 4.0
 WAIT_S = 10.0
@@ -112,7 +112,7 @@ class Catalogue:
 
     def _load(self, reading: _Reading, rollout: Rollout) -> LiveContract:
         releases = {}
-        for number in offered_releases(rollout):
+        for number in rollout.offered:
             _, info, routes = self._stored(reading, (rollout.model, number))
             lessons = self._lessons(reading, (rollout.model, number))
             stable = (each for tier in rollout.tiers for each in (*tier.earlier, tier.stable))

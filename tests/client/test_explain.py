@@ -198,7 +198,7 @@ def test_the_command_writes_a_summary_and_a_csv_whose_cells_stay_text(server, ex
 def test_too_many_profiles_are_refused_before_any_is_worked_out(server, tmp_path):
     tiers = [Tier(f"t{speed}", min_speed=speed, min_metric=0.9) for speed in range(32)]
     server.ship("many", make_family(tmp_path, tiers=tiers))
-    body = {"hardware": [{"chip": "a", "ram_mb": 1, "os": "b", "abi": "c"}] * 4000}
+    body = {"hardware": [{"chip": "a", "ram_mb": 1, "os": "b", "abi": f"c{index}"} for index in range(4000)]}
     headers = {"Authorization": f"Bearer {server.token}"}
     response = urllib3.request("POST", f"{server.url}/v1/admin/models/many/coverage", json=body, headers=headers)
     assert (response.status, "128,000 profiles" in response.json()["error"]) == (400, True)

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import FORMAT, Name
 from shrinkship_registry.admin.common import Number, Reason
+from shrinkship_registry.errors import RoleError
 
 Role = Literal["analyst", "publisher", "operator", "admin"]
 
@@ -37,6 +38,10 @@ class TokenInfo(Struct, frozen=True):
     def may(self, role: Role) -> bool:
         """Every token may read what an analyst reads, and an admin may do everything."""
         return role == "analyst" or self.role in (role, "admin")
+
+    def require(self, role: Role) -> None:
+        if not self.may(role):
+            raise RoleError(f"this needs the role {role}, and the token {self.name!r} has the role {self.role}")
 
 
 class NewToken(Struct, frozen=True):

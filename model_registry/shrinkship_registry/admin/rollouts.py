@@ -96,6 +96,11 @@ class Rollout(Struct, frozen=True):
     def rules(self) -> list[Tier]:
         return [each.rule for each in self.tiers]
 
+    @property
+    def offered(self) -> set[int]:
+        """The releases that are stable or a candidate in some tier."""
+        return {number for tier in self.tiers for number in (tier.stable, tier.candidate) if number}
+
 
 # Unknown fields are refused: a misspelt "tier" or "percent" would otherwise mean every device.
 class _Change(Struct, frozen=True, forbid_unknown_fields=True, tag_field="action"):

@@ -17,7 +17,7 @@ from msgspec import Struct
 from shrinkship_bridge.errors import FormatError, InputError
 from shrinkship_bridge.wire import Count, File, Name, Sha256, decode
 from shrinkship_registry.errors import ConflictError, NotFoundError
-from shrinkship_registry.files import save_secret
+from shrinkship_registry.files import save_secret, sync_folder
 
 T = TypeVar("T")
 Store = Literal["public", "private"]
@@ -152,11 +152,7 @@ class Backup:
         draft = self.draft(snapshot.number)
         save_secret(msgspec.json.format(msgspec.json.encode(snapshot)) + b"\n", draft / INDEX)
         draft.rename(self.place(snapshot.number))
-        folder = os.open(draft.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_folder(draft.parent)
 
     def remove(self, number: int) -> None:
         shutil.rmtree(self.place(number).rename(self.draft(number)))

@@ -37,7 +37,7 @@ from shrinkship_registry.field.rollups import read_chips, read_sums
 from shrinkship_registry.field.sheets import Sums
 from shrinkship_registry.field.sums import close_days, today
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import read_release, read_releases, require_model
+from shrinkship_registry.releases import read_numbered, read_release, require_model
 
 R = TypeVar("R", bound=Row)
 MAX_HISTOGRAMS = 1000
@@ -133,7 +133,7 @@ def lab(registry: Registry, model: str, query: FieldQuery) -> list[LabRow]:
         return []
     signed = {
         (release.number, variant.signed.name): variant.signed
-        for release in read_releases(registry, model)
+        for release in read_numbered(registry, model, sums.labels("release"))
         for variant in release.family.variants
     }
     variants = [signed[key] for key in zip(sums.labels("release"), sums.labels("variant"), strict=True)]

@@ -13,7 +13,7 @@ from shrinkship_registry.admin.guard import TrialCounts
 from shrinkship_registry.field.cells import BUCKET, Tally
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
-from shrinkship_registry.storage.database import add_totals
+from shrinkship_registry.storage.database import add_counts
 
 _VERDICT, _TIME = "verdict:", "time:"
 
@@ -37,10 +37,7 @@ def add_evidence(connection: Connection, tallies: Sequence[Tally]) -> None:
         if totals[f"{_VERDICT}passed"]:
             for name in (each for each in totals if each.startswith(BUCKET)):
                 added[*key, f"{_TIME}{tally.speed or 0}:{name.removeprefix(BUCKET)}"] += totals[name]
-    columns = tables.evidence.c.keys()
-    # In key order, so that two writers lock rows in the same order.
-    rows = [dict(zip(columns, (*key, added[key]), strict=True)) for key in sorted(added)]
-    add_totals(connection, tables.evidence, rows)
+    add_counts(connection, tables.evidence, added)
 
 
 def forget_evidence(connection: Connection, model: str, release: int, tier: str) -> None:

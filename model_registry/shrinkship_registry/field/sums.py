@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Table, bindparam, delete, func, select, tuple_, update
+from sqlalchemy import Connection, bindparam, delete, func, select, tuple_, update
 from sqlalchemy.exc import DBAPIError
 
 from shrinkship_registry.field.batches import as_waiting, release_batches
@@ -15,7 +15,7 @@ from shrinkship_registry.field.evidence import add_evidence
 from shrinkship_registry.field.rollups import file_cells
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
-from shrinkship_registry.storage.database import add_totals, forget_history, hold_rows, insert_missing, lock_table
+from shrinkship_registry.storage.database import add_counts, forget_history, hold_rows, insert_missing, lock_table
 
 MAX_CHIPS = 2000  # for a model in a day
 MAX_CLASSES = 4000  # named ones that a release keeps once their day is closed
@@ -89,16 +89,10 @@ def class_trials(registry: Registry, model: str, release: int) -> ClassTrials:
     return found
 
 
-def _add(connection: Connection, table: Table, added: Counter[tuple[Any, ...]]) -> None:
-    # In key order, so that two writers lock rows in the same order.
-    rows = [dict(zip(table.c.keys(), (*key, added[key]), strict=True)) for key in sorted(added)]
-    add_totals(connection, table, rows)
-
-
 def _add_trials(connection: Connection, trials: Counter[tuple[Any, ...]]) -> None:
-    _add(connection, tables.class_trials, trials)
+    add_counts(connection, tables.class_trials, trials)
     release_batches(connection, {key[:-1] for key in trials})
-    _add(connection, tables.class_changes, Counter({key[:2] for key in trials}))
+    add_counts(connection, tables.class_changes, Counter({key[:2] for key in trials}))
 
 
 def _add_to_cells(connection: Connection, cells: Mapping[Cell, Sequence[Totals]]) -> None:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Row, func, select, tuple_
 
-from shrinkship_bridge.manifest import SignedVariant
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry.admin.releases import Download, ReleaseInfo, TeacherInfo
 from shrinkship_registry.errors import NotFoundError
@@ -18,6 +17,17 @@ from shrinkship_registry.storage import tables
 _Sizes = dict[str, tuple[int, int | None]]  # of a file's full download and its smallest patch
 # Past this many files it is cheaper to read all of a model's patches than to name them.
 _MOST_NAMED = 500
+
+_earlier, _its_family = tables.releases.alias(), tables.families.alias()
+_RECORD_BEFORE = (
+    select(_its_family.c.record)
+    .select_from(_earlier.join(_its_family))
+    .where(_earlier.c.model == tables.releases.c.model, _earlier.c.number < tables.releases.c.number)
+    .order_by(_earlier.c.number.desc())
+    .limit(1)
+    .label("record_before")
+)
+_WITH_RECORDS = select(tables.releases, tables.families.c.record, _RECORD_BEFORE).join(tables.families)
 
 
 class Listed(NamedTuple):
@@ -41,13 +51,14 @@ def list_releases(registry: Registry, model: str) -> list[Listed]:
 def read_releases(registry: Registry, model: str, *conditions: ColumnElement[bool]) -> list[ReleaseInfo]:
     """A model's releases, oldest first."""
     table = tables.releases
-    query = select(table, tables.families.c.record).join(tables.families).where(table.c.model == model, *conditions)
+    query = _WITH_RECORDS.where(table.c.model == model, *conditions)
     with registry.database.connect() as connection:
         rows = connection.execute(query.order_by(table.c.number)).all()
-        families = [msgspec.json.decode(row.record, type=FamilyRecord) for row in rows]
-        files = {variant.signed.file.sha256 for family in families for variant in family.variants}
+        records = {record for row in rows for record in (row.record, row.record_before) if record}
+        families = {record: msgspec.json.decode(record, type=FamilyRecord) for record in records}
+        files = {variant.signed.file.sha256 for row in rows for variant in families[row.record].variants}
         sizes = _download_sizes(connection, model, files) if files else {}
-    return [_info(row, family, sizes) for row, family in zip(rows, families, strict=True)]
+    return [_info(row, families[row.record], families.get(row.record_before), sizes) for row in rows]
 
 
 def read_numbered(registry: Registry, model: str, numbers: Iterable[int]) -> list[ReleaseInfo]:
@@ -97,7 +108,11 @@ def _download_sizes(connection: Connection, model: str, files: set[str]) -> _Siz
     return {target: (full, patch) for target, full, patch in connection.execute(query.group_by(table.c.target))}
 
 
-def _info(row: Row[*tuple[Any, ...]], family: FamilyRecord, sizes: _Sizes) -> ReleaseInfo:
+def _info(row: Row[*tuple[Any, ...]], family: FamilyRecord, before: FamilyRecord | None, sizes: _Sizes) -> ReleaseInfo:
+    downloads = []
+    for signed in (each.signed for each in family.variants):
+        full, patch = sizes[signed.file.sha256]
+        downloads.append(Download(signed.name, full, 0 if before and signed.file in before.public_files else patch))
     return ReleaseInfo(
         model=row.model,
         number=row.number,
@@ -107,5 +122,5 @@ def _info(row: Row[*tuple[Any, ...]], family: FamilyRecord, sizes: _Sizes) -> Re
         bundled=row.bundled,
         created=row.created,
         family=family,
-        downloads=tuple(Download(each.signed.name, *sizes[each.signed.file.sha256]) for each in family.variants),
+        downloads=tuple(downloads),
     )

@@ -92,7 +92,7 @@ def publish(registry: Registry, model: str, publication: Publication, actor: str
             connection.execute(release)  # before the patches, so that a rival publish waits here and locks none
             record_patches(connection, model, patches)
             variants = ", ".join(variant.signed.name for variant in family.variants)
-            audit.record(connection, actor, "publish", model, f"release {manifest.release}, with {variants}")
+            audit.record(connection, actor, audit.PUBLISH, model, f"release {manifest.release}, with {variants}")
     except IntegrityError as error:
         raise taken from error
     return read_release(registry, model, manifest.release)
@@ -113,12 +113,14 @@ def replace_signatures(registry: Registry, model: str, number: int, signed: byte
     if _read_signed(signed) != release.family.manifest(model, number, release.min_release):
         raise TrustError(f"that is not the manifest of release {number}, and a release never changes")
     envelope = registry.public.put_bytes(signed)
-    return _update(registry, model, number, actor, "sign again", manifest=envelope.sha256, manifest_size=envelope.size)
+    return _update(
+        registry, model, number, actor, audit.SIGN_AGAIN, manifest=envelope.sha256, manifest_size=envelope.size
+    )
 
 
 def mark_bundled(registry: Registry, model: str, number: int, actor: str) -> ReleaseInfo:
     read_release(registry, model, number)
-    return _update(registry, model, number, actor, "mark bundled", bundled=True)
+    return _update(registry, model, number, actor, audit.MARK_BUNDLED, bundled=True)
 
 
 def _update(registry: Registry, model: str, number: int, actor: str, action: str, **values: object) -> ReleaseInfo:

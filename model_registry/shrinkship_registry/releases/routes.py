@@ -8,6 +8,9 @@ from shrinkship_bridge.offer import Patch
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry.records import FamilyRecord
 
+# Every check-in carries the routes, so they pass through no more files than this, however many releases there are.
+MAX_STOPS = 32
+
 
 def plausible_bases(family: FamilyRecord, older: Sequence[FamilyRecord]) -> dict[File, set[str]]:
     """For each file that devices download, the hashes of the older files that are worth patching from."""
@@ -35,8 +38,10 @@ def cheapest_routes(target: str, patches: Iterable[Patch]) -> tuple[Patch, ...]:
         into[patch.target.sha256].append(patch)
     full = min((patch for patch in into[target] if patch.base == EMPTY.sha256), key=lambda patch: patch.file.size)
     costs, steps, queue = {target: 0}, {EMPTY.sha256: full}, [(0, target)]
-    while queue:
+    stops = set[str]()
+    while queue and len(stops) < MAX_STOPS:
         cost, file = heapq.heappop(queue)
+        stops.add(file)
         for patch in into[file]:
             through = cost + patch.file.size
             if patch.base != EMPTY.sha256 and through < costs.get(patch.base, full.file.size):

@@ -8,7 +8,7 @@ from sqlalchemy.exc import IntegrityError
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry import audit
-from shrinkship_registry.admin.rollouts import ChangeRequest, Denial, Pause, Preview, Rollout
+from shrinkship_registry.admin.rollouts import Change, ChangeRequest, Denial, Deny, Pause, Preview, Rollout
 from shrinkship_registry.errors import ConflictError, NotFoundError
 from shrinkship_registry.field import evidence
 from shrinkship_registry.registry import Registry
@@ -43,8 +43,7 @@ def preview(registry: Registry, model: str, request: ChangeRequest) -> Preview:
     old = _target(registry, model, request)
     if request.revision is not None and changes.is_stale(old, request.change, request.revision):
         raise _conflict(model)
-    releases = read_releases(registry, model, tables.releases.c.contract == old.contract)
-    new = changes.changed(old, request.change, {each.number: each for each in releases})
+    new = changes.changed(old, request.change, _releases_for(registry, old, request.change))
     return Preview(old, old, "") if new == old else Preview(old, changes.stamped(old, new), changes.describe(old, new))
 
 
@@ -93,6 +92,15 @@ def _target(registry: Registry, model: str, request: ChangeRequest) -> Rollout:
     if not found:
         raise InputError(f"nothing of {model!r} has been rolled out yet")
     return found[0]
+
+
+def _releases_for(registry: Registry, old: Rollout, change: Change) -> changes.Releases:
+    """Those that the change can depend on, which are few however long the model's past is."""
+    table, named = tables.releases, getattr(change, "release", None)
+    conditions = [table.c.contract == old.contract]
+    if named or not isinstance(change, Deny):  # a denial for every release may name any release's variant
+        conditions.append(table.c.number.in_(old.offered | {named or 0}) | (table.c.min_release > 0))
+    return {each.number: each for each in read_releases(registry, old.model, *conditions)}
 
 
 def _of_contract(registry: Registry, model: str, contract: str) -> Rollout:

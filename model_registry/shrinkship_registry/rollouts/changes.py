@@ -20,7 +20,7 @@ _Step = (
 
 
 def changed(old: Rollout, change: Change, releases: Releases) -> Rollout:
-    """`releases` are those of the rollout's contract."""
+    """`releases` has those on offer, the one that the change names, and any that set a `min_release`."""
     if not old.tiers:
         if not isinstance(change, wire.RollOut):
             raise InputError(f"nothing of {old.model!r} has been rolled out for that contract yet")

@@ -195,7 +195,7 @@ def _withdraw(state: TierRollout, release: int, min_releases: MinReleases) -> Ti
 
 def _check_min_release(state: TierRollout, release: int, min_releases: MinReleases) -> None:
     for seen in (*state.earlier, state.stable):
-        if seen and release < min_releases[seen]:
+        if seen and release < min_releases.get(seen, 0):
             raise InputError(
                 f"devices in tier {state.rule.name!r} refuse release {release}, because release {seen} set "
                 f"min_release to {min_releases[seen]}; publish that family again as a new release"

@@ -114,6 +114,12 @@ def add_totals(
         connection.execute(insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=added), rows)
 
 
+def add_counts(connection: Connection, table: Table, counts: Mapping[Any, int]) -> None:
+    """`counts` is by the table's key. They go in key order, so that two writers lock rows in the same order."""
+    rows = [dict(zip(table.c.keys(), (*key, counts[key]), strict=True)) for key in sorted(counts)]
+    add_totals(connection, table, rows)
+
+
 def hold_rows(connection: Connection, table: Table, rows: Rows) -> Sequence[Row[*tuple[Any, ...]]]:
     """The stored rows with these rows' keys, inserted if need be, and locked until the transaction ends."""
     unchanged = {column.name: column for column in table.c if not column.primary_key}

@@ -8,7 +8,6 @@ from typing import Any, TypeVar, get_type_hints
 from flask import Blueprint, Response, request
 
 from shrinkship_registry.admin.access import Role
-from shrinkship_registry.errors import RoleError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.tokens import holder_of
 from shrinkship_server.bodies import convert_text, json_response, read_json, read_query
@@ -65,8 +64,7 @@ class Api:
     def _answer(self, route: Route, role: Role, view: Callable[..., object], parts: dict[str, str]) -> Response:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         actor = holder_of(self.registry, token if scheme.lower() == "bearer" else "")
-        if not actor.may(role):
-            raise RoleError(f"this needs the role {role}, and the token {actor.name!r} has the role {actor.role}")
+        actor.require(role)
         arguments = {
             name: convert_text(text, route.types[name], f"the {name} {text!r}") for name, text in parts.items()
         }

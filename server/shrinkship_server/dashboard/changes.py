@@ -12,9 +12,10 @@ from shrinkship_bridge.wire import Count, Name
 from shrinkship_registry import rollouts
 from shrinkship_registry.admin.common import Reason
 from shrinkship_registry.admin.rollouts import ChangeRequest, Preview
-from shrinkship_registry.releases import read_releases
+from shrinkship_registry.errors import status_of
+from shrinkship_registry.releases import list_releases, read_numbered
 from shrinkship_server.bodies import convert_text
-from shrinkship_server.dashboard.routing import Answer, Site, go_to, status_of, user
+from shrinkship_server.dashboard.routing import Answer, Site, go_to, user
 from shrinkship_server.selection import previews
 
 
@@ -36,6 +37,7 @@ class Approval(Struct):
     confirmed: bool = False
 
 
+RECENT_RELEASES = 20  # whose variants a form lists, beside those on offer
 _TAKES_AWAY = "Devices that hold this release drop it at their next check-in."
 _GOES_BACK = "This withdraws a newer release, and devices that hold it drop it at their next check-in."
 _FORCES = "This overrules a pause, a withdrawal, another candidate or the guard."
@@ -81,6 +83,9 @@ def add_pages(site: Site) -> None:
         except ShrinkshipError as error:
             problem, plan = error, plan if isinstance(error, InputError) else None
         contract = request.args.get("contract", "")
+        numbers = [each.number for each in list_releases(registry, model) if each.contract.startswith(contract)]
+        rolled_out = [each for each in rollouts.read_rollouts(registry, model) if each.contract.startswith(contract)]
+        recent = set(numbers[:RECENT_RELEASES]).union(*(each.offered for each in rolled_out))
         page = render_template(
             "change.html",
             action=action,
@@ -88,8 +93,9 @@ def add_pages(site: Site) -> None:
             plan=plan,
             problem=problem and str(problem),
             conflict=problem and status_of(problem) == 409,
-            releases=[each for each in read_releases(registry, model) if each.contract.startswith(contract)][::-1],
-            rollouts=[each for each in rollouts.read_rollouts(registry, model) if each.contract.startswith(contract)],
+            numbers=numbers,
+            releases=read_numbered(registry, model, recent)[::-1],
+            rollouts=rolled_out,
         )
         return page, status_of(problem) if problem else 200
 

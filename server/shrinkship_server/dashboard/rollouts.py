@@ -5,7 +5,7 @@ from flask import render_template
 from shrinkship_bridge.wire import Name
 from shrinkship_registry.admin.access import AuditQuery
 from shrinkship_registry.audit import read_audit
-from shrinkship_registry.releases import newest_contracts, read_releases
+from shrinkship_registry.releases import list_releases, newest_contracts, read_release
 from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_server.dashboard.routing import Site, user
 from shrinkship_server.guard import read_guard
@@ -31,7 +31,7 @@ def add_pages(site: Site) -> None:
         return render_template(
             "rollouts.html",
             rollouts=read_rollouts(registry, model),
-            newest=read_releases(registry, model)[-1],
+            newest=read_release(registry, model, list_releases(registry, model)[0].number),
             guards={(each.contract, each.tier): each for each in guards},
             entries=read_audit(registry, AuditQuery(model=model, limit=RECENT_ENTRIES)),
         )

@@ -12,7 +12,7 @@ from wtforms import ValidationError
 
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_registry.admin.access import Role, TokenInfo
-from shrinkship_registry.errors import STATUSES, RoleError
+from shrinkship_registry.errors import status_of
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import require_model
 from shrinkship_registry.storage.database import DatabaseFailure
@@ -71,8 +71,8 @@ class Site:
         if "model" in arguments:
             require_model(self.registry, arguments["model"])
             g.model = arguments["model"]
-        if role and not user().may(role):
-            raise RoleError(f"this needs the role {role}, and the token {user().name!r} has the role {user().role}")
+        if role:
+            user().require(role)
         if "query" in types:
             arguments["query"] = read_query(types["query"])
         return view(**arguments)
@@ -84,10 +84,6 @@ def user() -> TokenInfo:
 
 def go_to(page: str, **values: Any) -> Answer:
     return redirect(url_for(f"dashboard.{page}", **values), HTTPStatus.SEE_OTHER)
-
-
-def status_of(error: Exception) -> int:
-    return next((status for kind, status in STATUSES.items() if type(error) is kind), 400)
 
 
 def _check_form_token() -> None:

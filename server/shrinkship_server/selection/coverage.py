@@ -1,5 +1,6 @@
 """What many kinds of hardware would be offered. No I/O."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -8,32 +9,43 @@ from msgspec import structs
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.profile import MAX_SPEED, Runtime
+from shrinkship_bridge.profile import MAX_SPEED, Profile, Runtime
+from shrinkship_registry.admin.rollouts import bare
 from shrinkship_registry.admin.selection import MAX_PROFILES, Assumptions, CoverageRequest, Outcome, Placements
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.selection.explain import Live, find_contract, profile_of, runtimes_of
-from shrinkship_server.selection.offers import make_offer
+from shrinkship_server.selection.offers import LiveContract, make_offer
 
 
 def place(everything: Live, model: str, request: CoverageRequest) -> Placements:
     live, assume = find_contract(everything, model, request.contract), request.assume
     rules = [each.rule for each in live.rollout.tiers] if live else []
     speeds, runtimes = _speeds(rules, assume.speed), runtimes_of(assume, live)
-    if (count := len(request.hardware) * len(speeds)) > MAX_PROFILES:
+    profiles = _told_apart([profile_of(each, assume, runtimes, speed=0) for each in request.hardware], live)
+    distinct = dict.fromkeys(profiles)
+    if (count := len(distinct) * len(speeds)) > MAX_PROFILES:
         raise InputError(f"that comes to {count:,} profiles, and the most is {MAX_PROFILES:,}: give a speed class")
     indexes: dict[Outcome, int] = {}
-    placed = []
-    for hardware in request.hardware:
-        profile = profile_of(hardware, assume, runtimes, speed=0)
+    placed = {}
+    for profile in distinct:
         outcomes = (_outcome(make_offer(live, structs.replace(profile, speed=fastest))) for _, fastest in speeds)
-        placed.append(tuple(indexes.setdefault(outcome, len(indexes)) for outcome in outcomes))
+        placed[profile] = tuple(indexes.setdefault(outcome, len(indexes)) for outcome in outcomes)
     return Placements(
         contract=live.rollout.contract if live else None,
         speeds=speeds,
         outcomes=tuple(indexes),
-        placed=tuple(placed),
+        placed=tuple(placed[profile] for profile in profiles),
         caveats=tuple(_caveats(rules, assume, runtimes)),
     )
+
+
+def _told_apart(profiles: list[Profile], live: LiveContract | None) -> list[Profile]:
+    """Without the chips and systems that no denial or lesson names. Most hardware then shares a few profiles."""
+    denials, releases = (live.rollout.denials, live.releases.values()) if live else ((), ())
+    named = {bare(name) for each in denials for name in (each.chip, each.os) if name}
+    named |= {bare(chip) for each in releases for chip, _ in each.lessons}
+    kept = functools.cache(lambda name: name if bare(name) in named else "")
+    return [structs.replace(each, chip=kept(each.chip), os=kept(each.os)) for each in profiles]
 
 
 def _speeds(rules: list[Tier], given: int | None) -> tuple[tuple[int, int], ...]:

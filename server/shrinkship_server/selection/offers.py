@@ -36,10 +36,6 @@ class LiveContract:
         return tier_of(profile, self.rollout.rules)
 
 
-def offered_releases(rollout: Rollout) -> set[int]:
-    return {number for tier in rollout.tiers for number in (tier.stable, tier.candidate) if number}
-
-
 def denied_variants(denials: Sequence[Denial], release: int, profile: Profile) -> dict[str, str]:
     """The reason for each. Offers are public, so it is not the operator's own."""
     return {

@@ -11,8 +11,8 @@ from shrinkship_registry import rollouts
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import ChangeRequest, Move, Pick, Placement, Preview, Rollout
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import read_release
-from shrinkship_server.selection.offers import LiveContract, LiveRelease, make_offer, offered_releases
+from shrinkship_registry.releases import read_numbered
+from shrinkship_server.selection.offers import LiveContract, LiveRelease, make_offer
 
 _Run = tuple[tuple[int, int], Placement, Placement]
 
@@ -21,8 +21,7 @@ def preview(registry: Registry, model: str, request: ChangeRequest) -> Preview:
     plan = rollouts.preview(registry, model, request)
     if not plan.before.tiers or plan.before.rules == plan.after.rules:
         return plan
-    numbers = offered_releases(plan.before) | offered_releases(plan.after)
-    releases = {number: read_release(registry, model, number) for number in numbers}
+    releases = {each.number: each for each in read_numbered(registry, model, plan.before.offered | plan.after.offered)}
     return replace(plan, moves=tuple(_moves(plan.before, plan.after, releases)))
 
 

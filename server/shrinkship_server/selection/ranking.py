@@ -10,7 +10,7 @@ from shrinkship_bridge.offer import Choice
 from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.wire import MB
 from shrinkship_registry.records import FamilyRecord, VariantRecord
-from shrinkship_registry.tiers import Tier, check_tiers, tier_of
+from shrinkship_registry.tiers import Tier, in_order, tier_of
 from shrinkship_server.selection.learning import TUNING, Lesson, Lessons, Tuning, lab_guess_ms, lesson_for
 
 # Devices of one class differ, so a variant stays as a last resort up to this far past the point where it sinks.
@@ -137,7 +137,7 @@ def _timing(variant: VariantRecord, tier: Tier, profile: Profile, lesson: Lesson
 
 def _floors(family: FamilyRecord, tier: Tier, profile: Profile) -> list[tuple[str, float]]:
     """The tier's own floor, then each lower one that it may step down to."""
-    rules = check_tiers(family.tiers)
+    rules = in_order(family.tiers)
     names = [rule.name for rule in rules]
     # A release made for other tiers than today's is read by its own rules.
     own = tier.name if tier.name in names else (tier_of(profile, rules) or rules[0]).name
