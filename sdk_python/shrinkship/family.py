@@ -12,8 +12,9 @@ import msgspec
 
 from shrinkship.summary import summarise
 from shrinkship_bridge.contract import Contract
+from shrinkship_bridge.disk import newer_format
 from shrinkship_bridge.errors import FormatError, InputError
-from shrinkship_bridge.wire import File, decode, newer_format
+from shrinkship_bridge.wire import File, decode
 from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.records import FamilyRecord, Score, Stage, VariantRecord
 from shrinkship_registry.tiers import Tier
@@ -101,6 +102,8 @@ class Family:
     def load(cls, folder: str | Path) -> "Family":
         """Open a saved family and check its files. Nothing is unpickled or run."""
         folder = Path(folder).expanduser().resolve()
+        if folder.name == RECORD and folder.is_file():
+            folder = folder.parent
         if not (folder / RECORD).is_file():
             raise InputError(f"{folder} is no saved family: it has no {RECORD}")
         record = decode((folder / RECORD).read_bytes(), FamilyRecord, str(folder / RECORD))

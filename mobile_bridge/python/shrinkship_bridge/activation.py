@@ -47,6 +47,9 @@ class _Outcome:
 
 def activate(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
     """`reasons` learns why each better set was passed over."""
+    if refusal := settings.cache.refusal():
+        reasons["the cache"] = f"cannot be used: {refusal}"
+        return _activate_unrecorded(settings, reasons)
     state = settings.cache.state()
     best = next(holdings(settings, state, reasons), None)
     if best is None and not state.sets:
@@ -95,7 +98,7 @@ def _activated(state: State, holding: Holding, held: ModelSet) -> State:
 
 
 def _activate_unrecorded(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
-    """With a full or read-only disk no crash could be remembered, so a new download has to wait."""
+    """In a cache that cannot be written no crash could be remembered, so a new download has to wait."""
     state = settings.cache.state()
     for holding in holdings(settings, state, reasons):
         if (holding.set.passed_on or holding.set.bundled) and (engine := _try(settings, state, holding).engine):

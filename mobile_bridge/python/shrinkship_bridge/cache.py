@@ -5,12 +5,11 @@ import os
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from shrinkship_bridge.disk import newer_format, read_json, size_of, write_file, write_json
 from shrinkship_bridge.errors import FormatError, StorageError
 from shrinkship_bridge.manifest import Manifest
 from shrinkship_bridge.state import ModelSet, State
@@ -19,8 +18,6 @@ from shrinkship_bridge.wire import MB, File, decode
 
 BUNDLE_MANIFEST = "manifest.json"
 _FOR_EVER = -1
-
-T = TypeVar("T")
 
 
 class _Envelope(Struct):
@@ -45,14 +42,20 @@ class Cache:
         self.bundle = bundle
         self.files = folder / "files"
         self.partial = folder / "partial"
+        self._state_file = folder / "state.json"
+        self._journal_file = folder / "reports.json"
+
+    def refusal(self) -> str | None:
+        """Why the folder must stay as it is, if a newer Shrinkship wrote it. `editing` and `updating` then raise."""
+        return newer_format(self._state_file) or newer_format(self._journal_file)
 
     def state(self) -> State:
-        state = read_json(self.folder / "state.json", State) or State(secret=os.urandom(32).hex())
+        state = read_json(self._state_file, State) or State(secret=os.urandom(32).hex())
         return replace(state, space=state.space or self._enrolled_space)
 
     def save(self, state: State) -> State:
         """The caller holds `editing`."""
-        write_json(self.folder / "state.json", state, self._durable)
+        write_json(self._state_file, state, self._durable)
         return state
 
     def edit(self, change: Callable[[State], State]) -> State:
@@ -60,14 +63,14 @@ class Cache:
             return self.save(change(self.state()))
 
     def journal(self) -> Journal:
-        return read_json(self.folder / "reports.json", Journal) or Journal()
+        return read_json(self._journal_file, Journal) or Journal()
 
     def save_journal(self, journal: Journal) -> None:
         """The caller holds `editing`. Durable, or a power cut could bring back a report that was sent."""
-        write_json(self.folder / "reports.json", journal, self._durable)
+        write_json(self._journal_file, journal, self._durable)
 
     def drop_journal(self) -> None:
-        (self.folder / "reports.json").unlink(missing_ok=True)
+        self._journal_file.unlink(missing_ok=True)
 
     def editing(self, wait_s: float = _FOR_EVER) -> contextlib.AbstractContextManager[None]:
         return self._locked("state.lock", wait_s)
@@ -126,55 +129,11 @@ class Cache:
         for folder in (self.files, self.partial):
             folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / name, timeout=wait_s):
+            if refusal := self.refusal():
+                raise PermissionError(refusal)
             yield
 
 
 def manifest_in(signed: bytes) -> Manifest:
     """Read a manifest that was verified when it arrived, or came inside the app. Needs no crypto library."""
     return decode(decode(signed, _Envelope, "the signed manifest").payload, Manifest, "the manifest")
-
-
-def size_of(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return 0
-
-
-def read_json(path: Path, kind: type[T]) -> T | None:
-    """None if the file is missing or damaged: the device then starts afresh."""
-    try:
-        return decode(path.read_bytes(), kind, path.name)
-    except (OSError, FormatError):
-        return None
-
-
-def write_json(path: Path, value: Struct, durable: bool) -> None:
-    """Most check-ins change nothing, and write nothing."""
-    if read_json(path, type(value)) != value:
-        write_file(path, msgspec.json.encode(value), durable)
-
-
-def write_file(path: Path, content: bytes | Path, durable: bool) -> None:
-    """Replace a file whole or not at all; if `durable`, even when the power goes. The caller holds its lock."""
-    temporary = path.with_suffix(".tmp")
-    try:
-        if isinstance(content, bytes):
-            temporary.write_bytes(content)
-        else:
-            shutil.copyfile(content, temporary)
-        if durable:
-            _sync(temporary)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-    if durable:
-        _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -16,7 +16,7 @@ import numpy as np
 from msgspec import Struct
 
 from shrinkship_bridge import engines
-from shrinkship_bridge.cache import read_json, write_json
+from shrinkship_bridge.disk import newer_format, read_json, write_json
 from shrinkship_bridge.errors import EngineError, InputError
 from shrinkship_bridge.profile import Profile, Runtime
 from shrinkship_bridge.speed import measure_speed
@@ -48,10 +48,7 @@ class _Probe(Struct, frozen=True):
 
 
 class Device:
-    """Each field of the profile is found only when needed, and never if the app has overridden it.
-
-    `import_errors` says why each runtime that was looked for is not in the profile.
-    """
+    """Each field of the profile is found only when needed, and never if the app has overridden it."""
 
     def __init__(self, probe_file: Path, overrides: Mapping[str, Any]) -> None:
         if unknown := sorted(set(overrides) - set(Profile.__struct_fields__)):
@@ -64,7 +61,7 @@ class Device:
             raise InputError(f"the profile is not valid: {cause_of(error)}") from error
         self._overridden = set(overrides)
         self._probe_file = probe_file
-        self.import_errors: dict[str, str] = {}
+        self._import_errors: dict[str, str] = {}
 
     def loader(self, runtime: str) -> Profile:
         """Just enough of the profile for `cannot_load`. It imports no other runtime."""
@@ -81,6 +78,11 @@ class Device:
             speed=self._speed,
         )
 
+    def explain(self, reasons: Mapping[str, str]) -> str:
+        """The reasons in words. A runtime that is installed but broken looks like a missing one, so add its error."""
+        why = "; ".join(f"{name} {reason}" for name, reason in reasons.items())
+        return "; ".join([why, *(error for runtime, error in self._import_errors.items() if runtime in why)])
+
     def _found(self, **finders: Callable[[], object]) -> Profile:
         found = {name: find() for name, find in finders.items() if name not in self._overridden}
         return msgspec.structs.replace(self.given, **found)
@@ -91,14 +93,15 @@ class Device:
             try:
                 found.append(engines.start(name))
             except EngineError as error:
-                self.import_errors[name] = str(error)
+                self._import_errors[name] = str(error)
         return tuple(found)
 
     def _speed(self) -> int:
-        """Probed once for each chip and OS version, so that a busy moment does not move the device between tiers."""
-        probe = read_json(self._probe_file, _Probe)
-        if probe is None or (probe.chip, probe.os) != (_chip(), _os()):
-            probe = _Probe(_chip(), _os(), round(measure_speed()))
+        """The best yet on this chip and OS version. A busy moment or a slow core can only lower a probe."""
+        probe, best = _Probe(_chip(), _os(), round(measure_speed())), read_json(self._probe_file, _Probe)
+        if best and (best.chip, best.os) == (probe.chip, probe.os) and best.speed >= probe.speed:
+            return best.speed
+        if not newer_format(self._probe_file):
             with contextlib.suppress(OSError):  # another model's update may be writing it too
                 write_json(self._probe_file, probe, durable=False)
         return probe.speed

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urljoin
 
-from shrinkship_bridge.cache import NoRoomError, size_of
+from shrinkship_bridge.cache import NoRoomError
 from shrinkship_bridge.decisions import cheapest_chain
+from shrinkship_bridge.disk import size_of
 from shrinkship_bridge.errors import FormatError, NetworkError, PatchError, ShrinkshipError, TrustError
 from shrinkship_bridge.offer import Offer, Patch
 from shrinkship_bridge.patch import PATCH_FORMAT, apply_patch
@@ -67,7 +68,7 @@ class Downloader:
         try:
             self._follow(chains)
         except (PatchError, TrustError, NetworkError, NoRoomError) as error:
-            offline = isinstance(error, NetworkError) and (error.status is None or error.retry_after_s > 0)
+            offline = isinstance(error, NetworkError) and error.ends_update
             # A full download needs less room than a chain of several patches, and more than a single one.
             cramped = isinstance(error, NoRoomError) and max(map(len, chains)) == 1
             if offline or cramped or all(patch.base == EMPTY.sha256 for chain in chains for patch in chain):

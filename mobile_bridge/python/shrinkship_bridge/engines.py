@@ -1,6 +1,6 @@
 """The inference runtimes, behind one call: NumPy arrays in, NumPy arrays of the caller's own out.
 
-An engine is not thread-safe, and trusts its input: `Contract.check` comes first.
+An engine is not thread-safe, and trusts its input: `check_inputs` comes first.
 """
 
 import contextlib
@@ -24,8 +24,8 @@ Engine = Callable[[list[Array]], list[Array]]
 _BINDINGS = "executorch.extension.pybindings.portable_lib"
 _TENSOR_OUTPUT = "EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT"
 
-# ONNX Runtime reports to its maker by default, and reads this when it is first imported.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# ONNX Runtime reports to its maker by default, and reads this when it is first imported. The app's own value stands.
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ.get("ORT_DISABLE_TELEMETRY") or "1"
 
 
 def load(runtime: str, path: Path) -> Engine:
@@ -93,7 +93,7 @@ def _load_executorch(path: Path) -> Engine:
     def run(inputs: list[Array], _keep_alive: object = program) -> list[Array]:
         try:
             return [np.asarray(output) for output in method.execute(inputs)]
-        except RuntimeError as error:
+        except Exception as error:  # the bindings turn each C++ exception into another type
             raise EngineError(f"executorch could not run the model: {error}") from error
 
     return run

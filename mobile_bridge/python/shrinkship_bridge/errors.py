@@ -9,6 +9,10 @@ class FormatError(ShrinkshipError):
     """A file or message is damaged, or comes from a newer version of Shrinkship."""
 
 
+class NewerFormatError(FormatError):
+    """It comes from a newer version, so it is not damaged, and nothing may replace it."""
+
+
 class PatchError(FormatError):
     """A patch is damaged, or was made for another base."""
 
@@ -32,6 +36,11 @@ class NetworkError(ShrinkshipError):
         super().__init__(message)
         self.status = status
         self.retry_after_s = retry_after_s
+
+    @property
+    def ends_update(self) -> bool:
+        """Whether asking for something else, or sending reports, is of no use now."""
+        return self.status is None or self.retry_after_s > 0
 
 
 class StorageError(ShrinkshipError):

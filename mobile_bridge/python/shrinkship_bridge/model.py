@@ -48,7 +48,7 @@ class Model:
         with self._lock:
             if self._closed:
                 return "it was closed"
-            reasons = "; ".join(f"{name} {reason}" for name, reason in self._reasons.items())
+            reasons = self._settings.device.explain(self._reasons)
             return reasons or ("" if self._loaded else "no release has been downloaded; call update()")
 
     @property

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from shrinkship_bridge.disk import sync
 from shrinkship_bridge.errors import PatchError
 from shrinkship_bridge.wire import EMPTY, File
 
@@ -79,9 +80,7 @@ def apply_patch(base: Path | None, patch: Path, out: Path, expected: File | None
                 raise _damaged("the result has the wrong hash")
             os.fsync(output.fileno())
         partial.replace(out)
-        # Until its folder is synced, a power cut can undo the rename.
-        stack.callback(os.close, folder := os.open(out.parent, os.O_RDONLY))
-        os.fsync(folder)
+        sync(out.parent)
     return target
 
 

@@ -21,7 +21,7 @@ def kept_values(output: Array) -> Array:
 
 
 def matches(sample: Sample, outputs: list[Array]) -> bool:
-    return len(outputs) == len(sample.outputs) and all(
+    return len(outputs) == len(sample.outputs) == len(sample.tolerances) and all(
         len(got) == len(expected) and bool((np.abs(got - expected) <= tolerance).all())
         for got, expected, tolerance in zip(map(kept_values, outputs), sample.outputs, sample.tolerances, strict=True)
     )

@@ -20,10 +20,12 @@ from shrinkship_bridge.wire import decode
 def sign(manifest: Manifest, keys: Iterable[ec.EllipticCurvePrivateKey]) -> bytes:
     # Read back first, so that 10 is written as 10.0 and signing a manifest again gives the same payload.
     typed = decode(msgspec.json.encode(manifest), Manifest, "the manifest")
-    envelope = Envelope(msgspec.json.encode(typed), PAYLOAD_TYPE, {})
-    for key in keys:
-        envelope.sign(CryptoSigner(key, _with_id(key.public_key())))
-    return msgspec.json.encode(envelope.to_dict())
+    return _signed(Envelope(msgspec.json.encode(typed), PAYLOAD_TYPE, {}), keys)
+
+
+def add_signatures(signed: bytes, keys: Iterable[ec.EllipticCurvePrivateKey]) -> bytes:
+    """Sign the very bytes that are in `signed`, whichever version wrote them. The caller has verified it."""
+    return _signed(_envelope(signed), keys)
 
 
 def verify(signed: bytes, trusted_keys: Iterable[str]) -> Manifest:
@@ -40,6 +42,12 @@ def verify(signed: bytes, trusted_keys: Iterable[str]) -> Manifest:
 def read_unverified(signed: bytes) -> Manifest:
     """For the registry, which holds no keys. A device never calls this on a download."""
     return decode(_envelope(signed).payload, Manifest, "the manifest")
+
+
+def _signed(envelope: Envelope, keys: Iterable[ec.EllipticCurvePrivateKey]) -> bytes:
+    for key in keys:
+        envelope.sign(CryptoSigner(key, _with_id(key.public_key())))
+    return msgspec.json.encode(envelope.to_dict())
 
 
 def _envelope(signed: bytes) -> Envelope:

@@ -9,9 +9,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from shrinkship_bridge import reporter, trust
-from shrinkship_bridge.cache import NoRoomError, manifest_in, size_of
+from shrinkship_bridge.cache import NoRoomError, manifest_in
 from shrinkship_bridge.choice import last_failure, shortlist
 from shrinkship_bridge.decisions import check_manifest, next_check_s, wanted_releases
+from shrinkship_bridge.disk import size_of
 from shrinkship_bridge.download import Deferred, Downloader, Hooks
 from shrinkship_bridge.errors import FormatError, NetworkError, ShrinkshipError, StorageError, TrustError
 from shrinkship_bridge.holdings import Holding, holdings
@@ -88,7 +89,7 @@ class Update:
         except Deferred as deferred:
             result = self._result("deferred", str(deferred))
         except NetworkError as error:
-            if error.status is None or error.retry_after_s:  # trial reports can wait for a better connection
+            if error.ends_update:  # trial reports can wait for a better connection
                 return self._failure(error)
             result = self._failure(error)
         if settings.reporting:
@@ -114,7 +115,8 @@ class Update:
                 error = error or refused
                 continue
             if not held:
-                reason = f"no variant of release {offered.release} fits this device: {self._why_not()}"
+                why = self._settings.device.explain(self._rejected)
+                reason = f"no variant of release {offered.release} fits this device: {why}"
         if error:
             return self._failure(error)
         if best and self._running and not best.is_same(self._running.set):
@@ -174,12 +176,6 @@ class Update:
                 else:
                     raise
         return downloader.fetch(files, offered.patches)
-
-    def _why_not(self) -> str:
-        """A runtime that is installed but broken looks like a missing one to the server, so add its own error."""
-        why = "; ".join(f"{name} {reason}" for name, reason in self._rejected.items())
-        errors = self._settings.device.import_errors
-        return "; ".join([why, *(error for runtime, error in errors.items() if runtime in why)])
 
     def _verified(self, offered: OfferedRelease, downloader: Downloader) -> tuple[bytes, Manifest]:
         settings = self._settings

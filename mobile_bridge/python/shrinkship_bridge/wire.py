@@ -1,13 +1,15 @@
 """What every stored or sent format shares: names, hashes and a version."""
 
+import functools
 import hashlib
+import json
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
-from shrinkship_bridge.errors import FormatError
+from shrinkship_bridge.errors import FormatError, NewerFormatError
 
 FORMAT = 1
 MB = 1_000_000
@@ -58,12 +60,29 @@ EMPTY = File.of_bytes(b"")
 
 
 def content_hash(value: Struct) -> str:
+    """The same in every release, so it leaves out what a later one may add: defaults, and the format's number."""
     typed = msgspec.json.decode(msgspec.json.encode(value), type=type(value))  # so that 0 and 0.0 hash alike
-    return File.of_bytes(msgspec.json.encode(typed, order="sorted")).sha256
+    # Python promises how it spells a float, and msgspec does not.
+    text = json.dumps(typed, default=_set_fields, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return File.of_bytes(text.encode()).sha256
+
+
+def _set_fields(value: Struct) -> dict[str, object]:
+    defaults = _defaults(type(value))
+    return {name: each for name, default in defaults.items() if (each := getattr(value, name)) != default}
+
+
+@functools.cache
+def _defaults(kind: type[Struct]) -> dict[str, object]:
+    return {
+        field.name: field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        for field in msgspec.structs.fields(kind)
+        if field.name != "format"
+    }
 
 
 class _Versioned(Struct):
-    format: int = FORMAT
+    format: int = 1
 
 
 def decode(data: bytes, kind: type[T], what: str) -> T:
@@ -71,7 +90,7 @@ def decode(data: bytes, kind: type[T], what: str) -> T:
     try:
         version = msgspec.json.decode(data, type=_Versioned).format
         if version > FORMAT:
-            raise FormatError(f"{what} has format {version}, and this Shrinkship reads up to {FORMAT}: upgrade it")
+            raise NewerFormatError(f"{what} has format {version}, and this Shrinkship reads up to {FORMAT}: upgrade it")
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise FormatError(f"{what} is not valid: {cause_of(error)}") from error

@@ -145,7 +145,7 @@ class ReleaseCalls(Calls):
         from shrinkship.keys import public_keys
         from shrinkship_bridge import trust
 
-        signed = self._server.public_file(self.release(model, release).manifest)
+        signed = self._server.read(self.release(model, release).manifest)
         manifest = trust.verify(signed, public_keys(trusted_keys))
         if (manifest.model, manifest.release) != (model, release):
             raise TrustError(f"the server sent the manifest of another release than {release} of {model!r}")
