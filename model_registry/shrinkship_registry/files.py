@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from shrinkship_bridge.disk import sync
 from shrinkship_bridge.errors import InputError, TrustError
 
 DRAFT_SUFFIX = ".part"
@@ -58,15 +59,6 @@ def save_secret(data: bytes, target: Path) -> None:
         target.hardlink_to(draft.name)
 
 
-def sync_folder(path: Path) -> None:
-    """Make a rename in this folder durable."""
-    folder = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
-
-
 @contextmanager
 def _draft(target: Path) -> Iterator[IO[bytes]]:
     if target.is_dir():
@@ -80,7 +72,7 @@ def _draft(target: Path) -> Iterator[IO[bytes]]:
             yield draft
         finally:
             Path(draft.name).unlink(missing_ok=True)
-    sync_folder(target.parent)
+    sync(target.parent)
 
 
 def _flush(draft: IO[bytes]) -> None:

@@ -14,10 +14,11 @@ import msgspec
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
+from shrinkship_bridge.disk import sync
 from shrinkship_bridge.errors import FormatError, InputError
 from shrinkship_bridge.wire import Count, File, Name, Sha256, decode
 from shrinkship_registry.errors import ConflictError, NotFoundError
-from shrinkship_registry.files import save_secret, sync_folder
+from shrinkship_registry.files import save_secret
 
 T = TypeVar("T")
 Store = Literal["public", "private"]
@@ -152,7 +153,7 @@ class Backup:
         draft = self.draft(snapshot.number)
         save_secret(msgspec.json.format(msgspec.json.encode(snapshot)) + b"\n", draft / INDEX)
         draft.rename(self.place(snapshot.number))
-        sync_folder(draft.parent)
+        sync(draft.parent)
 
     def remove(self, number: int) -> None:
         shutil.rmtree(self.place(number).rename(self.draft(number)))
