@@ -1,6 +1,6 @@
 """How close percentiles come to the truth, and how often their intervals hold it, on simulated fleets.
 
-    python benchmarks/percentiles.py [--runs 400] [--reports 1000]
+    python -m benchmarks.percentiles [--runs 400] [--reports 1000]
 
 Each device's calls go through the bridge's sampling and report building, the registry's measures and sheets, and the
 views' estimator. Only the database is left out. The truth is the percentile of two million devices' calls.
