@@ -26,7 +26,7 @@ _ERRORS = {status: error for error, status in STATUSES.items()} | {400: InputErr
 
 
 def clean_url(text: str) -> str:
-    url = text.strip().rstrip("/")
+    url = re.sub(r"(?<!/)/dashboard(/.*)?$", "", text.strip()).rstrip("/")  # people copy it from their browser
     if not re.match(r"https?://[^/]", url, re.IGNORECASE):
         raise InputError(f"the server's URL must start with http:// or https://, and is {text!r}")
     try:
@@ -74,7 +74,7 @@ class Transport:
             save_verified(cast(IO[bytes], response), file.sha256, target)
         return target
 
-    def public_file(self, file: File) -> bytes:
+    def read(self, file: File) -> bytes:
         with self._request("GET", f"admin/blobs/{file.sha256}", None, {}) as response:
             return response.read(file.size)
 
@@ -97,5 +97,6 @@ class Transport:
         try:
             message = msgspec.json.decode(response.read(65536), type=Problem).error
         except msgspec.DecodeError:  # a proxy's own page
-            return ServerError(f"{self.url} answered {response.status} {response.reason}")
+            moved = f", and points to {target}" if (target := response.get_redirect_location()) else ""
+            return ServerError(f"{self.url} answered {response.status} {response.reason}{moved}")
         return _ERRORS.get(response.status, ServerError)(message)

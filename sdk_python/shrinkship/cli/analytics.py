@@ -23,7 +23,10 @@ _FILTERS: list[Decorator] = [
     click.option("--days", type=int, help="Only this many days, up to --until or yesterday."),
 ]
 _RELEASE = (click.option("--release", type=int, help="Only this release."),)
-_NOTHING = "No figures. A day shows once it has ended (UTC), and only where it has 20 reports or more."
+_NOTHING = (
+    "No figures. A day shows once it has ended (UTC), and only where it has 20 reports or more.\n"
+    "`shrinkship filters {model}` lists the tiers, variants, releases, chips and days that have some."
+)
 
 
 def _view(
@@ -45,7 +48,7 @@ def _view(
         if as_csv:
             click.echo(to_csv(columns, rows).encode(), nl=False)
         elif as_json or not rows:
-            show(records, as_json, _NOTHING)
+            show(records, as_json, _NOTHING.format(model=model))
         else:
             readable = [_readable(record) for record in records]
             click.echo(table(list(readable[0]), (list(each.values()) for each in readable)))

@@ -28,12 +28,12 @@ def compress(path: Path, minutes: float | None, output: Path | None, check: bool
     if check:
         click.echo(f"{path} is a valid recipe.")
         return
-    with writing(recipe.output / REPORT):  # a folder that cannot be written fails now, not after the search
-        tempfile.TemporaryFile(dir=recipe.output).close()
     try:
         with needs_extra("compress"):
             from shrinkship.compression.from_recipe import run_recipe
 
+        with writing(recipe.output / REPORT):  # a folder that cannot be written fails now, not after the search
+            tempfile.TemporaryFile(dir=recipe.output).close()
         family, unmet = run_recipe(recipe), ""
     except UnmetTierError as error:
         if error.family is None:

@@ -91,5 +91,5 @@ def confirm(question: str, yes: bool) -> None:
     if yes:
         return
     if not sys.stdin.isatty():
-        raise click.UsageError(f"{question} There is no terminal to ask at, so pass --yes.")
+        raise click.UsageError(f"{question} There is no terminal to ask at, so nothing was done: pass --yes.")
     click.confirm(question, abort=True, err=True)

@@ -1,5 +1,6 @@
 """The commands that stage and withdraw releases, edit tier rules and deny variants."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,18 +15,19 @@ if TYPE_CHECKING:
 
 
 def _percent(text: str) -> float:
-    value = float(str(text).strip().removesuffix("%"))
-    if not 0 <= value <= 100:
-        raise ValueError(f"{text} is not from 0 to 100")
-    return value
+    with suppress(ValueError):
+        if 0 <= (value := float(str(text).strip().removesuffix("%"))) <= 100:
+            return value
+    raise ValueError(f"give a number from 0 to 100, such as 0.5 or 25, not {text!r}")
 
 
 def _limit(text: str) -> float | str:
     if text.strip().lower() == "none":
         return "none"
-    if not 0 < float(text) < float("inf"):
-        raise ValueError(f"{text} is neither above zero nor 'none'")
-    return float(text)
+    with suppress(ValueError):
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    raise ValueError(f"give a number above zero, such as 2.5, or none, not {text!r}")
 
 
 _tier = click.option("--tier", help="One tier; the default is all of them.")
@@ -165,11 +167,11 @@ def list_tiers(client: "Client", model: str, as_json: bool) -> None:
 @click.option("--add", is_flag=True, help="Make a new tier.")
 @click.option("--min-ram-mb", type=click.IntRange(0), help="The least RAM class.")
 @click.option("--min-speed", type=click.IntRange(0), help="The least speed class.")
-@click.option("--max-download-mb", type=_limit, metavar="N|none")
-@click.option("--max-memory-mb", type=_limit, metavar="N|none")
-@click.option("--max-p95-ms", type=_limit, metavar="N|none")
-@click.option("--max-macs", type=_limit, metavar="N|none")
-@click.option("--prefer", type=click.Choice(["smallest", "best"], case_sensitive=False))
+@click.option("--max-download-mb", type=_limit, metavar="N|none", help="The largest full download.")
+@click.option("--max-memory-mb", type=_limit, metavar="N|none", help="The memory budget, unless the app has one.")
+@click.option("--max-p95-ms", type=_limit, metavar="N|none", help="The latency budget, unless the app has one.")
+@click.option("--max-macs", type=_limit, metavar="N|none", help="The most multiply-adds in a call.")
+@click.option("--prefer", type=click.Choice(["smallest", "best"], case_sensitive=False), help="Of those that fit.")
 @click.option("--fallback/--no-fallback", default=None, help="Whether devices may step down to a lower tier's floor.")
 @click.option("--max-drop", type=float, hidden=True)
 @click.option("--min-metric", type=float, hidden=True)

@@ -1,5 +1,6 @@
 """Field figures, as DataFrames."""
 
+import re
 from collections.abc import Sequence
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -104,6 +105,8 @@ def _query(view: str, by: By, where: dict[str, Any]) -> FieldQuery | CompareQuer
     for name, value in where.items():
         if value is not None:  # through its text, so that a DataFrame's own values pass
             text = str(value.date() if isinstance(value, datetime) else value).strip()
+            if name in ("since", "until") and not re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+                raise InputError(f"give {name} as YYYY-MM-DD, not {text!r}")
             fields[name] = release_number(value) if name in ("release", "base", "candidate") else text
     try:
         if view == "compare":
