@@ -11,7 +11,7 @@ import statistics
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
@@ -44,19 +44,23 @@ SPECS = (Spec("small", 32, 0.91, p95_ms=8), Spec("medium", 64, 0.94, p95_ms=11),
 POOL = 200
 
 
+def publish(registry: Registry, model: str, number: int, specs: Sequence[Spec], tiers: Sequence[Tier]) -> None:
+    """A release of tiny files, signed with a key that nobody keeps."""
+    with tempfile.TemporaryDirectory() as folder:
+        family = make_family(Path(folder), number, specs, tiers)
+        for path in family.paths.values():
+            registry.private.put_bytes(path.read_bytes())
+    manifest = sign(family.record.manifest(model, number, 0), [ec.generate_private_key(ec.SECP256R1())])
+    publishing.publish(registry, model, Publication(Draft(family.record), manifest), "benchmark")
+
+
 def fill(registry: Registry, devices: int = 1_000_000, days: int = 90) -> None:
     """Publish a release of `MODEL` every two weeks, and file the fleet's daily sums up to yesterday.
 
     Every chip is in every tier. Each day goes through the open day's tables and is closed as a simulated one.
     """
-    key = ec.generate_private_key(ec.SECP256R1())
     for number in range(1, math.ceil(days / RELEASE_DAYS) + 1):
-        with tempfile.TemporaryDirectory() as folder:
-            family = make_family(Path(folder), number, SPECS, TIERS)
-            for path in family.paths.values():
-                registry.private.put_bytes(path.read_bytes())
-        manifest = sign(family.record.manifest(MODEL, number, 0), [key])
-        publishing.publish(registry, MODEL, Publication(Draft(family.record), manifest), "benchmark")
+        publish(registry, MODEL, number, SPECS, TIERS)
     for age in range(days):
         sums.add_tallies(registry, list(_day(sums.today(), age, devices)))
         sums.close_simulated_day(registry, sums.today() - timedelta(days - age))
@@ -76,7 +80,7 @@ def _day(day: date, age: int, devices: int) -> Iterator[Tally]:
             for place, (tier, spec) in enumerate(zip(TIERS, SPECS, strict=True)):
                 cell = Cell(day, MODEL, "usage", release, spec.name, tier.name, f"chip-{chip:03}")
                 if reports := round(size * using):
-                    yield Tally(cell, _usage(chip % 12 + 3 * place + release % 2, reports))
+                    yield Tally(cell, usage_of(chip % 12 + 3 * place + release % 2, reports))
                 if trials := round(size * trying):
                     slow = trials // 50
                     totals = Counter({"reports": trials, "verdict:passed": trials - slow, "verdict:slow": slow})
@@ -95,13 +99,13 @@ def _pool(slowness: int) -> list[Totals]:
 
 
 @cache
-def _usage(slowness: int, reports: int) -> Totals:
+def usage_of(slowness: int, reports: int) -> Totals:
     """The sums of that many reports, taken in turn from a pool of real ones."""
     rounds, rest = divmod(reports, POOL)
     if rounds and reports != POOL:
-        whole = Counter({name: total * rounds for name, total in _usage(slowness, POOL).items()})
-        return whole + _usage(slowness, rest)
-    return _usage(slowness, reports - 1) + _pool(slowness)[reports - 1] if reports else Counter()
+        whole = Counter({name: total * rounds for name, total in usage_of(slowness, POOL).items()})
+        return whole + usage_of(slowness, rest)
+    return usage_of(slowness, reports - 1) + _pool(slowness)[reports - 1] if reports else Counter()
 
 
 def queries(days: int) -> list[str]:
@@ -129,12 +133,13 @@ def queries(days: int) -> list[str]:
 
 def time_views(registry: Registry, token: str, days: int) -> None:
     http = create_app(registry, Catalogue(registry)).test_client()
+    headers = {"Authorization": f"Bearer {token}"}
     print("| Query | Rows | Median of 7, ms | CPU, ms |\n|---|---|---|---|")
     for query in queries(days):
         times = []
         for _ in range(7):
             start, used = time.perf_counter(), time.thread_time()
-            response = http.get(f"/v1/admin/models/{MODEL}/{query}", headers={"Authorization": f"Bearer {token}"})
+            response = http.get(f"/v1/admin/models/{MODEL}/{query}", headers=headers, buffered=True)
             times.append((time.perf_counter() - start, time.thread_time() - used))
         assert response.status_code == 200, response.text
         wall, cpu = (1000 * statistics.median(each) for each in zip(*times, strict=True))

@@ -45,7 +45,7 @@ def time_pages(registry: Registry, token: str) -> None:
         times = []
         for _ in range(7):
             start, used = time.perf_counter(), time.thread_time()
-            response = http.get(f"/dashboard/models/{MODEL}{page}")
+            response = http.get(f"/dashboard/models/{MODEL}{page}", buffered=True)
             times.append((time.perf_counter() - start, time.thread_time() - used))
         assert response.status_code == 200, response.text
         wall, cpu = (1000 * statistics.median(each) for each in zip(*times, strict=True))

@@ -1,6 +1,6 @@
 """Exact patches against bsdiff, xdelta3, HDiffPatch and zstd, and the speed and memory of applying them.
 
-    python benchmarks/patches.py [ROW ...]
+    python -m benchmarks.patches [ROW ...]
 
 needs the programs bsdiff, xdelta3 and zstd, and Linux. Times are CPU seconds, user and system, children included.
 """
@@ -17,8 +17,8 @@ from typing import NamedTuple
 import hdiffpatch
 import numpy as np
 from onnx import helper, numpy_helper
-from patch_pairs import FOLDER, model_file
 
+from benchmarks.patch_pairs import FOLDER, model_file
 from shrinkship_bridge.patch import BASE
 from shrinkship_registry.delta import make_patch
 from shrinkship_registry.delta.layout import read_layout

@@ -1,5 +1,7 @@
 """Replay the HELP phone measurements through selection. The figures are simulated from real measurements.
 
+    python -m benchmarks.selection --data DIR [--fit]
+
 docs/selection.md defines each of them.
 """
 

@@ -22,7 +22,7 @@ _STEPS = [low * (high / low) ** (part / 4) for low, high in pairwise(BUDGET_STEP
 
 
 class Tuning(NamedTuple):
-    """The doubts and the percentile come from `benchmarks/selection.py --fit`.
+    """The doubts and the percentile come from `python -m benchmarks.selection --fit`.
 
     A variant is settled by `settling_trials`, and is then expected to take their `percentile`. Until then it keeps its
     rank up to a multiple of the budget: `lab_doubt` in a class that has taught nothing, and otherwise `class_doubt`.
