@@ -38,7 +38,7 @@ def enter(server, tmp_path, monkeypatch):
 
     monkeypatch.setenv("SHRINKSHIP_URL", server.url)
     monkeypatch.setenv("SHRINKSHIP_TOKEN", server.token)
-    monkeypatch.setenv("SIGNING_KEY", str(server.signing_key))
+    monkeypatch.setenv("SHRINKSHIP_SIGNING_KEY", str(server.signing_key))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras"))
     yield enter
@@ -75,10 +75,10 @@ def test_images_from_a_pytorch_teacher_and_then_a_keras_one(enter):
         run(f"train.py --data . --framework {framework} --epochs 3")
         run(f"shrinkship compress {recipe} --minutes 0.02 -o {framework}")
         assert "On test" in Path(framework, "report.html").read_text("utf-8")
-        run(f"shrinkship publish fashion {framework} --signing-key $SIGNING_KEY")
+        run(f"shrinkship publish fashion {framework}")
         run(f"shrinkship rollout fashion {release}")
         if release == 1:
-            run("shrinkship device-config fashion --trusted-key $SIGNING_KEY -o device.json")
+            run("shrinkship device-config fashion --trusted-key $SHRINKSHIP_SIGNING_KEY -o device.json")
         _, said = app("classify.py")
         assert (f"Release {release}" in said, said.count("right")) == (True, 10), said
 
@@ -91,7 +91,7 @@ def test_a_face_unlocks_until_a_fresh_model_voids_the_template(enter):
     np.savez("faces.npz", images=faces.astype("uint8"), labels=people, dev_test=people < 20)
     build = "build.py --data faces.npz --far 0.02 --epochs 4 --minutes 0.02"
     run(build)
-    run("shrinkship device-config face --trusted-key $SIGNING_KEY -o device.json")
+    run("shrinkship device-config face --trusted-key $SHRINKSHIP_SIGNING_KEY -o device.json")
     assert "Release 1" in app("unlock.py update")[1]
     app("unlock.py enrol 0 --data faces.npz")
     status, said = app("unlock.py check 1 --data faces.npz")
@@ -111,7 +111,7 @@ def test_the_keyboard_suggests_from_a_pipe_and_in_a_terminal(enter):
     enter("keyboard")
     Path("text.txt").write_text("How are you today?\nThe café opens late.\n" * 100, "utf-8-sig", newline="\r\n")
     run("build.py --data text.txt --epochs 6 --minutes 0.02")
-    run("shrinkship device-config keyboard --trusted-key $SIGNING_KEY -o device.json")
+    run("shrinkship device-config keyboard --trusted-key $SHRINKSHIP_SIGNING_KEY -o device.json")
     _, said = app("suggest.py", "How are \nHello. The c\n")
     assert [line.split()[0] for line in said.splitlines()] == ["you", "café"], said
 

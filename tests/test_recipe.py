@@ -120,6 +120,7 @@ def test_every_key_reaches_compress_from_a_file_saved_on_windows(folder):
         ('[[tiers]]\nname = "a"\nseed = 1', "move it above"),
         ('[[tiers]]\nname = "a"\nmax_drop = 3', "for 3%, write 0.03"),
         ('[[tiers]]\nname = "a"\n[[tiers]]\nname = "b"', "match the same devices"),
+        ("[[tiers]]\nmax_drop = 0.1", "give each [[tiers]] a name"),
         ('[[tiers]]\nname = "entrée"', "name a tier with 1 to 64 ASCII letters"),
         ('[assets]\nwords.txt = "broken.py"', "starts with 'words' in quotes"),
         ('teacher = "model.pt"', "must be file.py:function"),
@@ -143,7 +144,7 @@ def test_a_mistake_is_named(folder, line, cause):
 
 
 def test_an_empty_file_and_utf_16_are_named(folder):
-    assert "give teacher and train and val and output" in run(folder, "").stderr
+    assert "give teacher, train, val, output" in run(folder, "").stderr
     with pytest.raises(InputError, match="save it as UTF-8"):
         read_recipe(write(folder, RECIPE, "utf-16"))
 

@@ -50,7 +50,7 @@ def train_teacher(x: Tensor, y: Tensor, epochs: int) -> nn.Module:
 @click.option("--data", type=click.Path(exists=True, dir_okay=False, path_type=Path), required=True)
 @click.option("--url", envvar="SHRINKSHIP_URL", required=True)
 @click.option("--token", envvar="SHRINKSHIP_TOKEN", required=True)
-@click.option("--signing-key", envvar="SIGNING_KEY", type=click.Path(exists=True), required=True)
+@click.option("--signing-key", envvar="SHRINKSHIP_SIGNING_KEY", type=click.Path(exists=True), required=True)
 @click.option("--far", default=1e-3, help="The share of strangers that may be accepted.")
 @click.option("--epochs", type=click.IntRange(1), default=20)
 @click.option("--minutes", default=5.0)

@@ -54,7 +54,7 @@ def train_teacher(x: Tensor, y: Tensor, words: int, epochs: int) -> nn.Module:
 @click.option("--data", type=click.Path(exists=True, dir_okay=False, path_type=Path), required=True)
 @click.option("--url", envvar="SHRINKSHIP_URL", required=True)
 @click.option("--token", envvar="SHRINKSHIP_TOKEN", required=True)
-@click.option("--signing-key", envvar="SIGNING_KEY", type=click.Path(exists=True), required=True)
+@click.option("--signing-key", envvar="SHRINKSHIP_SIGNING_KEY", type=click.Path(exists=True), required=True)
 @click.option("--epochs", type=click.IntRange(1), default=1)
 @click.option("--minutes", default=10.0)
 @click.option("--lines", type=click.IntRange(1), help="Use only this many lines, for a quick look.")

@@ -113,13 +113,15 @@ def _keys(table: dict[str, Any]) -> Keys:
     for tier in tiers if isinstance(tiers, list) else ():
         if isinstance(tier, dict):
             _known(tier, Tier.__struct_fields__, "a tier")
-            _check_name(tier.get("name", ""), "a tier")
+            if "name" not in tier:
+                raise InputError('give each [[tiers]] a name, as in name = "entry"')
+            _check_name(tier["name"], "a tier")
     for name, file in assets.items() if isinstance(assets := table.get("assets"), dict) else ():
         _check_name(name, "an asset")
         if isinstance(file, dict):
             raise InputError(f'put the name of the asset that starts with {name!r} in quotes, as in "words.txt" = ...')
     if missing := [each.name for each in msgspec.structs.fields(Keys) if each.required and each.name not in table]:
-        raise InputError(f"give {' and '.join(missing)}, above the first [table]")
+        raise InputError(f"give {_listed(missing)}, above the first [table]")
     return msgspec.convert(table, Keys, str_keys=True)
 
 

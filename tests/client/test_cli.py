@@ -10,7 +10,10 @@ from click.testing import CliRunner
 
 from shrinkship.cli import main
 from shrinkship.family import Family
+from shrinkship.transport import clean_url
+from shrinkship_bridge.bridge import read_config
 from shrinkship_bridge.config import DeviceConfig
+from shrinkship_bridge.errors import InputError
 from tests.families import CONTRACT, make_family
 
 
@@ -40,6 +43,23 @@ def test_from_a_new_key_to_a_device_config(run, server, tmp_path):
     assert (config.server, config.trusted_keys, config.contracts) == (server.url, (public_key,), {"cli": CONTRACT.hash})
 
 
+def test_a_device_config_that_was_redirected_in_powershell_or_edited_by_hand(tmp_path):
+    config, path = DeviceConfig("https://localhost", "key", (), {"cli": CONTRACT.hash}), tmp_path / "mon appareil.json"
+    text = msgspec.json.encode(config).decode()
+    path.write_text(text.replace('localhost"', 'localhost "').replace('"key"', '" key"'), "utf-16")
+    assert read_config(path) == config
+    path.write_text(text.replace("https://", ""))
+    with pytest.raises(InputError, match="must start with https://"):
+        read_config(path)
+
+
+def test_the_dashboards_address_and_a_familys_record_stand_for_the_server_and_the_folder(run, server, tmp_path):
+    make_family(tmp_path / "files").save("v1")
+    line = f"publish pasted v1/family.json --signing-key {server.signing_key} --url {server.url}/dashboard/models"
+    assert "Release 1 of pasted" in run(line).stdout
+    assert clean_url("http://dashboard/") == "http://dashboard"
+
+
 def test_what_cannot_be_undone_needs_a_yes(run, server, tmp_path):
     make_family(tmp_path / "files").save("v1")
     line = f"publish floored v1 --signing-key {server.signing_key} --min-release 1"
@@ -65,6 +85,7 @@ def test_a_mistake_is_one_line_and_a_failure(run, server):
     mistakes = {
         "releases cli --token guess": (3, "token is wrong"),
         "releases absent": (4, "no model 'absent'"),
+        "latency absent --since 01/02/2026": (1, "as YYYY-MM-DD"),
         "serve --host a..b": (6, "no host name"),
         f"serve --port {server.url.rpartition(':')[2]}": (6, "already in use"),
         f"publish cli nowhere --signing-key {server.signing_key}": (1, "no saved family"),

@@ -88,3 +88,17 @@ def test_fewer_people_give_a_wider_interval():
     few, many = (ss.Verification(0.01).score(*people(count, 4, 0.9)) for count in (30, 300))
     assert few.low < few.value < few.high
     assert few.high - few.low > 2 * (many.high - many.low)
+
+
+def test_a_vocabulary_file_gives_the_same_contract_however_it_was_saved(tmp_path):
+    path = tmp_path / "mots é.txt"
+    path.write_text("café \n \n the\t\n  \n\n", "utf-8-sig", newline="\r\n")
+    assert ss.NextWord(vocabulary=path).meaning == ss.NextWord(vocabulary=["café", " ", " the"]).meaning
+    for encoding in "cp1252", "utf-16":
+        path.write_text("café\nthe\n", encoding)
+        with pytest.raises(InputError, match="save it as UTF-8"):
+            ss.NextWord(vocabulary=path)
+    with pytest.raises(InputError, match="cannot read the vocabulary"):
+        ss.NextWord(vocabulary=tmp_path / "absent.txt")
+    with pytest.raises(InputError, match="as a list"):
+        ss.Classification(labels="labels.txt")

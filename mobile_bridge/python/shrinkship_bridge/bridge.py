@@ -1,11 +1,13 @@
 """An app's way in: one server, one cache, any number of models."""
 
-import codecs
+import json
 import numbers
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from shrinkship_bridge.cache import Cache
 from shrinkship_bridge.config import DeviceConfig
@@ -97,7 +99,12 @@ def read_config(path: PathLike) -> DeviceConfig:
         data = Path(path).expanduser().read_bytes()
     except OSError as error:
         raise InputError(f"cannot read the device config {path}: {error.strerror}") from error
-    return decode(data.removeprefix(codecs.BOM_UTF8), DeviceConfig, f"the device config {path}")
+    text = data.decode(json.detect_encoding(data), "replace")  # Windows PowerShell's `>` writes UTF-16
+    config = decode(text.encode(), DeviceConfig, f"the device config {path}")
+    server = config.server.strip()
+    if not server.lower().startswith(("http://", "https://")):
+        raise InputError(f"the server in the device config {path} must start with https://, and is {server!r}")
+    return replace(config, server=server, app_key=config.app_key.strip())
 
 
 def _limit(name: str, value: object) -> float | None:

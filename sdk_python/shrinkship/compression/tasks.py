@@ -54,7 +54,8 @@ class Task:
 
     def score(self, outputs: Any, labels: Tensor) -> Score:
         """The metric, with a bootstrap interval."""
-        draws = torch.randint(len(labels), (RESAMPLES, len(labels)), generator=torch.Generator().manual_seed(0))
+        generator = torch.Generator().manual_seed(0)
+        draws = (torch.randint(len(labels), (len(labels),), generator=generator) for _ in range(RESAMPLES))
         resampled = (self.metric(tree_map(itemgetter(rows), outputs), labels[rows]) for rows in draws)
         return interval(float(self.metric(outputs, labels)), map(float, resampled))
 
@@ -135,7 +136,7 @@ class NextWord(Classification):
         super().__init__(1, hard_weight)
         self.name, self.top_k, self.meaning = f"top-{top_k}", top_k, tokenizer
         if isinstance(vocabulary, str | Path):
-            vocabulary = Path(vocabulary).read_text("utf-8-sig").rstrip("\n").split("\n")
+            vocabulary = _read_words(Path(vocabulary).expanduser())
         if vocabulary is not None:
             self.assets = {"vocabulary.txt": _lines(vocabulary)}
             self.meaning = f"{tokenizer} vocabulary:{File.of_bytes(self.assets['vocabulary.txt']).sha256}".strip()
@@ -186,7 +187,20 @@ def _first(outputs: Any) -> Tensor:
     return first
 
 
+def _read_words(path: Path) -> list[str]:
+    """Blanks after a word or after the last line are an editor's. Those before a word, or alone, may be a token's."""
+    try:
+        lines = path.read_text("utf-8-sig").rstrip(" \t\n").split("\n")
+    except OSError as error:
+        raise InputError(f"cannot read the vocabulary {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"the vocabulary {path} is not UTF-8 text: save it as UTF-8") from error
+    return [line.rstrip(" \t") or line for line in lines]
+
+
 def _lines(words: Sequence[str]) -> bytes:
+    if isinstance(words, str):
+        raise InputError(f"give the labels as a list, not as the text {words[:40]!r}")
     if any("\n" in word for word in words):
         raise InputError("a word or label cannot hold a line break")
     return "".join(f"{word}\n" for word in words).encode()
