@@ -17,7 +17,14 @@ internal class Activation(private val settings: Settings) {
     /** Why each better set was passed over. */
     val reasons = LinkedHashMap<String, String>()
 
+    /** The pending set, if it is to outlast this activation. */
+    private var postponed: ModelSet? = null
+
     fun run(): Loaded? {
+        cache.refusal()?.let { refusal ->
+            reasons["the cache"] = "cannot be used: $refusal"
+            return unrecorded()
+        }
         val state = cache.state()
         val best = holdings(settings, state, reasons).firstOrNull()
         if (best == null && state.sets.isEmpty()) return null
@@ -49,6 +56,14 @@ internal class Activation(private val settings: Settings) {
             else -> trial(state, holding)
         }
         return outcome.engine.closedOnFailure {
+            // Android keeps a background process on the slow cores, so its timings say little about the model.
+            val inBackground = settings.device.isInBackground()
+            val doubtful = inBackground && outcome.verdict == Verdict.SLOW
+            if (doubtful && before.active?.let { it.hasPassed && before.inGoodStanding(it) } == true) {
+                reasons[held.label] = "${outcome.reason}, but that was in the background, so it will be tried again"
+                if (held == cache.save(before).pending) postponed = held
+                return@closedOnFailure null
+            }
             val profile = settings.profileFor(variant)
             val after = if (outcome.verdict == Verdict.PASSED) {
                 val passed =
@@ -61,15 +76,16 @@ internal class Activation(private val settings: Settings) {
             }
             // The state first: a process that dies in between must not make the rollout guard count a trial twice.
             cache.save(after)
-            report(held, outcome, repeat = state.hasHad(held.release, outcome.verdict))
+            val p95Ms = outcome.p95Ms.takeUnless { inBackground }
+            if (!doubtful) report(held, outcome.verdict, p95Ms, repeat = state.hasHad(held.release, outcome.verdict))
             outcome.engine?.let { Loaded(holding, it, after.space) }
         }
     }
 
     private fun activated(state: State, holding: Holding, held: ModelSet): State =
-        state.afterManifest(holding.manifest).afterActivation(held, holding.variant)
+        state.afterManifest(holding.manifest).afterActivation(held, holding.variant).copy(pending = postponed)
 
-    /** With a full or read-only disk no crash could be remembered, so a new download has to wait. */
+    /** In a cache that cannot be written no crash could be remembered, so a new download has to wait. */
     private fun unrecorded(): Loaded? {
         val state = cache.state()
         return holdings(settings, state, reasons)
@@ -102,10 +118,10 @@ internal class Activation(private val settings: Settings) {
         return Outcome(verdict, reason, quantile(trial.timesMs, 0.95), trial.engine.takeIf { passed })
     }
 
-    private fun report(held: ModelSet, outcome: Outcome, repeat: Boolean) {
+    private fun report(held: ModelSet, verdict: Verdict, p95Ms: Double?, repeat: Boolean) {
         if (!settings.options.reporting) return
-        val p95 = outcome.p95Ms?.let(::bucketOf)
-        val report = TrialReport(settings.model, Subject(held), outcome.verdict, p95, held.downloadedBytes, repeat)
+        val p95 = p95Ms?.let(::bucketOf)
+        val report = TrialReport(settings.model, Subject(held), verdict, p95, held.downloadedBytes, repeat)
         orNull { cache.save(cache.journal().withTrial(report)) } // a lost report must not cost the app its model
     }
 }

@@ -1,6 +1,7 @@
 package dev.shrinkship
 
 import android.app.ActivityManager
+import android.app.ActivityManager.RunningAppProcessInfo
 import android.content.Context
 import android.content.pm.PackageManager
 import android.os.Build
@@ -25,6 +26,8 @@ internal data class DeviceFacts(
     val os: String,
     val abi: String,
     val execuTorchVersion: String? = null,
+    /** See [disableTelemetryProvider]. */
+    val hasTelemetryProvider: Boolean = false,
 )
 
 internal fun readDeviceFacts(context: Context): DeviceFacts {
@@ -40,6 +43,12 @@ internal fun readDeviceFacts(context: Context): DeviceFacts {
         abi = abiOf(System.getProperty("os.arch"), abis.asList()),
         execuTorchVersion = metaData?.getString(EXECUTORCH_VERSION_KEY),
     )
+}
+
+/** Whether nothing of the process is on the screen or in a foreground service, as during a scheduled job. */
+internal fun isProcessInBackground(): Boolean {
+    val process = RunningAppProcessInfo().also(ActivityManager::getMyMemoryState)
+    return process.importance > RunningAppProcessInfo.IMPORTANCE_VISIBLE
 }
 
 @AboveApi24

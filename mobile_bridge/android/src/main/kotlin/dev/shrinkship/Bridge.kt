@@ -22,9 +22,10 @@ public class Bridge internal constructor(
     private val options: BridgeOptions,
     facts: () -> DeviceFacts,
     private val now: () -> Double = { System.currentTimeMillis() / 1000.0 },
+    isInBackground: () -> Boolean = { false },
 ) {
     // A model's name cannot start with an underscore, so this is no model's folder.
-    private val device = Device(File(cacheDir, "_speed.json"), options.profile, facts)
+    private val device = Device(File(cacheDir, "_speed.json"), options.profile, facts, isInBackground)
 
     /**
      * Opens a model from the cache, offline. It checks hashes and may run a trial, so keep it off the main thread.
@@ -79,8 +80,14 @@ public class Bridge internal constructor(
             config: String = "device.json",
         ): Bridge {
             val app = context.applicationContext // an Activity must not be kept
-            val read = readConfig("$config in the app's assets") { app.assets.open(config) }
-            return Bridge(read, File(app.noBackupFilesDir, "shrinkship"), options, { readDeviceFacts(app) })
+            val hasTelemetryProvider = disableTelemetryProvider(app)
+            return Bridge(
+                readConfig("$config in the app's assets") { app.assets.open(config) },
+                File(app.noBackupFilesDir, "shrinkship"),
+                options,
+                { readDeviceFacts(app).copy(hasTelemetryProvider = hasTelemetryProvider) },
+                isInBackground = { isProcessInBackground() },
+            )
         }
 
         /**

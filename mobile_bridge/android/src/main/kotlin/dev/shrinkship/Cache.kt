@@ -20,6 +20,9 @@ internal class Cache(private val folder: File, val bundle: BundledRelease?, priv
     private val stateFile = File(folder, "state.json")
     private val journalFile = File(folder, "reports.json")
 
+    /** Why the folder must stay as it is, if a newer Shrinkship wrote it. [editing] and [updating] then throw. */
+    fun refusal(): String? = newerFormat(stateFile) ?: newerFormat(journalFile)
+
     fun state(): State {
         val state = storedState() ?: State(secret = ByteArray(32).also(SecureRandom()::nextBytes).hexDigits())
         return state.copy(space = state.space ?: enrolledSpace)
@@ -45,13 +48,12 @@ internal class Cache(private val folder: File, val bundle: BundledRelease?, priv
     }
 
     fun dropStaleBundle() {
-        orNull { bundle?.dropStale(unpacked) }
+        if (refusal() == null) orNull { bundle?.dropStale(unpacked) }
     }
 
-    fun <T> editing(action: () -> T): T = locked(lockFile("state.lock"), action = action)
+    fun <T> editing(action: () -> T): T = writing("state.lock", {}, action)
 
-    fun <T> updating(whileWaiting: () -> Unit, action: () -> T): T =
-        locked(lockFile("update.lock"), whileWaiting, action)
+    fun <T> updating(whileWaiting: () -> Unit, action: () -> T): T = writing("update.lock", whileWaiting, action)
 
     /** Where the file with this hash is, if it is whole. Throws [IOException] if it cannot be unpacked. */
     fun find(sha256: String): File? =
@@ -103,10 +105,13 @@ internal class Cache(private val folder: File, val bundle: BundledRelease?, priv
 
     private fun storedState(): State? = readJson(stateFile) { State(it) }
 
-    private fun lockFile(name: String): File {
+    private fun <T> writing(lock: String, whileWaiting: () -> Unit, action: () -> T): T {
         makeFolder(files)
         makeFolder(partial)
-        return File(folder, name)
+        return locked(File(folder, lock), whileWaiting) {
+            refusal()?.let { throw IOException(it) }
+            action()
+        }
     }
 }
 

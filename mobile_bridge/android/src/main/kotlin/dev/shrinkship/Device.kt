@@ -5,12 +5,21 @@ import java.util.concurrent.ConcurrentHashMap
 import kotlin.math.roundToInt
 
 /** This device as a profile. Each part is found only when it is needed. */
-internal class Device(private val probeFile: File, private val given: ProfileOverrides, readFacts: () -> DeviceFacts) {
+internal class Device(
+    private val probeFile: File,
+    private val given: ProfileOverrides,
+    readFacts: () -> DeviceFacts,
+    val isInBackground: () -> Boolean,
+) {
     private val facts by lazy(readFacts)
     private val started = ConcurrentHashMap<String, RuntimeInfo>()
+    private val startErrors = ConcurrentHashMap<String, String>()
 
-    /** Why each runtime that was looked for is not in the profile. */
-    val startErrors = ConcurrentHashMap<String, String>()
+    /** The reasons in words. A runtime that is there but cannot start looks like a missing one, so add its error. */
+    fun explain(reasons: Map<String, String>): String {
+        val why = reasons.entries.joinToString("; ") { (name, reason) -> "$name $reason" }
+        return (listOf(why) + startErrors.filterKeys { it in why }.values).joinToString("; ")
+    }
 
     /** Just enough of the profile for [cannotLoad]. It starts no other runtime. */
     fun loader(runtime: String) = Profile(abi = given.abi ?: facts.abi, runtimes = listOfNotNull(start(runtime)))
@@ -26,6 +35,7 @@ internal class Device(private val probeFile: File, private val given: ProfileOve
 
     private fun start(runtime: String): RuntimeInfo? = try {
         started.getOrPut(runtime) {
+            if (runtime == Engines.ONNXRUNTIME && facts.hasTelemetryProvider) throw EngineException(REMOVE_PROVIDER)
             val found = Engines.start(runtime, given.execuTorchVersion ?: facts.execuTorchVersion)
             RuntimeInfo(runtime, majorMinor(found.version), found.backends)
         }
@@ -34,14 +44,17 @@ internal class Device(private val probeFile: File, private val given: ProfileOve
         null
     }
 
-    /** Probed once for each chip and OS version, so that a busy moment does not move the device between tiers. */
-    private fun speed(): Int = readJson(probeFile) { probe ->
-        probe["speed"].long().toInt().takeIf { probe["chip"].text() == facts.chip && probe["os"].text() == facts.os }
-    } ?: measureSpeed().roundToInt().also { speed ->
-        // Another model's update may be writing it too, and a damaged one only costs a new probe.
-        orNull {
-            writeJson(probeFile, mapOf("chip" to facts.chip, "os" to facts.os, "speed" to speed, "format" to FORMAT))
+    /** The best yet on this chip and OS version. A busy moment or a slow core can only lower a probe. */
+    private fun speed(): Int {
+        val speed = measureSpeed().roundToInt()
+        val best = readJson(probeFile) { best ->
+            best["speed"].long().toInt().takeIf { best["chip"].text() == facts.chip && best["os"].text() == facts.os }
         }
+        if (best != null && best >= speed) return best
+        // Another model's update may be writing it too, and a damaged one only costs a new probe.
+        val probe = mapOf("chip" to facts.chip, "os" to facts.os, "speed" to speed, "format" to FORMAT)
+        if (newerFormat(probeFile) == null) orNull { writeJson(probeFile, probe) }
+        return speed
     }
 }
 

@@ -44,11 +44,18 @@ private fun syncFolder(path: String) {
 @AboveApi24
 private fun syncFolderOnJvm(path: String) = AsynchronousFileChannel.open(File(path).toPath()).use { it.force(true) }
 
-/** Null if the file is missing or damaged: the device then starts afresh. */
+/** Null if the file is missing or damaged, and the device then starts afresh; or if it has a [newerFormat]. */
 internal fun <T> readJson(file: File, read: (Json) -> T): T? = try {
     orNull { Json.decode(file.readBytes(), file.name, read) }
 } catch (_: FormatException) {
     null
+}
+
+/** The refusal, if a newer Shrinkship wrote the file. */
+internal fun newerFormat(file: File): String? = try {
+    orNull { Json.decode(file.readBytes(), file.name) { null } }
+} catch (error: FormatException) {
+    (error as? NewerFormatException)?.message
 }
 
 internal fun writeJson(file: File, fields: Map<String, Any?>) = writeFile(file, Json.encode(fields).inputStream())

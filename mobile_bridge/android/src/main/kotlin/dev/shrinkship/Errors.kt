@@ -8,6 +8,9 @@ public open class ShrinkshipException internal constructor(message: String, caus
 public open class FormatException internal constructor(message: String, cause: Throwable? = null) :
     ShrinkshipException(message, cause)
 
+/** It comes from a newer version, so it is not damaged, and nothing may replace it. */
+internal class NewerFormatException(message: String) : FormatException(message)
+
 /** A patch is damaged, or was made for another base. */
 internal class PatchException(message: String, cause: Throwable? = null) : FormatException(message, cause)
 

@@ -68,7 +68,9 @@ internal class Json private constructor(private val value: Any?, private val pat
             val json = parse(Charsets.UTF_8.newDecoder().decode(ByteBuffer.wrap(data)).toString())
             val version = json.optional("format")?.long() ?: 0
             if (version > FORMAT) {
-                throw FormatException("$what has format $version, and this Shrinkship reads up to $FORMAT: upgrade it")
+                throw NewerFormatException(
+                    "$what has format $version, and this Shrinkship reads up to $FORMAT: upgrade it",
+                )
             }
             read(json)
         } catch (error: JSONException) {

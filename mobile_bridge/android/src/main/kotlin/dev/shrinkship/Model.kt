@@ -165,7 +165,7 @@ public class Model internal constructor(private val settings: Settings) : Closea
         val activation = Activation(settings)
         val loaded = activation.run()
         val fallback = if (loaded == null) "no release has been downloaded; call update()" else ""
-        return Status(loaded, activation.reasons.inWords().ifEmpty { fallback })
+        return Status(loaded, settings.device.explain(activation.reasons).ifEmpty { fallback })
     }
 
     private fun loaded(): Loaded = status.let { it.loaded ?: throw notReady(it) }

@@ -4,6 +4,7 @@ import java.io.ByteArrayOutputStream
 import java.io.FilterInputStream
 import java.io.IOException
 import java.io.InputStream
+import java.net.CookieHandler
 import java.net.HttpURLConnection
 import java.net.URI
 import java.net.URISyntaxException
@@ -59,7 +60,7 @@ internal class Transport(server: String, private val allowHttp: Boolean, private
         redirects: Int = 0,
         handle: (Reply) -> T,
     ): T {
-        val connection = network { checked(url).openConnection() as HttpURLConnection }
+        val connection = network { openWithoutCookies(checked(url)) }
         var reply: Reply? = null
         try {
             reply = network { send(connection, headers, body) }
@@ -113,6 +114,20 @@ internal class Transport(server: String, private val allowHttp: Boolean, private
             (connection.getHeaderFieldDate("Retry-After", now) - now) / 1000
         }
         return seconds.toDouble().coerceIn(0.0, DAY_S)
+    }
+}
+
+/**
+ * A connection takes the app's cookie handler when it is made, and has no setting against that. So there is none for
+ * that moment. No other thread can tell: reading or setting the handler takes the lock that is held here.
+ */
+private fun openWithoutCookies(url: URL): HttpURLConnection = synchronized(CookieHandler::class.java) {
+    val handler = CookieHandler.getDefault()
+    CookieHandler.setDefault(null)
+    try {
+        url.openConnection() as HttpURLConnection
+    } finally {
+        CookieHandler.setDefault(handler)
     }
 }
 

@@ -106,7 +106,8 @@ internal class Update(
             val held = good?.takeIf { it.release == offered.release }
             try {
                 take(offered, held, profile, downloader)?.let { return it }
-                if (held == null) reason = "no variant of release ${offered.release} fits this device: ${whyNot()}"
+                val why = settings.device.explain(rejected)
+                if (held == null) reason = "no variant of release ${offered.release} fits this device: $why"
             } catch (refused: ShrinkshipException) {
                 if (refused is NetworkException) throw refused
                 error = error ?: if (refused is NoRoomException) StorageException(refused.message) else refused
@@ -167,12 +168,6 @@ internal class Update(
         downloader.fetch(files, offered.patches)
     }
 
-    /** A runtime that is there but broken looks like a missing one to the server, so this adds its own error. */
-    private fun whyNot(): String {
-        val why = rejected.inWords()
-        return (listOf(why) + settings.device.startErrors.filterKeys { it in why }.values).joinToString("; ")
-    }
-
     private fun withKeys(state: State): State {
         val trusted = settings.config.trustedKeys
         val keys = trusted.map(::keyHash).sorted()
@@ -212,5 +207,3 @@ internal class Update(
         checkAfterS = checkAfterS,
     )
 }
-
-internal fun Map<String, String>.inWords(): String = entries.joinToString("; ") { (name, reason) -> "$name $reason" }

@@ -10,6 +10,7 @@ import org.robolectric.annotation.Config
 import java.io.File
 import java.util.zip.ZipEntry
 import java.util.zip.ZipOutputStream
+import kotlin.test.assertContains
 import kotlin.test.assertEquals
 import kotlin.test.assertFailsWith
 
@@ -37,7 +38,7 @@ class FromAssetsTest {
         AssetManager::class.java.getMethod("addAssetPath", String::class.java).invoke(app.assets, apk.path)
 
         Bridge.open(app).model("digits", BundledRelease.inAssets(app, "models/digits/")).use { model ->
-            assertEquals("small of release 2 needs executorch, which the device lacks", model.reason)
+            assertContains(model.reason, "2 needs executorch, which the device lacks; executorch cannot start")
             model.acceptSpace("new")
         }
         val state = readJson(File(app.noBackupFilesDir, "shrinkship/digits/state.json"), ::State)

@@ -1,8 +1,13 @@
 package dev.shrinkship
 
 import android.app.ActivityManager
+import android.app.ActivityManager.RunningAppProcessInfo
+import android.content.ComponentName
+import android.content.pm.PackageManager
+import android.content.pm.ProviderInfo
 import android.os.Build
 import android.os.Bundle
+import android.os.Process
 import org.junit.Test
 import org.junit.runner.RunWith
 import org.robolectric.RobolectricTestRunner
@@ -11,8 +16,11 @@ import org.robolectric.Shadows.shadowOf
 import org.robolectric.annotation.Config
 import org.robolectric.shadows.ShadowBuild
 import org.robolectric.shadows.ShadowVMRuntime
+import kotlin.test.assertContains
 import kotlin.test.assertEquals
+import kotlin.test.assertFalse
 import kotlin.test.assertNull
+import kotlin.test.assertTrue
 
 @RunWith(RobolectricTestRunner::class)
 @Config(sdk = [24, 34], manifest = Config.NONE)
@@ -34,6 +42,35 @@ class OnAndroidTest {
             else -> DeviceFacts("mt6765", 5_600, "android-7", "armeabi-v7a")
         }
         assertEquals(expected, readDeviceFacts(app))
+    }
+
+    @Test
+    fun `a declared telemetry provider is turned off, and its runtime is refused with the line that removes it`() {
+        assertFalse(disableTelemetryProvider(app))
+        val provider = ProviderInfo().apply {
+            packageName = app.packageName
+            name = TELEMETRY_PROVIDER
+            authority = "$packageName.onnxruntime_telemetry_initializer"
+        }
+        shadowOf(app.packageManager).addOrUpdateProvider(provider)
+        repeat(2) { assertTrue(disableTelemetryProvider(app)) }
+        val setting = app.packageManager.getComponentEnabledSetting(ComponentName(app, TELEMETRY_PROVIDER))
+        assertEquals(PackageManager.COMPONENT_ENABLED_STATE_DISABLED, setting)
+
+        val facts = readDeviceFacts(app).copy(hasTelemetryProvider = true)
+        val device = Device(app.cacheDir.resolve("speed"), ProfileOverrides(), { facts }, { false })
+        assertEquals(emptyList(), device.loader(Engines.ONNXRUNTIME).runtimes)
+        assertContains(device.explain(mapOf("small" to "needs onnxruntime")), "tools:node=\"remove\"")
+    }
+
+    @Test
+    fun `a process that only runs a job is in the background`() {
+        val process = RunningAppProcessInfo(app.packageName, Process.myPid(), arrayOf(app.packageName))
+        shadowOf(app.getSystemService(ActivityManager::class.java)).setProcesses(listOf(process))
+        process.importance = RunningAppProcessInfo.IMPORTANCE_FOREGROUND
+        assertFalse(isProcessInBackground())
+        process.importance = RunningAppProcessInfo.IMPORTANCE_SERVICE
+        assertTrue(isProcessInBackground())
     }
 
     @Test

@@ -59,6 +59,25 @@ internal class ActivationTest : AppTest() {
     }
 
     @Test
+    fun `a budget missed in the background is not held against a release, and no timing from there is reported`() {
+        ship()
+        installed().use { ship(spec("small", 1024)); it.update() }
+        repeat(3) {
+            bridge(inBackground = true).model(name, maxP95Ms = 0.001).use { model ->
+                assertRuns(1, model)
+                assertContains(model.reason, "in the background")
+            }
+        }
+        assertEquals(2L to emptyList(), state().pending?.release to state().blocks)
+        bridge(inBackground = true).model(name).use { model ->
+            assertRuns(2, model)
+            assertStatus(CURRENT, model.update())
+        }
+        assertEquals(listOf("small 1 passed", "small 2 passed"), trials())
+        assertEquals(listOf(true, false), proxy.reports("trial").map { it.has("p95") })
+    }
+
+    @Test
     fun `a withdrawal goes back with no download, and leaves no update available`() {
         ship()
         installed()

@@ -71,8 +71,10 @@ internal abstract class AppTest {
         options: BridgeOptions = BridgeOptions(profile = PHONE),
         cacheDir: File = cache.parentFile,
         clock: () -> Double = { now },
-    ) =
-        Bridge(readConfig("device.json", config::inputStream), cacheDir, options, ::readProcessFacts, clock)
+        inBackground: Boolean = false,
+    ) = Bridge(readConfig("device.json", config::inputStream), cacheDir, options, ::readProcessFacts, clock) {
+        inBackground
+    }
 
     fun open(bundled: BundledRelease? = null, options: BridgeOptions = BridgeOptions(profile = PHONE)): Model =
         bridge(options).model(name, bundled).also(opened::add)

@@ -6,7 +6,7 @@ import org.junit.jupiter.api.DynamicTest
 import org.junit.jupiter.api.TestFactory
 import kotlin.test.Test
 import kotlin.test.assertEquals
-import kotlin.test.assertFails
+import kotlin.test.assertFailsWith
 
 /** The cases in mobile_bridge/conformance, which every bridge must pass. Its README explains them. */
 internal class ConformanceTest {
@@ -123,7 +123,8 @@ internal class ConformanceTest {
                 "trust" to TrustException::class,
                 "format" to FormatException::class,
             ).getValue(expect.getString("error"))
-            return assertEquals(refusal, assertFails(name) { case.answer() }::class, name)
+            assertFailsWith(refusal, name) { case.answer() }
+            return
         }
         val expected = when (kind) {
             "segments" -> profileOf(jsonOf(expect))

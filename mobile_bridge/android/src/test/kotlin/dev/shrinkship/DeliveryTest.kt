@@ -40,13 +40,18 @@ internal class DeliveryTest : AppTest() {
     }
 
     @Test
-    fun `a device describes itself well enough to be served, and probes its speed once`() {
+    fun `a device describes itself well enough to be served, and keeps its best speed`() {
         ship()
         Bridge.open(config, cache.parentFile).model(name).use { assertStatus(ACTIVATED, it.update()) }
         val probe = cache.resolveSibling("_speed.json")
-        probe.writeText(probe.readText().replace(Regex("\"speed\":-?[0-9]+"), "\"speed\":31"))
-        Bridge.open(config, cache.parentFile).model(name).use { it.update() }
-        assertContains(proxy.exchanges.last { it.isOffer }.path, Regex("run=onnxruntime-1[.][0-9]+,speed=31$"))
+        fun checkInAfter(speed: Int): String {
+            probe.writeText(probe.readText().replace(Regex("\"speed\":-?[0-9]+"), "\"speed\":$speed"))
+            Bridge.open(config, cache.parentFile).model(name).use { it.update() }
+            return proxy.exchanges.last { it.isOffer }.path
+        }
+        assertContains(checkInAfter(31), Regex("run=onnxruntime-1[.][0-9]+,speed=31$"))
+        checkInAfter(-99)
+        assertTrue("-99" !in probe.readText())
     }
 
     @Test

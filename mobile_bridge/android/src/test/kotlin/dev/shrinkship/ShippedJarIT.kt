@@ -26,7 +26,7 @@ class ShippedJarIT {
     }
 
     @Test
-    fun `an app downloads, patches, goes back, and starts offline`(@TempDir folder: File) {
+    fun `an app downloads, patches, goes back, refuses bad releases, and starts offline`(@TempDir folder: File) {
         val options = BridgeOptions(profile = ProfileOverrides(chip = "sm8550", ramMb = 4096, os = "android-14"))
         fun open() = Bridge.open(folder.resolve("digits/device.json"), folder.resolve("cache"), options).model("digits")
 
@@ -52,7 +52,22 @@ class ShippedJarIT {
                 assertEquals(0, model.update().downloadedBytes)
                 model.reload()
                 assertRuns(model, 1)
+
+                publisher("ship", mapOf("wrong" to "small"))
+                assertEquals(UpdateStatus.DEFERRED, model.update(allow = { false }).status)
+                assertEquals(UpdateStatus.DEFERRED, model.update(cancel = { true }).status)
+                model.update()
+                model.reload()
+                assertContains(model.reason, "another output")
+                assertEquals("large", model.update().variant)
+                model.reload()
+                assertRuns(model, 3)
+                model.recordOutcome("accepted")
+
+                publisher("ship", emptyMap())
+                publisher("trust_another_key", emptyMap())
             }
+            open().use { assertTrue(it.update().error is TrustException) }
         }
         open().use { model ->
             assertTrue(model.update().error is NetworkException)

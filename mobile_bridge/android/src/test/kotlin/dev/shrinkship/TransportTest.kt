@@ -4,6 +4,9 @@ import org.junit.jupiter.api.AfterEach
 import org.junit.jupiter.api.io.TempDir
 import java.io.ByteArrayOutputStream
 import java.io.File
+import java.net.CookieHandler
+import java.net.CookieManager
+import java.net.URL
 import java.security.KeyStore
 import java.util.zip.GZIPOutputStream
 import javax.net.ssl.HttpsURLConnection
@@ -71,6 +74,22 @@ internal class TransportTest {
         val own = KeyManagerFactory.getInstance("PKIX").apply { init(keys, password) }
         val trusted = TrustManagerFactory.getInstance("PKIX").apply { init(keys) }
         return SSLContext.getInstance("TLS").apply { init(own.keyManagers, trusted.trustManagers, null) }
+    }
+
+    @Test
+    fun `the app's cookies are neither sent nor changed, and still go with its own requests`() {
+        fun ownRequest() = URL(server.url).readBytes()
+        CookieHandler.setDefault(CookieManager())
+        try {
+            server.spoil = { it.headers["set-cookie"] = "user=${server.exchanges.size}; Path=/" }
+            ownRequest()
+            transport.get(server.url, 10)
+            transport.post(server.url, ByteArray(1))
+            ownRequest()
+        } finally {
+            CookieHandler.setDefault(null)
+        }
+        assertEquals(listOf(null, null, null, "user=0"), server.exchanges.map { it.asked["cookie"] })
     }
 
     @Test
