@@ -121,7 +121,6 @@ def test_make_does_not_overwrite_a_model_with_the_patch(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["make", "apply"])
-def test_a_missing_output_folder_is_named(tmp_path, command):
-    result = delta(command, BASE, UPDATE, "-o", tmp_path / "nowhere" / "out")
-    assert result.exit_code != 0
-    assert "nowhere" in result.output
+def test_a_missing_output_folder_is_made(tmp_path, command):
+    assert delta(command, BASE, UPDATE, "-o", tmp_path / "new" / "out").exit_code == 0
+    assert (tmp_path / "new" / "out").is_file()

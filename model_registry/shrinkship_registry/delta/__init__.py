@@ -18,17 +18,22 @@ def make_patch(base: Path | None, target: Path, out: Path) -> File:
 
     `out` appears only after the patch has been applied and has given the target.
     """
-    old, new = base.read_bytes() if base else b"", target.read_bytes()
-    writer, wanted = Writer(), File.of_bytes(new)
-    for block in plan_blocks(read_layout(old), read_layout(new)):
-        writer.add(block)
+    writer, old, wanted = _planned(base, target)
     with TemporaryDirectory(dir=out.parent, prefix=".") as folder:
         patch = Path(folder, "patch")
         with patch.open("wb") as stream:
-            stream.writelines(writer.finish(File.of_bytes(old), wanted))
+            stream.writelines(writer.finish(old, wanted))
             stream.flush()
             os.fsync(stream.fileno())
         apply_patch(base, patch, Path(folder, "result"), wanted)
         made = File.of(patch)
         patch.replace(out)
     return made
+
+
+def _planned(base: Path | None, target: Path) -> tuple[Writer, File, File]:
+    """Both files leave memory when this returns, before compression needs its own."""
+    old, new, writer = base.read_bytes() if base else b"", target.read_bytes(), Writer()
+    for block in plan_blocks(read_layout(old), read_layout(new)):
+        writer.add(block)
+    return writer, File.of_bytes(old), File.of_bytes(new)

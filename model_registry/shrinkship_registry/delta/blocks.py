@@ -42,7 +42,7 @@ def _literal(target: Layout, container: Container, first: int, last: int) -> Ite
     for start, stop in _cut(first, last):
         if target.data[start:stop].any():
             text = container.residual(start, np.zeros(stop - start, np.uint8)).tobytes()
-            yield Block(len(text), planes=[(TEXT, Plane(RAW, b"", text, len(text)))])
+            yield Block(len(text), planes=[(TEXT, Plane(RAW, b"", text))])
         else:
             yield Block(stop - start)
 

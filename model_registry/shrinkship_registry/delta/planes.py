@@ -1,6 +1,7 @@
 """Split a residual into byte planes, and choose the cheapest coding for each."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,13 +13,23 @@ _SHORT = 96
 _LONG = 1 << 15
 
 
-class Plane(NamedTuple):
+@dataclass(frozen=True)
+class Plane:
     coding: int
     arguments: bytes
     payload: bytes
-    cost: float
-    """The expected bytes in the patch."""
     values: "Plane | None" = None
+
+    @cached_property
+    def cost(self) -> float:
+        """The expected bytes in the patch. It takes a compression, which a plane with no rival is spared."""
+        if self.coding == FILL:
+            return 0.5
+        if self.coding == RAW and len(self.payload) < _SHORT:
+            counts = np.bincount(np.frombuffer(self.payload, np.uint8))
+            counts = counts[counts > 0]
+            return float(counts @ np.log2(len(self.payload) / counts)) / 8 + len(counts) / 2
+        return len(self.arguments) + deflated_size(self.payload) + (1 + self.values.cost if self.values else 0)
 
 
 def varint(value: int) -> bytes:
@@ -36,21 +47,20 @@ def code_plane(plane: Bytes, nested: bool = False) -> Plane:
     counts = np.bincount(plane, minlength=256)
     alphabet, commonest = np.flatnonzero(counts).astype(np.uint8), int(counts.argmax())
     if len(alphabet) == 1:
-        return Plane(FILL, alphabet.tobytes(), b"", 0.5)
+        return Plane(FILL, alphabet.tobytes(), b"")
     if len(plane) < _SHORT:
-        entropy = float(counts[alphabet] @ np.log2(len(plane) / counts[alphabet])) / 8
-        return Plane(RAW, b"", plane.tobytes(), entropy + len(alphabet) / 2)
+        return Plane(RAW, b"", plane.tobytes())
     share = counts[commonest] / len(plane)
     options = []
     # A long plane that is mostly one value is slow to try raw, and seldom best that way.
     if nested or share < 0.7 or len(plane) < _LONG:
-        options.append(Plane(RAW, b"", plane.tobytes(), deflated_size(plane.tobytes())))
+        options.append(Plane(RAW, b"", plane.tobytes()))
     # Huffman codes spend a whole number of bits on a byte, and at least one. These two get around that.
     if len(alphabet) in DIGITS_PER_BYTE:
         options.append(_packed(plane, alphabet))
     if not nested and share > 0.4:
         options.append(_sparse(plane, commonest))
-    return min(options, key=lambda option: option.cost)
+    return options[0] if len(options) == 1 else min(options, key=lambda option: option.cost)
 
 
 def _packed(plane: Bytes, alphabet: Bytes) -> Plane:
@@ -59,7 +69,7 @@ def _packed(plane: Bytes, alphabet: Bytes) -> Plane:
     digit_of[alphabet] = np.arange(radix)
     digits = np.pad(digit_of[plane], (0, -len(plane) % per_byte)).reshape(-1, per_byte)
     payload = (digits @ (radix ** np.arange(per_byte)).astype(np.uint8)).tobytes()
-    return Plane(PACKED, bytes([radix]) + alphabet.tobytes(), payload, 1 + radix + deflated_size(payload))
+    return Plane(PACKED, bytes([radix]) + alphabet.tobytes(), payload)
 
 
 def _sparse(plane: Bytes, fill: int) -> Plane:
@@ -69,5 +79,4 @@ def _sparse(plane: Bytes, fill: int) -> Plane:
     gaps = np.full(ends[-1], LONG_GAP, np.uint8)
     gaps[ends - 1] = rest
     values, arguments = code_plane(plane[places], nested=True), bytes([fill]) + varint(len(gaps))
-    cost = 1 + len(arguments) + deflated_size(gaps.tobytes()) + values.cost
-    return Plane(SPARSE, arguments, gaps.tobytes(), cost, values)
+    return Plane(SPARSE, arguments, gaps.tobytes(), values)
