@@ -1,3 +1,6 @@
+import re
+from collections import defaultdict
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -21,26 +24,42 @@ def browser():
         browser.close()
 
 
+@pytest.fixture(scope="module")
+def idle_pages(browser):
+    """By their settings. A new browser profile starts a process, which costs more than most tests do."""
+    return defaultdict(list)
+
+
 @pytest.fixture
-def visit(browser, server):
-    """Opens a path in a new browser profile. The test fails if a page breaks its policy or asks another origin."""
-    contexts, faults = [], []
+def visit(browser, idle_pages, server):
+    """Opens a path with a login of its own. The test fails if a page breaks its policy or asks another origin."""
+    used, faults = [], []
 
     def visit(path="", token=server.token, url=server.url, **options):
-        contexts.append(browser.new_context(base_url=f"{url}/dashboard/", **options))
-        page = contexts[-1].new_page()
-        page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda sent: sent.url.startswith(f"{url}/") or faults.append(sent.url))
-        page.on("response", lambda got: got.status >= 500 and faults.append(f"{got.status} from {got.url}"))
-        page.goto(path or "./")
+        idle = idle_pages[repr((url, options))]
+        page = idle.pop() if idle else browser.new_page(base_url=f"{url}/dashboard/", **options)
+        listeners = {
+            "console": lambda said: "Content Security Policy" in said.text and faults.append(said.text),
+            "request": lambda sent: sent.url.startswith(f"{url}/") or faults.append(sent.url),
+            "response": lambda got: got.status >= 500 and faults.append(f"{got.status} from {got.url}"),
+        }
+        for event, listener in listeners.items():
+            page.on(event, listener)
+        used.append((page, listeners, idle))
         if token:
-            page.get_by_label("Token").fill(token)
-            page.get_by_role("button", name="Log in").click()
-            expect(page.get_by_role("button", name="Log out")).to_be_visible()
+            form_token = re.search('name="csrf_token" value="(.*?)"', page.request.get("login").text())[1]
+            assert (
+                page.request.post("login", form={"token": token, "csrf_token": form_token}, max_redirects=0).status
+                == 303
+            )
+        page.goto(path or "./")
         return page
 
     visit.faults = faults
     yield visit
-    for context in contexts:
-        context.close()
+    for page, listeners, idle in used:
+        for event, listener in listeners.items():
+            page.remove_listener(event, listener)
+        page.context.clear_cookies()
+        idle.append(page)
     assert faults == []

@@ -19,7 +19,10 @@ def form_token(page):
 
 
 def test_a_link_leads_through_the_login_to_its_page(visit, server, model):
-    page = visit(f"audit?model={model}&actor=admin")
+    page = visit(f"audit?model={model}&actor=admin", token=None)
+    page.get_by_label("Token").fill(server.token)
+    page.get_by_role("button", name="Log in").click()
+    expect(page.get_by_role("button", name="Log out")).to_be_visible()
     assert page.url == f"{server.url}/dashboard/audit?model={model}&actor=admin"
 
 

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from shrinkship.family import Family
 from shrinkship_registry.figures import milliseconds
 from shrinkship_registry.tiers import Tier
+from shrinkship_server.dashboard.releases import PAGE
 from tests.dashboard.history import make_history
 from tests.families import CONTRACT, Spec, make_family
 
@@ -121,6 +122,17 @@ def test_the_audit_log_pages_through_every_entry_once(visit, server):
         with page.expect_navigation():
             page.get_by_role("link", name="Older").click()
     assert [each.lower() for each in seen] == [each.action for each in server.client.audit(MODEL)]
+
+
+def test_a_long_list_of_releases_comes_a_page_at_a_time(visit, server, tmp_path):
+    family = make_family(tmp_path)
+    for _ in range(PAGE + 2):
+        server.publish("often", family)
+    page = visit("models/often/releases")
+    expect(page.locator("tbody tr")).to_have_count(PAGE)
+    page.get_by_role("link", name="Older").click()
+    expect(page.locator("tbody th a")).to_have_text(["Release 2", "Release 1"])
+    expect(page.get_by_role("link", name="Older")).to_have_count(0)
 
 
 @pytest.mark.parametrize("model", [MODEL, LONG], ids=["usual names", "the longest names"])
