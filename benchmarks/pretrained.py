@@ -38,7 +38,7 @@ def distilgpt2(data: Path) -> str:
     test = contexts(data / "conversation_test.txt", tokenizer, 1500, seed=1)
     tiers = [ss.Tier("all", max_drop=0.015)]
     family = ss.compress(
-        teacher, train=(x[:200], y[:200]), val=(x[200:], y[200:]), task=task, tiers=tiers, max_minutes=4
+        teacher, train=(x[:200], y[:200]), val=(x[200:], y[200:]), task=task, tiers=tiers, max_minutes=6
     )
     [ours] = family.variants
     before = float_metric(lambda rows: teacher(rows, logits_to_keep=1).logits[:, -1], task, test)
@@ -63,13 +63,18 @@ def resnet50(data: Path) -> str:
     path = ss.export(ss.quantize(teacher, train=(calibration, torch.zeros(len(calibration)))), OUT / "resnet50.pte")
     with quietly():
         whole = stock.export(teacher, test, OUT / "resnet50-fp32.pte", int8=False).stat().st_size
-    with running("executorch", path, [test[:1].numpy()]) as model:
-        ours = np.concatenate([outputs[0] for outputs in model.run([[row.numpy()] for row in test.split(1)])])
-    theirs = torch.cat([teacher(rows) for rows in test.split(8)]).numpy()
-    in_five = (np.argsort(-ours)[:, :5] == theirs.argmax(1)[:, None]).any(1).mean()
+        peer = stock.export(teacher, calibration, OUT / "resnet50-peer.pte")
+    theirs = torch.cat([teacher(rows) for rows in test.split(8)]).argmax(1, keepdim=True).numpy()
+
+    def agreement(file: Path) -> str:
+        with running("executorch", file, [test[:1].numpy()]) as model:
+            scores = np.concatenate([outputs[0] for outputs in model.run([[row.numpy()] for row in test.split(1)])])
+        same = np.argsort(-scores, kind="stable")[:, :5] == theirs
+        return f"first for {same[:, 0].mean():.1%}, and in the top five for {same.any(1).mean():.1%}"
+
     return (
-        f"resnet50: {path.stat().st_size:,} B from {whole:,} B; on {len(test)} images fp32's top class is first for "
-        f"{(ours.argmax(1) == theirs.argmax(1)).mean():.1%}, and in the top five for {in_five:.1%}"
+        f"resnet50: {path.stat().st_size:,} B from {whole:,} B; on {len(test)} images fp32's top class is "
+        f"{agreement(path)}; in the stock export it is {agreement(peer)}"
     )
 
 

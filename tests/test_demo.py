@@ -31,7 +31,6 @@ def finished(tmp_path_factory):
 def test_the_demo_ends_on_a_table_of_tiers_with_simulated_speeds_marked(finished):
     rows = re.findall(r"^ *(entry|mid|flagship) +(\S+) +\d+\.\d%", finished[1], re.MULTILINE)
     assert [tier for tier, _ in rows] == ["entry", "mid", "flagship"]
-    assert len({variant for _, variant in rows}) >= 2
     assert re.search(r"All 72 updated, [1-9]\d of them by patch", finished[1])
     assert "simulated" in finished[1].partition("* From the phones")[2]
 

@@ -18,6 +18,9 @@ from shrinkship_bridge.profile import Runtime
 from shrinkship_bridge.speed import measure_speed
 from shrinkship_bridge.trial import run_trial
 
+TRIAL_S = 600  # to load a file and time it
+ANSWER_S, SLOWDOWN = 60, 50  # for a batch of calls: so long, and this many times their usual time
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -33,15 +36,17 @@ class Running:
 
     def __init__(self, process: subprocess.Popen[bytes], pipe: Connection, log: IO[bytes], *job: Any) -> None:
         self._process, self._pipe, self._log = process, pipe, log
-        self.timing = Timing(*self._ask(job))
+        self.timing = Timing(*self._ask(job, TRIAL_S))
 
     def run(self, calls: list[list[Array]]) -> list[list[Array]]:
-        outputs: list[list[Array]] = self._ask(calls)
+        outputs: list[list[Array]] = self._ask(calls, ANSWER_S + SLOWDOWN * len(calls) * self.timing.p95_ms / 1000)
         return outputs
 
-    def _ask(self, request: Any) -> Any:
+    def _ask(self, request: Any, seconds: float) -> Any:
         try:
             self._pipe.send(request)
+            if not self._pipe.poll(seconds):
+                raise EngineError(f"the runtime hung: it gave no answer in {seconds:.0f} s")
             return self._pipe.recv()
         except (EOFError, ConnectionError):
             code = self._process.wait()
@@ -54,7 +59,7 @@ class Running:
 
 @contextlib.contextmanager
 def running(runtime: str, path: Path, inputs: list[Array]) -> Iterator[Running]:
-    """Load the file and time it on `inputs`. Raises EngineError if the runtime refuses it, or dies."""
+    """Load the file and time it on `inputs`. Raises EngineError if the runtime refuses it, hangs or dies."""
     ours, theirs = Pipe()
     # Not multiprocessing's own child, which would import the user's script again.
     command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]

@@ -1,14 +1,21 @@
 """Small teachers on scikit-learn's digits, for tests of the whole search."""
 
+import itertools
+from importlib import import_module
+from types import SimpleNamespace
+
 import numpy as np
+import pytest
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.nn import functional as F
 
 import shrinkship as ss
+from shrinkship.compression.lessons import Lessons
 from shrinkship_bridge import engines
 
+SECONDS_A_BATCH = 0.012
 DIGITS = load_digits()
 ORDER = np.random.default_rng(0).permutation(len(DIGITS.target))
 X, Y = torch.tensor(DIGITS.data[ORDER] / 16).float(), torch.tensor(DIGITS.target[ORDER])
@@ -27,8 +34,24 @@ def trained(outputs=10, loss=F.cross_entropy, x=TRAIN[0], width=96):
 
 
 def compress(model, **options):
+    """On a clock that counts batches, so that a slow machine trains as much as a fast one."""
     defaults = {"train": TRAIN, "val": VAL, "tiers": [ss.Tier("all", max_drop=0.1)], "max_minutes": 0.1}
-    return ss.compress(model, **defaults | options)
+    batches, draw = [], Lessons.draw
+
+    def counted(*arguments):
+        batches.append(None)
+        return draw(*arguments)
+
+    def now():
+        return len(batches) * SECONDS_A_BATCH + next(readings) * 1e-4
+
+    readings = itertools.count()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Lessons, "draw", counted)
+        for name in ("compress", "job", "lessons", "search", "training"):
+            clock = SimpleNamespace(monotonic=now, perf_counter=now)
+            patch.setattr(import_module(f"shrinkship.compression.{name}"), "time", clock)
+        return ss.compress(model, **defaults | options)
 
 
 def outputs_of(variant, rows):

@@ -22,7 +22,7 @@ def teacher():
 @pytest.fixture(scope="module")
 def family(teacher):
     before = copy.deepcopy(teacher.state_dict())
-    family = compress(teacher, test=TEST, tiers=TIERS, max_minutes=0.5)
+    family = compress(teacher, test=TEST, tiers=TIERS, max_minutes=0.2)
     assert teacher.training
     assert all(torch.equal(before[name], tensor) for name, tensor in teacher.state_dict().items())
     return family
@@ -68,26 +68,22 @@ def test_a_budget_that_nothing_meets_is_an_error_that_keeps_the_other_tiers(teac
     assert list(raised.value.family.record.floors) == ["phone"]
 
 
-def test_a_floor_that_holds_on_val_but_not_on_test_is_not_passed(teacher):
-    with pytest.raises(ss.UnmetTierError, match="on test") as raised:
+def test_a_floor_that_holds_on_val_but_not_on_test_is_not_passed_and_no_other_file_is_tried(teacher, capsys):
+    with pytest.raises(ss.UnmetTierError, match=r"met its floor on val, but has 0\.\d+ on test") as raised:
         compress(teacher, tiers=[ss.Tier("all", min_metric=0.6)], test=(TEST[0], TEST[1].roll(1)), max_minutes=0.02)
     assert raised.value.family is None
+    assert capsys.readouterr().err.count("executorch, ") == 1
 
 
 def test_an_interrupted_search_carries_on_from_its_last_cycle(teacher, monkeypatch, capsys):
-    cycles, train = [], search.train
-
-    def interrupted(*arguments):
-        if len(cycles) == 6:
-            raise KeyboardInterrupt
-        cycles.append(train(*arguments))
-        return cycles[-1]
+    def interrupted(*_):
+        raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(search, "train", interrupted)
+        patch.setattr(search.Search, "network", interrupted)  # first asked for once a cycle is done
         with pytest.raises(KeyboardInterrupt):
-            compress(teacher, max_minutes=0.3)
-    assert compress(teacher, max_minutes=0.3).variants
+            compress(teacher)
+    assert compress(teacher).variants
     assert "Resuming after" in capsys.readouterr().err
 
 
@@ -95,7 +91,7 @@ def test_a_given_student_learns_from_unlabelled_rows_and_ships_for_both_runtimes
     student = nn.Sequential(nn.Linear(64, 24), nn.Tanh(), nn.Linear(24, 10))
     few = TRAIN[0][:10], TRAIN[1][:10]
     runtimes = ["executorch", "onnxruntime"]
-    family = compress(teacher, train=few, unlabeled=TRAIN[0], students=[student], runtimes=runtimes, max_minutes=0.3)
+    family = compress(teacher, train=few, unlabeled=TRAIN[0], students=[student], runtimes=runtimes)
     assert sorted(variant.runtime for variant in family.variants) == runtimes
     assert all("given student 1" in variant.stages[0].detail for variant in family.variants)
 
@@ -116,7 +112,7 @@ def test_a_task_of_the_users_own_sets_the_loss_and_the_metric():
 
 def test_each_face_variant_has_its_own_threshold_and_space():
     teacher = trained(16, lambda outputs, labels: F.cross_entropy(8 * F.normalize(outputs), labels))
-    family = compress(teacher, task=ss.Verification(far=0.01), tiers=TIERS, max_minutes=0.3)
+    family = compress(teacher, task=ss.Verification(far=0.01), tiers=TIERS, test=TEST, max_minutes=0.2)
     first, second = torch.triu_indices(400, 400, 1)
     impostors = VAL[1][first] != VAL[1][second]
     embeddings = {
@@ -128,6 +124,13 @@ def test_each_face_variant_has_its_own_threshold_and_space():
         for space, threshold in {signed.space: signed.threshold, **signed.cross_thresholds}.items():
             cosines = (embeddings[space] @ embeddings[signed.space].T)[first, second]
             assert (cosines[impostors] >= threshold).double().mean().item() == pytest.approx(0.01, abs=0.003)
+    first, second = torch.triu_indices(len(TEST[1]), len(TEST[1]), 1)
+    same = TEST[1][first] == TEST[1][second]
+    for variant in family.variants:
+        held_out = F.normalize(outputs_of(variant, TEST[0]))
+        accepted = ((held_out @ held_out.T)[first, second] >= variant.threshold).double()
+        assert variant.test.value == pytest.approx(accepted[same].mean().item(), abs=5e-4)
+        assert f"{variant.name} has a false-accept rate" in family.summary()
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import nn
 
 import shrinkship as ss
+from shrinkship import lab
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import patch_bytes
 from shrinkship.lab import running
@@ -167,6 +169,13 @@ def test_a_file_that_kills_the_runtime_takes_only_its_own_process(tmp_path):
     path.write_bytes(to_edge(torch.export.export(model, (torch.ones(1, 1).long(),))).to_executorch().buffer)
     with pytest.raises(ExportError, match=r"fragile\.pte: the runtime died of SIG"):
         ss.Family.from_files([path], val=labelled(1, tokens=30), ranges=[(30, 99)])
+
+
+def test_a_runtime_that_hangs_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(lab, "TRIAL_S", 1)
+    os.mkfifo(tmp_path / "endless.pte")  # opening it waits for a writer
+    with pytest.raises(EngineError, match="hung"), running("executorch", tmp_path / "endless.pte", []):
+        pass
 
 
 def test_files_made_elsewhere_become_a_family(files, tmp_path):

@@ -1,31 +1,59 @@
 from types import SimpleNamespace
 
 import hypothesis.strategies as st
+import pytest
 from hypothesis import given
 
 import shrinkship as ss
-from shrinkship.compression.selection import Candidate, Demand, choose, knee
+from shrinkship.compression.certification import judge
+from shrinkship.compression.planning import Goal
+from shrinkship.compression.selection import Candidate, Demand, Next, choose, fewest, knee, what_next
 from shrinkship_registry.records import Score, Stage
 
 
-def candidate(size, metric, test=None):
+def candidate(size, metric):
     score = Score(metric, metric, metric)
     signed = SimpleNamespace(runtime="executorch", p95_ms=1, peak_memory_bytes=1)
     measured = SimpleNamespace(score=score, download_bytes=size, signed=signed)
-    return Candidate(measured, (Stage("quantize", "", score),), None if test is None else Score(test, test, test))
+    return Candidate(measured, (Stage("quantize", "", score),))
 
 
-metrics = st.floats(0.5, 1)
+@pytest.mark.parametrize(
+    ("floor", "made", "served", "trained", "out_of_time", "step"),
+    [
+        (0.8, candidate(10, 0.85), True, True, False, Next.STOP),
+        (0.8, candidate(10**9, 0.85), False, True, False, Next.A_CHEAPER_STUDENT),
+        (0.8, candidate(10, 0.7), False, True, False, Next.WIDER_NUMBERS),
+        (0.8, None, False, True, False, Next.WIDER_NUMBERS),
+        (0.8, candidate(10, 0.7), False, True, True, Next.ANOTHER_STUDENT),
+        (0.8, candidate(10, 0.7), False, False, True, Next.WIDER_NUMBERS),
+        (0.99, candidate(10, 0.9), False, False, False, Next.STOP),
+        (0.99, None, False, False, False, Next.WIDER_NUMBERS),
+    ],
+)
+def test_what_follows_each_try_at_a_file(floor, made, served, trained, out_of_time, step):
+    demand, goal = Demand(ss.Tier("all", max_download_mb=1), floor), Goal(floor, teacher=0.9, noise=0.01)
+    assert what_next(demand, goal, made, served=served, trained=trained, out_of_time=out_of_time) is step
 
 
-@given(st.lists(st.builds(candidate, st.integers(1, 99), metrics, metrics), max_size=6), st.lists(metrics, max_size=4))
-def test_no_tier_can_be_offered_a_variant_that_failed_its_floor_on_val_or_on_test(candidates, floors):
-    demands = [Demand(ss.Tier(f"t{place}"), floor, floor) for place, floor in enumerate(floors)]
-    chosen = choose(demands, candidates)
-    family = [each for _, own in chosen for each in own]
-    for asked, (demand, own) in zip(demands, chosen, strict=True):
-        offered = [each for each in family if each.metric >= demand.floor]
-        assert not own or (own[0] in offered and all(map(asked.meets_floor, offered)))
+@given(st.integers(0, 8), st.integers(0, 4))
+def test_a_search_for_bits_that_runs_out_of_time_errs_on_the_safe_side(needed, tries):
+    tried = []
+    found = fewest(range(1, 8), lambda bits: tried.append(bits) or bits >= needed, lambda: len(tried) < tries)
+    assert len(tried) <= tries
+    if tries >= 3:
+        assert found == (max(needed, 1) if needed < 8 else None)
+    else:
+        assert found >= min(needed, 7)
+
+
+@pytest.mark.parametrize(
+    ("values", "stands", "said"), [([0.91], True, ""), ([0.91, 0.89], True, "chance"), ([0.91, 0.87], False, "0.8700")]
+)
+def test_a_tier_falls_when_anything_it_may_be_served_is_clearly_under_its_floor_on_test(values, stands, said):
+    verdict, remark = judge(ss.Tier("all"), 0.9, [Score(each, each - 0.02, each + 0.02) for each in values])
+    assert (verdict, bool(remark)) == (stands, bool(said))
+    assert said in (remark or "")
 
 
 def test_each_tier_takes_the_smallest_that_it_accepts():

@@ -3,6 +3,8 @@ import torch
 from torch import nn
 
 import shrinkship as ss
+from shrinkship.compression import candidates
+from shrinkship.compression.network import Network
 from shrinkship_bridge import Bridge
 from tests.compression.digits import TRAIN, VAL, compress, trained
 from tests.servers import serving
@@ -18,7 +20,7 @@ def smudged(images):
 @pytest.fixture(scope="module")
 def shipped():
     student = nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 10))
-    return compress(trained(), students=[student], tiers=TIERS, max_minutes=0.05)
+    return compress(trained(), students=[student], tiers=TIERS)
 
 
 def test_an_update_from_a_downloaded_family_reaches_the_new_floor_and_the_device_as_a_small_patch(shipped, tmp_path):
@@ -47,10 +49,25 @@ def test_an_update_from_a_downloaded_family_reaches_the_new_floor_and_the_device
     assert update.record.parent == shipped.record.hash
 
 
-def test_a_variant_that_still_meets_the_floor_is_shipped_again_as_it_is(shipped):
-    [variant] = compress(trained(), tiers=[ss.Tier("all", max_drop=0.2)], previous=shipped).variants
+@pytest.mark.parametrize("tier", ["all", "new"])
+def test_a_variant_that_still_meets_the_floor_is_shipped_again_without_being_written(shipped, monkeypatch, tier):
+    written, write = [], candidates.write_model
+    monkeypatch.setattr(candidates, "write_model", lambda *job: written.append(job[0].quantization) or write(*job))
+    [variant] = compress(trained(), tiers=[ss.Tier(tier, max_drop=0.2)], previous=shipped).variants
+    assert not any(each.integer for each in written)
     assert variant.patch_bytes == 0
     assert variant.path.read_bytes() == shipped.variants[0].path.read_bytes()
+
+
+def test_inputs_that_have_outgrown_the_shipped_ranges_get_new_ones(shipped):
+    train, val = ((4 * images - 3, labels) for images, labels in (TRAIN, VAL))
+    update = compress(trained(x=train[0]), train=train, val=val, tiers=TIERS, previous=shipped, max_minutes=0.3)
+    [before], [after] = (
+        [Network.load(family.paths[each.state.sha256]).ranges[0] for each in family.record.variants]
+        for family in (shipped, update)
+    )
+    assert update.variants[0].patch_bytes
+    assert (before, after) == (pytest.approx((0, 1)), pytest.approx((-3, 1)))
 
 
 def test_a_changed_contract_gets_new_students_and_the_record_says_so(shipped):

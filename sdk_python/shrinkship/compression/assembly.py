@@ -1,13 +1,15 @@
 """Chosen candidates become a family: named, given their operating points, and copied somewhere that lasts."""
 
+import functools
 import itertools
 import shutil
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
+from shrinkship.compression.certification import Certifier, judge
 from shrinkship.compression.errors import UnmetTierError
 from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.selection import ADVICE, Candidate, Demand, choose, explain_unmet
@@ -15,7 +17,9 @@ from shrinkship.compression.verification import Verification
 from shrinkship.family import Family, scratch_folder
 from shrinkship_bridge.manifest import SignedVariant
 from shrinkship_bridge.wire import File
-from shrinkship_registry.records import FamilyRecord, TeacherRecord, VariantRecord
+from shrinkship_registry.records import FamilyRecord, Score, TeacherRecord, VariantRecord
+
+Chosen = list[tuple[Demand, list[Candidate]]]
 
 
 class Assembly:
@@ -44,16 +48,19 @@ class Assembly:
         previous: Family | None = None,
         runtimes: Sequence[str] = (),
         names: Mapping[Candidate, str] | None = None,
+        certifier: Certifier | None = None,
     ) -> Family:
         """With `names`, every named candidate that reaches a floor is kept. Raises UnmetTierError."""
-        chosen = choose(demands, candidates)
-        met = [demand for demand, own in chosen if own]
-        kept = {each: _name(demand, each) for demand, own in chosen for each in own}
+        chosen, notes = choose(demands, candidates), list(notes)
+        unmet = self._unmet(chosen, candidates, runtimes)
+        served = [(demand, own) for demand, own in chosen if own]
+        tests: dict[Candidate, Score] = {}
+        if certifier:
+            served, tests = _certified(served, certifier, notes, unmet)
+        met = [demand for demand, _ in served]
+        kept = {each: _name(demand, each) for demand, own in served for each in own}
         if names:
-            honest = [c for c in names if all(d.meets_floor(c) for d in met if d.meets_val_floor(c))]
-            kept = {each: names[each] for each in honest if any(demand.meets_floor(each) for demand in met)}
-        if dropped := [each for each in candidates if _passed_over(each, chosen, kept)]:
-            notes = [*notes, f"Left out {dropped[0]}: it clears a higher tier's floor on val, but not on test."]
+            kept = {each: name for each, name in names.items() if any(demand.meets_floor(each) for demand in met)}
         family = None
         if met:
             floors = {demand.tier.name: demand.floor for demand in met}
@@ -65,25 +72,35 @@ class Assembly:
                 metric=self.examiner.task.name,
                 tiers=tuple(demand.tier for demand in met),
                 floors=floors,
-                variants=tuple(self._variant(each, name, enrolled, floors) for each, name in kept.items()),
+                variants=tuple(
+                    self._variant(each, name, enrolled, floors, tests.get(each)) for each, name in kept.items()
+                ),
                 assets=self.assets,
                 teacher=teacher,
                 parent=previous.record.hash if previous else None,
                 notes=tuple(notes),
             )
             family = Family(record, self.paths)
-        unmet = [explain_unmet(demand, candidates, self.examiner.task.name) for demand, own in chosen if not own]
-        for (demand, own), runtime in itertools.product(chosen, runtimes):
-            if own and all(each.measured.signed.runtime != runtime for each in own):
-                tried = [each for each in candidates if each.measured.signed.runtime == runtime]
-                unmet.append(f"For {runtime}: {explain_unmet(demand, tried, self.examiner.task.name)}")
         if unmet:
             raise UnmetTierError("\n".join([*unmet, *notes, ADVICE]), family)
         assert family is not None
         return family
 
+    def _unmet(self, chosen: Chosen, candidates: Sequence[Candidate], runtimes: Sequence[str]) -> list[str]:
+        unmet = [explain_unmet(demand, candidates, self.examiner.task.name) for demand, own in chosen if not own]
+        for (demand, own), runtime in itertools.product(chosen, runtimes):
+            if own and all(each.measured.signed.runtime != runtime for each in own):
+                tried = [each for each in candidates if each.measured.signed.runtime == runtime]
+                unmet.append(f"For {runtime}: {explain_unmet(demand, tried, self.examiner.task.name)}")
+        return unmet
+
     def _variant(
-        self, candidate: Candidate, name: str, enrolled: Sequence[tuple[str, Any]], floors: Mapping[str, float]
+        self,
+        candidate: Candidate,
+        name: str,
+        enrolled: Sequence[tuple[str, Any]],
+        floors: Mapping[str, float],
+        test: Score | None,
     ) -> VariantRecord:
         measured, state = candidate.measured, None
         self.keep(Path(shutil.copy(measured.path, self.folder / f"variant{measured.path.suffix.lower()}")))
@@ -97,7 +114,7 @@ class Assembly:
             measured.download_bytes,
             candidate.stages[-1].macs,
             candidate.stages,
-            candidate.test,
+            test,
             state,
             candidate.previous,
             candidate.patch_bytes,
@@ -127,16 +144,25 @@ class Assembly:
         return [(File.of(each.path).sha256, self.examiner.measure(each.path).answers) for each in previous.variants]
 
 
-def _passed_over(
-    candidate: Candidate, chosen: Sequence[tuple[Demand, list[Candidate]]], kept: Container[Candidate]
-) -> bool:
-    """Whether some tier would have taken it, for being smaller than what it got."""
-    size, runtime = candidate.measured.download_bytes, candidate.measured.signed.runtime
-    return candidate not in kept and any(
-        demand.accepts(candidate) and each.measured.signed.runtime == runtime and size < each.measured.download_bytes
-        for demand, own in chosen
-        for each in own
-    )
+def _certified(
+    served: Chosen, certifier: Certifier, notes: list[str], unmet: list[str]
+) -> tuple[Chosen, dict[Candidate, Score]]:
+    """The tiers that stand, and their files' scores. Adds to `notes` and `unmet`."""
+    certify = functools.cache(lambda candidate: certifier.certify(candidate.measured))
+    standing: Chosen = []
+    for demand, own in sorted(served, key=lambda pair: -pair[0].floor):
+        # The server knows only `val` metrics, so it may also offer this tier the files of the higher ones.
+        offered = [*own, *(each for _, others in standing for each in others)]
+        stands, remark = judge(demand.tier, certifier.floor(demand.tier), [certify(each).score for each in offered])
+        if remark:
+            (notes if stands else unmet).append(remark)
+        if stands:
+            standing.append((demand, own))
+    standing = [pair for pair in served if pair in standing]
+    for each, name in {each: _name(demand, each) for demand, own in standing for each in own}.items():
+        if (rate := certify(each).false_accepts) is not None:
+            notes.append(f"On test, {name} has a false-accept rate of {rate:.2g} at its signed threshold.")
+    return standing, {each: certify(each).score for _, own in standing for each in own}
 
 
 def _space(sha256: str) -> str:

@@ -1,14 +1,11 @@
 """From trained students to measured files: the coarsest quantization of the smallest student that a tier accepts."""
 
-import bisect
 import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from shrinkship.compression.data import Rows
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import Measured
 from shrinkship.compression.export import check_other_shape, write_model
@@ -20,23 +17,21 @@ from shrinkship.compression.planning import Goal
 from shrinkship.compression.precision import Quantization
 from shrinkship.compression.quantization import by_sensitivity, natural_precision, quantized
 from shrinkship.compression.search import GRID, Search
-from shrinkship.compression.selection import Candidate, Demand
+from shrinkship.compression.selection import Candidate, Demand, Next, fewest, what_next
 from shrinkship.family import SUFFIXES
 from shrinkship_registry.records import Score, Stage
 
 COARSER_BITS = (3, 2.5)
 UNTRAINED_BITS = (3.5, 4, 4.5, 5, 5.5, 6, 8)
 SENSITIVE_SHARES = (0.1, 0.35)
+QUICK_S = 3  # a try that takes less is worth its smaller download, even when the time is up
 
 
-@dataclass(eq=False)
 class Workshop:
     """Writes and measures files, and keeps every one that ran."""
 
-    job: Job
-    test: Rows | None
-
-    def __post_init__(self) -> None:
+    def __init__(self, job: Job) -> None:
+        self.job = job
         self.made: list[Candidate] = []
         self._files = 0
 
@@ -61,8 +56,7 @@ class Workshop:
         except ExportError as error:
             self.job.note(f"Dropped a candidate ({detail}): {error}")
             return None
-        test = self.job.examiner.certify(measured, self.test) if self.test else None
-        self.made.append(Candidate(measured, (*before, stage), test, network))
+        self.made.append(Candidate(measured, (*before, stage), network))
         self.job.say(f"{runtime}, {detail}: {self.made[-1]}")
         return self.made[-1]
 
@@ -70,7 +64,9 @@ class Workshop:
 class Finisher:
     """Serves each tier from what a search has trained, or failing that from the teacher itself."""
 
-    def __init__(self, workshop: Workshop, search: Search) -> None:
+    def __init__(self, workshop: Workshop, search: Search, scoring: float, exporting: float) -> None:
+        """`scoring` and `exporting` are about how many seconds it takes to score a network, and to make a file."""
+        self._scoring, self._exporting = scoring, exporting
         self.workshop, self.job, self.search = workshop, workshop.job, search
         self._simulated = functools.cache(self._simulate)
         self._float_stage = functools.cache(self._measure_float)
@@ -86,15 +82,15 @@ class Finisher:
                 made = self._make(index, how, own_bits, runtime)
                 if made and demand.meets_floor(made) and demand.only_too_slow(made):  # int8 is not always the faster
                     self._make(index, Quantization("fp32"), 8, runtime)
-                if any(demand.accepts(each) and each.measured.signed.runtime == runtime for each in self.workshop.made):
+                served = any(demand.accepts(c) and c.measured.signed.runtime == runtime for c in self.workshop.made)
+                late = self.job.seconds_left < 0
+                step = what_next(demand, goal, made, served=served, trained=bool(index), out_of_time=late)
+                if step is Next.STOP:
                     return
-                if made and demand.meets_floor(made):
+                if step is Next.A_CHEAPER_STUDENT:
                     too_large = self.search.rungs[index].reached.cost
+                if step is not Next.WIDER_NUMBERS:
                     break
-                if made and not index and demand.floor > goal.teacher + goal.noise:
-                    return  # the floor is well over the teacher itself
-                if index and ((made and demand.meets_val_floor(made)) or self.job.seconds_left < 0):
-                    break  # wider numbers will not mend a student's miss on `test`, or there is no time to try them
 
     def _students(self, goal: Goal) -> Iterator[tuple[int, float]]:
         """Rungs and bits, cheapest first, whose weights on their grid are good enough."""
@@ -110,11 +106,13 @@ class Finisher:
     def _fewest_bits(self, index: int, least: float) -> float | None:
         """Each try scores all of `val`, so they start from what is known."""
         if not index:
-            place = bisect.bisect_left(UNTRAINED_BITS, True, key=lambda bits: self._simulated(0, bits) >= least)
-            return UNTRAINED_BITS[place] if place < len(UNTRAINED_BITS) else None
+            return fewest(UNTRAINED_BITS, lambda bits: self._simulated(0, bits) >= least, self._time_for_a_try)
         if self.search.rungs[index].reached.metric < least:  # plain int8, if training for the grid has not paid
             return 8 if self._simulated(index, 8) >= least else None
         return min([GRID.bits, *itertools.takewhile(lambda bits: self._simulated(index, bits) >= least, COARSER_BITS)])
+
+    def _time_for_a_try(self) -> bool:
+        return self._scoring < QUICK_S or self.job.seconds_left > self._scoring + self._exporting
 
     def _quantizations(self, index: int, bits: float) -> Iterator[tuple[Quantization, float]]:
         """From the most compact to the most faithful."""
@@ -142,11 +140,12 @@ class Finisher:
 
     def _simulate(self, index: int, bits: float) -> float:
         network = self._student(index, bits)
-        return self.job.metric(quantized(network, Quantization(natural_precision(network)), bits, self.job.sample()))
+        how = Quantization(natural_precision(network))
+        return self.job.metric(quantized(network, how, bits, self.job.sample(), trained=index > 0))
 
     def _make(self, index: int, how: Quantization, bits: float, runtime: str) -> Candidate | None:
         if (key := (index, how, bits, runtime)) not in self._tried:
-            network = quantized(self._student(index, bits), how, bits, self.job.sample())
+            network = quantized(self._student(index, bits), how, bits, self.job.sample(), trained=index > 0)
             grid = f", about {bits:g} bits a weight to download" if bits < 8 else ""
             self._tried[key] = self.workshop.candidate(
                 network, runtime, self._float_stage(index, runtime), "quantize", f"{how}{grid}"

@@ -24,14 +24,18 @@ Dynamic = Sequence[Mapping[int, tuple[int, int]]]
 class _Flat(nn.Module):
     """Tensors in, a tuple of tensors out. A Hugging Face model gives its logits alone."""
 
-    def __init__(self, model: nn.Module, keywords: Sequence[str] | None, last_position: bool) -> None:
+    def __init__(
+        self, model: nn.Module, keywords: Sequence[str] | None, last_position: bool, window: int | None
+    ) -> None:
         super().__init__()
-        self.model, self.keywords, self.last_position = model, keywords, last_position
+        self.model, self.keywords, self.last_position, self.window = model, keywords, last_position, window
         config = getattr(model, "config", None)
         takes = inspect.signature(model.forward).parameters
         self.options = {"use_cache": False} if config is not None and "use_cache" in takes else {}
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if self.window:
+            inputs = tuple(each[:, -self.window :] for each in inputs)
         if self.keywords:
             result = self.model(**dict(zip(self.keywords, inputs, strict=True)), **self.options)
         else:
@@ -53,8 +57,12 @@ def capture(
     dynamic: Dynamic | None = None,
     last_position: bool = False,
     role: str = "teacher",
+    window: int | None = None,
 ) -> Network:
-    """The model in inference mode, checked against the original on `inputs`: a few rows of real data."""
+    """The model in inference mode, checked against the original on `inputs`: a few rows of real data.
+
+    With a `window`, the network takes the same inputs, and shows the model only that many of their last tokens.
+    """
     if not isinstance(model, nn.Module):
         raise InputError(f"the {role} must be a torch.nn.Module, not {type(model).__name__}")
     fixed_shapes = not any(dim for sizes in dynamic or () for dim in sizes)
@@ -65,7 +73,7 @@ def capture(
         )
     if any(each.is_floating_point() and each.dtype != torch.float32 for each in model.parameters()):
         model = copy.deepcopy(model).float()  # Hugging Face loads many models in bfloat16
-    flat = _Flat(model, keywords, last_position)
+    flat = _Flat(model, keywords, last_position, window)
     device = next((each.device for each in model.parameters()), torch.device("cpu"))
     rows = tuple(each[torch.arange(3) % len(each)].to(device) for each in inputs)  # export fixes a size of 0 or 1
     with _inference(model), torch.no_grad():

@@ -1,5 +1,6 @@
 """`compress`: a teacher and some data in, a family out."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import nn
 
 from shrinkship.compression.assembly import Assembly
 from shrinkship.compression.candidates import Finisher, Workshop
+from shrinkship.compression.certification import Certifier
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import Examiner
@@ -25,7 +27,7 @@ from shrinkship.compression.renewal import renew
 from shrinkship.compression.search import Search
 from shrinkship.compression.selection import Demand
 from shrinkship.compression.signature import contract_of, read_dynamic
-from shrinkship.compression.student import as_student_of, network_of
+from shrinkship.compression.student import as_student_of, network_of, with_window
 from shrinkship.compression.tasks import Classification, Task, gather_assets
 from shrinkship.compression.workfolder import work_folder
 from shrinkship.family import Family
@@ -85,17 +87,27 @@ def compress(
         settings = {key: value for key, value in vars(task).items() if isinstance(value, int | float | str)}
         options = (type(task).__name__, settings, contract.hash, tiers, seed, previous and previous.record.hash, data)
         with work_folder([network, *given], options) as folder:
+            windowed = functools.partial(with_window, teacher, first.first, task, dynamic)
             job = Job(
-                network, lessons, assembly.examiner, folder, started + 60 * max_minutes, _reporter(progress, started)
+                network,
+                windowed,
+                lessons,
+                assembly.examiner,
+                folder,
+                started + 60 * max_minutes,
+                _reporter(progress, started),
             )
-            workshop = Workshop(job, test_rows[0] if test_rows else None)
+            workshop = Workshop(job)
             stage, demands = _run(workshop, tiers, given, runtimes, previous)
             weights = {
                 name: tensor.detach().cpu().contiguous().clone() for name, tensor in teacher.state_dict().items()
             }
             safetensors.torch.save_file(weights, folder / "teacher.safetensors")
             record = TeacherRecord(type(teacher).__name__, assembly.keep(folder / "teacher.safetensors"), stage)
-            return assembly.family(demands, workshop.made, job.notes, record, previous, runtimes)
+            certifier = None
+            for rows in test_rows:
+                certifier = Certifier(job.examiner, rows, (job.answers(network, val_rows), job.answers(network, rows)))
+            return assembly.family(demands, workshop.made, job.notes, record, previous, runtimes, certifier=certifier)
 
 
 def _run(
@@ -114,10 +126,7 @@ def _run(
     before = job.seconds_left
     stage, exporting = _teacher_stage(workshop, score, runtimes[0], needed=not students)
     job.deadline += max(before / 2 - job.seconds_left, 0)  # in a very short run, the exporter's start-up is not charged
-    on_test = job.score(job.teacher, workshop.test).value if workshop.test else None
-    demands = [
-        Demand(tier, tier.floor(score.value), None if on_test is None else tier.floor(on_test)) for tier in tiers
-    ]
+    demands = [Demand(tier, tier.floor(score.value)) for tier in tiers]
     goals = {each.floor: Goal(each.floor, score.value, (score.high - score.low) / 2) for each in demands}
     open_demands = sorted(demands, key=lambda each: -each.floor)
     if previous:
@@ -135,7 +144,7 @@ def _run(
         search.run([goals[floor] for floor in floors], students, reserve)
     else:
         job.note("The time left allowed too little training for this teacher, so it was only quantized.")
-    finisher = Finisher(workshop, search)
+    finisher = Finisher(workshop, search, scoring, exporting)
     for demand in open_demands:
         for runtime in runtimes:
             finisher.serve(demand, goals[demand.floor], runtime)

@@ -77,9 +77,9 @@ class Examiner:
         )
         return Measured(path, signed, score, patch_bytes(None, path), answers)
 
-    def certify(self, measured: Measured, test: Rows) -> Score:
-        with running(measured.signed.runtime, measured.path, sample_inputs(self.contract, 0)) as model:
-            return self.score(self._answers(model, test), test)
+    def answers(self, path: Path, rows: Rows) -> Any:
+        with running(runtime_of(path), path, sample_inputs(self.contract, 0)) as model:
+            return self._answers(model, rows)
 
     def score(self, answers: Any, rows: Rows) -> Score:
         assert rows.labels is not None

@@ -22,9 +22,13 @@ CALIBRATION_ELEMENTS = 2**23
 
 @dataclass
 class Job:
-    """`say` shows a line of progress. `notes` collects what was tried and dropped, for the family's record."""
+    """`say` shows a line of progress. `notes` collects what was tried and dropped, for the family's record.
+
+    `with_window` gives the teacher as it is when it reads only so many tokens, if it can.
+    """
 
     teacher: Network
+    with_window: Callable[[int], Network | None]
     lessons: Lessons
     examiner: Examiner
     folder: Path
@@ -49,9 +53,8 @@ class Job:
         assert val.labels is not None
         return float(self.examiner.task.metric(self.answers(network, val), val.labels))
 
-    def score(self, network: Network, rows: Rows | None = None) -> Score:
-        rows = rows or self.examiner.val
-        return self.examiner.score(self.answers(network, rows), rows)
+    def score(self, network: Network) -> Score:
+        return self.examiner.score(self.answers(network, self.examiner.val), self.examiner.val)
 
     def cost(self, network: Network) -> float:
         return float(Costs.of(network, network.shapes(self.sample(2))).overall())

@@ -54,6 +54,23 @@ def restore_moments(network: Network, inputs: Sequence[Tensor], wanted: Mapping[
     network.drop_unused()
 
 
+@torch.no_grad()
+def restore_means(network: Network, inputs: Sequence[Tensor], wanted: Mapping[str, tuple[Tensor, Tensor]]) -> None:
+    """Shift the biases alone. Inputs after a ReLU are all positive, so a row's rounding errors add up to an offset."""
+    layers = [layer for layer in own_convolutions(network) if layer.name in wanted]
+
+    def shift(node: Node, value: Any) -> Any:
+        if node not in layers:
+            return value
+        offset = wanted[node.name][1] - _moments(value)[1]
+        node.args["bias"] = network.add_tensor("bias", network.tensors.get(node.args["bias"], 0) + offset)
+        return (value.movedim(1, -1) + offset).movedim(-1, 1)
+
+    if layers:
+        network(*_few(inputs), hook=shift)
+    network.drop_unused()
+
+
 def rescale(network: Network, layer: Node, gain: Tensor, offset: Tensor) -> None:
     """Make the layer give `gain` times what it gave, plus `offset`, channel by channel."""
     weight = network.tensors[layer.args["weight"]]

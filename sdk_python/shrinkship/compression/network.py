@@ -138,6 +138,10 @@ class Network:
     def parameters(self) -> int:
         return sum(tensor.numel() for tensor in self.tensors.values() if tensor.is_floating_point())
 
+    @property
+    def attends(self) -> bool:
+        return any(node.kind in ("scaled_dot_product_attention", "softmax") for node in self.nodes)
+
     def producer(self, name: object) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None) if isinstance(name, Ref) else None
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-CLOSES_WITH_TIME = 0.48
+CLOSES_WITH_TIME = 0.43
 CAUTION = 1.2  # on the cost, until some student has passed
 OPENS_WITH_CUTS = 0.6
 FIRST_CUT, SMALLEST_CUT = 0.2, 0.88  # as the share of the cost that is left

@@ -11,7 +11,8 @@ from torch import Tensor
 from shrinkship.compression.channels import Units, find_units, magnitudes, remove_units
 from shrinkship.compression.cost import Costs, Floats
 from shrinkship.compression.moments import measure_moments, restore_moments
-from shrinkship.compression.network import Network
+from shrinkship.compression.network import Network, Node
+from shrinkship.compression.refit import refit
 
 Importance = Literal["l1", "bn"]
 
@@ -89,6 +90,16 @@ def _without(network: Network, inputs: Sequence[Tensor], units: Units, keep: NDA
             kept = torch.from_numpy(keep[channels])
             moments[name] = variance[kept], mean[kept]
     restore_moments(pruned, inputs, moments)
+
+    def kept_of(layer: Node, result: Tensor) -> Tensor:
+        channels = units.of[layer.args["weight"]][0]
+        if channels is None:
+            return result
+        return result.index_select(
+            1 if layer.kind == "conv2d" else -1, torch.from_numpy(np.flatnonzero(keep[channels]))
+        )
+
+    refit(pruned, network, inputs, kept_of)
     return pruned
 
 

@@ -8,16 +8,22 @@ from torch import Tensor
 
 from shrinkship.compression.balance import balanced
 from shrinkship.compression.grid import Grid, on_grid
+from shrinkship.compression.moments import measure_moments, restore_means
 from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network, Node, as_tuple
 from shrinkship.compression.precision import Precision, Quantization
 from shrinkship.compression.training import fake_int8
 
 
-def quantized(network: Network, how: Quantization, bits: float, inputs: Sequence[Tensor]) -> Network:
-    """The network with its weights as the file will hold them. Activations are calibrated when it is written."""
+def quantized(network: Network, how: Quantization, bits: float, inputs: Sequence[Tensor], trained: bool) -> Network:
+    """The network with its weights as the file will hold them. Activations are calibrated when it is written.
+
+    One that was `trained` for its grid has already made up for the rounding.
+    """
     if how.precision in ("dynamic", "int4"):
         network = balanced(network, inputs)
     result = on_grid(network, grid_for(how, bits), how.wide) if how.integer else network.copy()
+    if how.integer and not trained:
+        restore_means(result, inputs, measure_moments(network, inputs))
     result.quantization = how
     return result
 

@@ -3,13 +3,17 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import structs
 
 from shrinkship.compression.candidates import Workshop
+from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import patch_bytes
 from shrinkship.compression.export import runtime_of
 from shrinkship.compression.network import Network
 from shrinkship.compression.planning import Goal
-from shrinkship.compression.selection import Demand
+from shrinkship.compression.selection import Candidate, Demand
 from shrinkship.compression.updates import nudge
 from shrinkship.family import Family
 from shrinkship_registry.records import VariantRecord
@@ -56,15 +60,21 @@ def _renew(
         return True  # a higher tier shares the variant
     start = Network.load(previous.paths[shipped.state.sha256])
 
+    if job.metric(start) >= goal.floor - goal.noise / 2 and (same := _as_shipped(workshop, shipped, base, start)):
+        if demand.accepts(same):
+            workshop.made.append(same)
+            return True
+        if demand.over_limits(same):  # as every update of it would be
+            return False
+
     def attempt(share: float, time: float) -> tuple[float, Network, float]:
-        network = nudge(start, job.lessons, share, seconds * time) if share else start
+        network = nudge(start, job.lessons, share, seconds * time)
         metric = job.metric(network)
         job.say(f"{shipped.signed.name} with {share:.1%} of its numbers free: {job.examiner.task.name} {metric:.4f}")
         return share, network, metric
 
     def attempts() -> Iterator[tuple[float, Network, float]]:
         """Fewest changes first."""
-        yield attempt(0, 0)
         usual = attempt(*USUAL)
         if usual[2] > goal.aim + goal.noise / 4:
             yield attempt(*FEWER)
@@ -76,7 +86,7 @@ def _renew(
             continue
         detail = f"{network.quantization}, with at most {share:.1%} of the shipped numbers changed"
         made = workshop.candidate(network, runtime_of(base), (), "update", detail)
-        if made and network.ranges and not demand.meets_val_floor(made) and made.metric < metric - goal.noise / 4:
+        if made and network.ranges and not demand.meets_floor(made) and made.metric < metric - goal.noise / 4:
             # The shipped activation ranges keep the patch small, but these inputs have outgrown them.
             made = workshop.candidate(dataclasses.replace(network, ranges=[]), runtime_of(base), (), "update", detail)
         if made and demand.over_limits(made):
@@ -86,3 +96,19 @@ def _renew(
             workshop.made[-1] = dataclasses.replace(made, previous=shipped.signed.file.sha256, patch_bytes=size)
             return True
     return False
+
+
+def _as_shipped(workshop: Workshop, shipped: VariantRecord, path: Path, network: Network) -> Candidate | None:
+    """The very file, scored on today's `val`. Written again it might differ, which would cost a patch and a space."""
+    job, last = workshop.job, shipped.stages[-1]
+    try:
+        measured = job.examiner.measure(path)
+    except ExportError as error:
+        job.note(f"The shipped {shipped.signed.name} no longer runs here: {error}")
+        return None
+    signed = structs.replace(measured.signed, runtime_version=shipped.signed.runtime_version)  # the one that wrote it
+    measured = dataclasses.replace(measured, signed=signed)
+    stage = measured.stage("update", f"{network.quantization}, as shipped", last.parameters, last.macs, last.delegated)
+    same = Candidate(measured, (stage,), network, shipped.signed.file.sha256, 0)
+    job.say(f"{shipped.signed.name} as shipped: {same}")
+    return same

@@ -1,15 +1,17 @@
 """Which measured files make up the family, and what to tell the user about a tier that none of them meets."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 
 from shrinkship.compression.examiner import Measured
 from shrinkship.compression.network import Network
+from shrinkship.compression.planning import Goal
 from shrinkship_bridge import fit
 from shrinkship_bridge.wire import MB
 from shrinkship_registry.figures import size
-from shrinkship_registry.records import Score, Stage
+from shrinkship_registry.records import Stage
 from shrinkship_registry.tiers import Tier
 
 
@@ -19,7 +21,6 @@ class Candidate:
 
     measured: Measured
     stages: tuple[Stage, ...]
-    test: Score | None = None
     network: Network | None = None
     previous: str | None = None
     patch_bytes: int | None = None
@@ -29,9 +30,9 @@ class Candidate:
         return self.measured.score.value
 
     def __str__(self) -> str:
-        signed, test = self.measured.signed, f" ({self.test.value:.4f} on test)" if self.test else ""
+        signed = self.measured.signed
         return (
-            f"{self.metric:.4f}{test}, {size(self.measured.download_bytes)} to download, "
+            f"{self.metric:.4f}, {size(self.measured.download_bytes)} to download, "
             f"{size(signed.peak_memory_bytes)} of memory, p95 {signed.p95_ms:.3g} ms"
         )
 
@@ -42,14 +43,9 @@ class Demand:
 
     tier: Tier
     floor: float
-    test_floor: float | None = None
-
-    def meets_val_floor(self, candidate: Candidate) -> bool:
-        return candidate.metric >= self.floor
 
     def meets_floor(self, candidate: Candidate) -> bool:
-        certified = candidate.test is None or self.test_floor is None or candidate.test.value >= self.test_floor
-        return certified and self.meets_val_floor(candidate)
+        return candidate.metric >= self.floor
 
     def over_limits(self, candidate: Candidate) -> list[str]:
         tier, signed, macs = self.tier, candidate.measured.signed, candidate.stages[-1].macs or 0
@@ -72,29 +68,51 @@ class Demand:
         return self.meets_floor(candidate) and not self.over_limits(candidate)
 
 
-def choose(demands: Sequence[Demand], candidates: Sequence[Candidate]) -> list[tuple[Demand, list[Candidate]]]:
-    """For each tier, the accepted candidate of each runtime with the smallest download.
+class Next(Enum):
+    """Where the making of files for a tier goes from here."""
 
-    The server knows only `val` metrics. So a tier's floor rises above any other tier's choice that failed its `test`.
-    """
+    WIDER_NUMBERS = auto()
+    ANOTHER_STUDENT = auto()
+    A_CHEAPER_STUDENT = auto()
+    STOP = auto()
+
+
+def what_next(
+    demand: Demand, goal: Goal, made: Candidate | None, *, served: bool, trained: bool, out_of_time: bool
+) -> Next:
+    """After one more try. `made` is None if it gave no file, and came from the teacher itself unless `trained`."""
+    if served:
+        return Next.STOP
+    if made and demand.meets_floor(made):  # and so is over a budget
+        return Next.A_CHEAPER_STUDENT
+    if trained:
+        return Next.ANOTHER_STUDENT if out_of_time else Next.WIDER_NUMBERS
+    # The teacher is the last resort, so it goes on whatever the time, unless the floor is well over it.
+    return Next.STOP if made and demand.floor > goal.teacher + goal.noise else Next.WIDER_NUMBERS
+
+
+def fewest(options: Sequence[float], passes: Callable[[float], bool], may_try: Callable[[], bool]) -> float | None:
+    """The first of the rising `options` that passes, by bisection. Cut short, the least that has, or the last."""
+    low, high = 0, len(options)
+    while low < high:
+        if not may_try():
+            return options[min(high, len(options) - 1)]
+        middle = (low + high) // 2
+        low, high = (low, middle) if passes(options[middle]) else (middle + 1, high)
+    return options[low] if low < len(options) else None
+
+
+def choose(demands: Sequence[Demand], candidates: Sequence[Candidate]) -> list[tuple[Demand, list[Candidate]]]:
+    """For each tier, the accepted candidate of each runtime with the smallest download."""
     chosen = []
     for demand in demands:
         accepted = sorted(filter(demand.accepts, candidates), key=lambda each: -each.measured.download_bytes)
         chosen.append((demand, list({each.measured.signed.runtime: each for each in accepted}.values())))
-    kept = [each for _, own in chosen for each in own]
-    for place, (demand, own) in enumerate(chosen):
-        failed = [each for each in kept if demand.meets_val_floor(each) and not demand.meets_floor(each)]
-        if own and failed:
-            worst = max(failed, key=lambda each: each.metric)
-            if worst.metric >= (least := min(each.metric for each in own)):
-                return choose(demands, [each for each in candidates if each is not worst])
-            chosen[place] = replace(demand, floor=least), own
     return chosen
 
 
 def explain_unmet(demand: Demand, candidates: Sequence[Candidate], metric: str) -> str:
-    test = "" if demand.test_floor is None else f" ({demand.test_floor:.4f} on test)"
-    lines = [f"Nothing meets tier {demand.tier.name!r}, whose floor is {metric} {demand.floor:.4f}{test}."]
+    lines = [f"Nothing meets tier {demand.tier.name!r}, whose floor is {metric} {demand.floor:.4f}."]
     good = sorted(filter(demand.meets_floor, candidates), key=lambda each: each.measured.download_bytes)
     small = [each for each in candidates if not demand.over_limits(each)]
     if good:

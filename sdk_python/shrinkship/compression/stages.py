@@ -127,7 +127,7 @@ def quantize(
         if epochs and how.integer:
             cycle = Cycle(epochs=epochs, rate=RATE / 8, grid=grid_for(how, bits), int8_activations=True, sparse=True)
             network = train_cycle(network, setting.lessons(teacher, device), cycle)
-        return setting.student(quantized(network, how, bits, rows[:64].inputs))
+        return setting.student(quantized(network, how, bits, rows[:64].inputs, trained=epochs > 0))
 
 
 def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dynamic_shapes: Any = None) -> Path:

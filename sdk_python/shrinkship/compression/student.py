@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from shrinkship.compression.capture import Dynamic, capture, split_off_softmax
 from shrinkship.compression.data import Rows
+from shrinkship.compression.errors import ExportError
 from shrinkship.compression.hardware import Forward
 from shrinkship.compression.network import Network
 from shrinkship.compression.tasks import Classification, NextWord, Task
@@ -44,6 +45,19 @@ def network_of(
     network = capture(model, rows.inputs, rows.keywords, dynamic, isinstance(task, NextWord), role)
     if isinstance(task, Classification):
         split_off_softmax(network)
+    return network
+
+
+def with_window(model: nn.Module, rows: Rows, task: Task, dynamic: Dynamic, window: int) -> Network | None:
+    """A word model that reads only its last tokens. None for any other, and for one that needs them all."""
+    sequences = all(each.ndim == 2 and each.shape == rows.inputs[0].shape for each in rows.inputs)
+    if not isinstance(task, NextWord) or isinstance(model, Student) or not sequences or any(map(any, dynamic)):
+        return None
+    try:
+        network = capture(model, rows.inputs, rows.keywords, dynamic, last_position=True, window=window)
+    except (InputError, ExportError):
+        return None
+    split_off_softmax(network)
     return network
 
 

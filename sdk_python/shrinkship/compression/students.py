@@ -11,6 +11,7 @@ from torch import Tensor
 
 from shrinkship.compression.moments import measure_moments, restore_moments
 from shrinkship.compression.network import Network, Node, Ref, Shapes, defaults
+from shrinkship.compression.refit import refit
 
 _ACTIVATIONS = ("relu", "relu6", "hardtanh", "leaky_relu", "gelu", "silu", "hardswish", "elu", "tanh")
 
@@ -59,7 +60,7 @@ def shallower(network: Network, shapes: Shapes) -> Network | None:
         (node, skip) for node in student.nodes if node.op == "add.Tensor" and (skip := _skip(student, node, shapes))
     ]
     # A transformer's branches alternate between attention and feed-forward, and go in pairs.
-    run = 2 if any(node.kind in ("scaled_dot_product_attention", "softmax") for node in student.nodes) else 1
+    run = 2 if student.attends else 1
     for index, (node, skip) in enumerate(branches):
         if (len(branches) - 1 - index) // run % 2 == 0 and (run == 1 or len(branches) > 2):
             student.redirect(node.name, node.args[skip])
@@ -118,6 +119,7 @@ def derive(network: Network, inputs: Sequence[Tensor], kind: str) -> Network | N
     student = STUDENTS[kind](network, network.shapes([each[:2] for each in inputs]))
     if student:
         restore_moments(student, inputs, measure_moments(network, inputs))
+        refit(student, network, inputs)
     return student
 
 

@@ -18,7 +18,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from shrinkship.compression.calibration import calibrate
 from shrinkship.compression.deployed import Deployed
 from shrinkship.compression.lowering import for_xnnpack
-from shrinkship.compression.network import LAYERS, Network
+from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network
 from shrinkship.compression.segments import without_repeats
 from shrinkship.compression.signature import example, varying
 from shrinkship_bridge.contract import Contract
@@ -35,9 +35,10 @@ def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor
     elif how.integer:
         module = _quantized(torch.export.export(module, inputs, dynamic_shapes=(dims,)), network, calibration)
     program = torch.export.export(module, inputs, dynamic_shapes=dims if how.integer else (dims,))
-    edge = to_edge_transform_and_lower(
-        program, partitioner=[XnnpackPartitioner()], compile_config=EdgeCompileConfig(_check_ir_validity=False)
-    )
+    # The copy that keeps dimension order walks index by index, which for a table's rows takes as long as a GRU step.
+    plain_copies = all(layer.kind not in CONVOLUTIONS for layer in network.layers)
+    config = EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=plain_copies)
+    edge = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()], compile_config=config)
     counts = get_delegation_info(edge.exported_program().graph_module)
     path.write_bytes(without_repeats(edge.to_executorch().buffer))
     return float(counts.num_delegated_nodes / max(counts.num_delegated_nodes + counts.num_non_delegated_nodes, 1))

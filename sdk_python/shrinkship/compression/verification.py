@@ -71,15 +71,27 @@ class Verification(Task):
         total = int((~same).sum())
         hardest = similarity.masked_fill(same, -2).topk(min(total, int(8 * self.far * total) + 100)).indices
         matching, owners = similarity[same], people[0, same]
-        generator, count = np.random.default_rng(0), int(people.max()) + 1
 
-        def resampled() -> float:
-            drawn = torch.from_numpy(generator.multinomial(count, np.full(count, 1 / count))).double()
+        def resampled(drawn: Tensor) -> float:
             accepted = drawn[people[:, hardest]].prod(0).cumsum(0)
             threshold = similarity[hardest[min(int((accepted <= self.far * total).sum()), len(hardest) - 1)]]
             return float(drawn[owners] @ (matching > threshold).double() / drawn[owners].sum())
 
-        return interval(self.metric(outputs, labels), (resampled() for _ in range(RESAMPLES)))
+        return interval(self.metric(outputs, labels), map(resampled, _draws(people)))
+
+    def at_threshold(self, outputs: Tensor, labels: Tensor, threshold: float) -> tuple[Score, float]:
+        """The true-accept rate with its interval, and the false-accept rate, at a threshold that was set elsewhere."""
+        similarity, same, people = _compare(outputs, outputs, labels)
+        accepted, owners = (similarity[same] >= threshold).double(), people[0, same]
+        resampled = (float(drawn[owners] @ accepted / drawn[owners].sum()) for drawn in _draws(people))
+        return interval(float(accepted.mean()), resampled), float((similarity[~same] >= threshold).double().mean())
+
+
+def _draws(people: Tensor) -> Iterator[Tensor]:
+    """For each resampling, how often each person was drawn."""
+    generator, count = np.random.default_rng(0), int(people.max()) + 1
+    for _ in range(RESAMPLES):
+        yield torch.from_numpy(generator.multinomial(count, np.full(count, 1 / count))).double()
 
 
 def _pairs(labels: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
