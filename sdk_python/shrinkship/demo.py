@@ -1,10 +1,10 @@
 """The whole path in one go, on scikit-learn's digits: teacher, family, release, fleet, update and field latency."""
 
-import shutil
 from collections.abc import Sequence
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ from shrinkship.family import Family
 from shrinkship.fleet import Fleet, Phone
 from shrinkship.keys import make_key
 from shrinkship_bridge import UpdateResult
-from shrinkship_bridge.errors import ShrinkshipError
+from shrinkship_bridge.errors import InputError, ShrinkshipError
 from shrinkship_registry.field.sums import close_simulated_day, today
 from shrinkship_registry.figures import size
 from shrinkship_registry.registry import Registry
@@ -44,7 +44,10 @@ def run_demo(home: Path, url: str, console: Console) -> None:
     def step(text: str) -> None:
         console.print(f"\n[bold]{next(steps)}/6 {text}", highlight=False)
 
-    client, key, digits = Client(url, admin_token(home)), home / "signing.pem", Digits()
+    client, key = Client(url, admin_token(home)), home / "signing.pem"
+    if others := set(client.models()) - {MODEL}:
+        raise InputError(f"{home} serves {min(others)!r}, whose figures the demo would spoil; give it another --home")
+    digits = Digits()
     if not key.exists():
         make_key(key)
 
@@ -63,9 +66,12 @@ def run_demo(home: Path, url: str, console: Console) -> None:
     (home / "device.json").write_bytes(msgspec.json.format(msgspec.json.encode(config)))
 
     step(f"Update {len(TIERS) * PHONES_IN_A_TIER} simulated phones, each a real bridge, and let them use it")
-    shutil.rmtree(home / "fleet", ignore_errors=True)
     days = (today() - timedelta(ago) for ago in range(2 * DAYS_A_RELEASE, 0, -1))
-    with Fleet(config, MODEL, home / "fleet", _phones()) as fleet, closing(Registry.open(home)) as registry:
+    with (
+        TemporaryDirectory(prefix="shrinkship-fleet-") as caches,
+        Fleet(config, MODEL, caches, _phones()) as fleet,
+        closing(Registry.open(home)) as registry,
+    ):
 
         def use() -> None:
             for _ in range(DAYS_A_RELEASE):
@@ -83,7 +89,6 @@ def run_demo(home: Path, url: str, console: Console) -> None:
         _describe(updates, console)
         step(f"Use the model for {DAYS_A_RELEASE} more simulated days, and read the phones' reports")
         use()
-    shutil.rmtree(home / "fleet")
     console.print(_table(client, release, second, updates))
 
 

@@ -7,6 +7,7 @@ import sys
 import msgspec
 import pytest
 from click.testing import CliRunner
+from rich.console import Console
 
 from shrinkship.cli import main
 from shrinkship.family import Family
@@ -131,6 +132,15 @@ def test_saving_over_a_family_removes_its_files_and_no_others(tmp_path, monkeypa
     make_family(tmp_path / "files", 2).save("~/out")
     left = set((tmp_path / "out").rglob("*.*")) - set(Family.load("~/out").paths.values())
     assert {path.name for path in left} == {"family.json", "notes.txt"}
+
+
+def test_the_demo_keeps_out_of_a_home_with_real_models(server, tmp_path):
+    from shrinkship.demo import run_demo
+
+    server.publish("a-real-one", make_family(tmp_path))
+    with pytest.raises(InputError, match="give it another --home"):
+        run_demo(server.home, server.url, Console())
+    assert "digits" not in server.client.models()
 
 
 def test_a_missing_extra_prints_the_install_line():

@@ -17,7 +17,7 @@ from shrinkship_bridge.errors import InputError
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.tiers import Tier
 from tests.families import CONTRACT, LAB_SPEED, Spec, make_family
-from tests.servers import phone, serving
+from tests.servers import phone
 
 SPECS = (Spec("tiny", 8, 0.8), Spec("small", 32, 0.91, p95_ms=4), Spec("large", 128, 0.96, 30_000_000, 10))
 TIERS = (Tier("entry", min_ram_mb=2000, min_metric=0.90), Tier("flagship", min_ram_mb=6000, min_metric=0.95))
@@ -31,12 +31,9 @@ acme,blank,Blank,0MB,TV,Acme AX2,arm64-v8a,30
 """
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("server")
-    with serving(folder) as server:
-        server.ship("m", make_family(folder / "family", specs=SPECS, tiers=TIERS))
-        yield server
+@pytest.fixture(scope="module", autouse=True)
+def _shipped(server, tmp_path_factory):
+    server.ship("m", make_family(tmp_path_factory.mktemp("family"), specs=SPECS, tiers=TIERS))
 
 
 @pytest.fixture

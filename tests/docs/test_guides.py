@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import shrinkship as ss
+from shrinkship.recipe import read_recipe
 from shrinkship_registry.registry import Registry
-from tests.docs.pages import ROOT, follow
+from tests.docs.pages import ROOT, follow, tokens
 from tests.families import make_family
 from tests.field import add_trials, add_usage, cell, timings
 from tests.servers import serving
@@ -67,14 +68,24 @@ def test_an_app_team_ships_a_model_and_its_update_and_then_does_as_the_readme_do
         assert (given["model"].release, given["scores"].argmax()) == (3, names["labels"][0])
 
 
+def test_the_recipe_on_its_page_is_valid():
+    [recipe] = (each.content for each in tokens("docs/recipes.md") if each.info == "toml")
+    Path("recipe.toml").write_text(recipe)
+    Path("model.py").write_text("def load_teacher(): ...\ndef validation_loader(): ...\n")
+    Path("data").mkdir()
+    np.savez("data/train.npz", inputs=[[0.0]], labels=[0])
+    assert [tier.name for tier in read_recipe(Path("recipe.toml")).options["tiers"]] == ["entry", "flagship"]
+
+
 def test_ops_stage_halt_and_roll_back_by_tier(staged):
-    printed, _ = follow_as("operator", "docs/ops.md", staged)
+    printed, names = follow_as("operator", "docs/ops.md", staged)
     page = (ROOT / "docs/ops.md").read_text("utf-8")
     assert "entry: stable 1, withdrawn 2\nflagship: stable 2\n" in printed["shrinkship status digits"]
     assert re.sub(r"(?<=contract )\w+", "34d7f117deca", printed["shrinkship status digits"]) in page
     assert printed["shrinkship tiers edit digits flagship --min-ram-mb 3000"].partition("digits, contract")[0] in page
     [state] = staged.client.rollouts("digits")
-    assert [(tier.rule.min_ram_mb, tier.candidate) for tier in state.tiers] == [(0, None), (4000, 3)]
+    assert [(tier.rule.min_ram_mb, tier.candidate) for tier in state.tiers] == [(0, None), (6000, 3)]
+    assert names["preview"].after.tiers[1].rule.min_ram_mb == 4000
     assert [(each.chip, each.os) for each in state.denials] == [(None, "android-14")]
 
 

@@ -82,6 +82,7 @@ def test_commands_and_their_options_exist(page):
 @each_page
 def test_an_option_that_stands_alone_belongs_to_some_command_or_script(page):
     known = options_of(main).union(*(options_of(each) for _, each in commands_in(main)))
+    known.update(word for code in code_of(page) if code.startswith("pip ") for word in code.split())
     scripts = [path for folder in ("benchmarks", "examples", "tests") for path in (ROOT / folder).rglob("*.py")]
     alone = {found[0] for code in code_of(page) if (found := re.match(r"--[a-z][\w-]*", code))} - known
     elsewhere = {name for path in scripts if alone for name in alone if f'"{name}' in path.read_text("utf-8")}

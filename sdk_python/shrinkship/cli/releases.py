@@ -36,6 +36,7 @@ def keygen(path: Path, as_json: bool) -> None:
 
     public = keys.public_pem(keys.make_key(path))
     show({"path": str(path), "public_key": public}, as_json, public.rstrip())
+    click.echo(f"The private key is in {path}. Keep it secret, and back it up.", err=True)
 
 
 @click.command()
