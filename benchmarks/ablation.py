@@ -1,16 +1,16 @@
 """What distillation and pruning in rounds each add, on the CIFAR subset, at equal epochs.
 
-python benchmarks/ablation.py --data DIR
+python -m benchmarks.ablation --data DIR
 """
 
 import argparse
 from pathlib import Path
 
 import torch
-import workloads
-from compression import float_metric
 
 import shrinkship as ss
+from benchmarks import workloads
+from benchmarks.compression import float_metric
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,6 +1,6 @@
 """Takes architectures with unusual blocks through every stage, with random weights and small inputs.
 
-    python benchmarks/architectures.py [NAME ...]
+    python -m benchmarks.architectures [NAME ...]
 
 It shows that each stage works on them, and says nothing about accuracy.
 """

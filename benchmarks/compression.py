@@ -1,18 +1,17 @@
 """`ss.compress` against the stock recipe: same teacher, same floor, same time, scored on a test split.
 
-python benchmarks/compression.py --data DIR [--minutes 3] [fashion cifar faces keyboard resnet18]
+python -m benchmarks.compression --data DIR [--minutes 3] [fashion cifar faces keyboard resnet18]
 """
 
 import argparse
 import statistics
 from pathlib import Path
 
-import stock
 import torch
-import workloads
 from torch import nn
 
 import shrinkship as ss
+from benchmarks import stock, workloads
 from shrinkship.compression.data import Split
 from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.quiet import quietly

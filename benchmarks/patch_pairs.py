@@ -20,9 +20,9 @@ def model_file(name: str) -> Path:
 
 
 def _cnns() -> None:
-    import stock
     import torch
-    import workloads
+
+    from benchmarks import stock, workloads
 
     teacher, splits = workloads.load("fashion", Path())
     (x, y), (val_x, val_y) = splits.train, splits.val

@@ -1,6 +1,6 @@
 """Two large public models, quantized with no training: distilgpt2 and ResNet-50.
 
-python benchmarks/pretrained.py --data DIR [distilgpt2] [resnet50]
+python -m benchmarks.pretrained --data DIR [distilgpt2] [resnet50]
 """
 
 import argparse
@@ -8,13 +8,13 @@ import random
 from pathlib import Path
 
 import numpy as np
-import stock
 import timm
 import torch
-from compression import OUT, float_metric
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import shrinkship as ss
+from benchmarks import stock
+from benchmarks.compression import OUT, float_metric
 from shrinkship.compression.data import Split
 from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.quiet import quietly

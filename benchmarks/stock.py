@@ -13,7 +13,8 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuant
 from executorch.exir import to_edge_transform_and_lower
 from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-from workloads import WORKLOADS, CosFace, KeyboardGRU, Split, flip_and_shift
+
+from benchmarks.workloads import WORKLOADS, CosFace, KeyboardGRU, Split, flip_and_shift
 
 
 def prune(teacher: nn.Module, example: torch.Tensor, ratio: float) -> nn.Module:

@@ -1,6 +1,6 @@
 """`previous=` against the best byte-level patch to an ordinary recompression, after the data has shifted.
 
-    python benchmarks/updates.py --data DIR [fashion] [keyboard] [ten]
+    python -m benchmarks.updates --data DIR [fashion] [keyboard] [ten]
 
 It starts from the families that `benchmarks/compression.py` leaves in `build/compression/`.
 """
@@ -11,13 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import patches
-import stock
 import torch
-import workloads
-from compression import MAX_DROP, OUT, TASKS
 from torchvision.transforms.v2 import functional as camera
 
 import shrinkship as ss
+from benchmarks import stock, workloads
+from benchmarks.compression import MAX_DROP, OUT, TASKS
 from shrinkship.compression.data import Split
 from shrinkship.compression.examiner import Examiner, patch_bytes
 

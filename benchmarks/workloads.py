@@ -1,6 +1,6 @@
 """The data splits and teachers that the compression and update benchmarks share.
 
-    python benchmarks/workloads.py --data DIR [NAME ...]
+    python -m benchmarks.workloads --data DIR [NAME ...]
 
 trains the named teachers and keeps them in `build/teachers/`.
 """
