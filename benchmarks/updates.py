@@ -10,12 +10,11 @@ import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import patches
 import torch
 from torchvision.transforms.v2 import functional as camera
 
 import shrinkship as ss
-from benchmarks import stock, workloads
+from benchmarks import patches, stock, workloads
 from benchmarks.compression import MAX_DROP, OUT, TASKS
 from shrinkship.compression.data import Split
 from shrinkship.compression.examiner import Examiner, patch_bytes
