@@ -5,8 +5,6 @@ import java.io.File
 import java.io.IOException
 import java.io.InputStream
 
-private val BOM = "\uFEFF".toByteArray().asList()
-
 /**
  * An app's way in: one server, one cache, any number of models. Threads and processes may share a cache.
  *
@@ -113,6 +111,7 @@ internal fun readConfig(name: String, open: () -> InputStream): DeviceConfig {
     } catch (error: IOException) {
         throw InputException("cannot read the device config $name: ${error.message}", error)
     }
-    val start = if (data.take(BOM.size) == BOM) BOM.size else 0
-    return Json.decode(data.copyOfRange(start, data.size), "the device config $name") { DeviceConfig(it) }
+    // Windows PowerShell's `>` writes UTF-16, whose mark starts with a byte that UTF-8 never has.
+    val charset = if (data.firstOrNull()?.toInt() in -2..-1) Charsets.UTF_16 else Charsets.UTF_8
+    return Json.decode(String(data, charset).removePrefix("\uFEFF").toByteArray(), "the device config $name") { DeviceConfig(it) }
 }

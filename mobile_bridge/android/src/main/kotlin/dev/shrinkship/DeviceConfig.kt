@@ -10,8 +10,8 @@ internal data class DeviceConfig(
     val contracts: Map<String, String>,
 ) {
     constructor(json: Json) : this(
-        server = json["server"].text().trimEnd('/'),
-        appKey = json["app_key"].text(),
+        server = json["server"].text().trim().trimEnd('/'),
+        appKey = json["app_key"].text().trim(),
         trustedKeys = json["trusted_keys"].list { it.text() },
         contracts = json["contracts"].byName { it.sha256() },
     )

@@ -145,6 +145,9 @@ internal class RunningTest : AppTest() {
             "\uFEFF" + config.readText().replace("\\n", "\\r\\n").replace(proxy.url, proxy.url + "/") + "\r\n",
         )
         bridge(cacheDir = folder.resolve("other")).model(name).use { assertStatus(UpdateStatus.ACTIVATED, it.update()) }
+        val saved = readConfig("it", config::inputStream)
+        config.writeText(config.readText().replace(proxy.url, " ${proxy.url}"), Charsets.UTF_16LE)
+        assertEquals(saved, readConfig("it", config::inputStream))
         config.writeText("{}")
         assertContains(assertFailsWith<FormatException> { bridge() }.message!!, "server")
     }
