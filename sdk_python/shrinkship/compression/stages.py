@@ -58,7 +58,8 @@ def distill(
         if start is None:
             raise InputError(f"the teacher has no layers from which to make a {student} student")
         if epochs:
-            start = train_cycle(start, setting.lessons(None, device), Cycle(epochs=epochs))
+            rate = RATE / 4 if isinstance(student, str) else RATE  # the full rate would undo a derived student's refit
+            start = train_cycle(start, setting.lessons(None, device), Cycle(epochs=epochs, rate=rate))
         return setting.student(start)
 
 
