@@ -240,7 +240,7 @@ def test_the_first_format_of_backup_still_restores(target):
 
 def test_memory_does_not_grow_with_a_table_or_a_file(source, target, folder, tmp_path):
     family = make_family(tmp_path / "families", 3)
-    (tmp_path / "large").write_bytes(bytes(48 * 2**20))
+    (tmp_path / "large").write_bytes(bytes(96 * 2**20))  # twice what the S3 client and its parts take
     large = File.of(tmp_path / "large")
     record = replace(family.record, teacher=replace(family.record.teacher, weights=large))
     family = Family(record, {**family.paths, large.sha256: tmp_path / "large"})
@@ -248,7 +248,7 @@ def test_memory_does_not_grow_with_a_table_or_a_file(source, target, folder, tmp
         publish(registry, family)
         with registry.database.begin() as connection:
             sheet = {"model": "m", "kind": "usage", "scope": "large", "span": 1, "cells": 0, "data": bytes(2**18)}
-            connection.execute(insert(tables.sheets), [sheet | {"day": date.min + timedelta(n)} for n in range(192)])
+            connection.execute(insert(tables.sheets), [sheet | {"day": date.min + timedelta(n)} for n in range(384)])
     tracemalloc.start()
     try:
         run(source, "backup", folder)

@@ -1,5 +1,7 @@
+import sqlite3
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -77,6 +79,15 @@ def test_the_admin_token_can_come_from_the_environment(tmp_path, monkeypatch):
         adopt_token(registry)
         assert tokens.holder_of(registry, "t" * 30).role == "admin"
     assert not (tmp_path / "admin.token").exists()
+
+
+def test_a_new_home_waits_for_another_that_holds_its_database(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "registry.db", check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (release := threading.Timer(0.2, other.rollback)).start()
+        Registry.open(tmp_path).close()
+        release.join()
+        assert other.execute("SELECT count(*) FROM releases").fetchall() == [(0,)]
 
 
 def test_a_new_home_can_be_opened_by_several_at_once(tmp_path):

@@ -1,6 +1,8 @@
 """Opening the database, and the statements whose spelling depends on which database it is."""
 
+import sqlite3
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +24,7 @@ from shrinkship_registry.location import Location
 Rows = Sequence[Mapping[str, Any]]
 DatabaseFailure = SQLAlchemyError  # for callers that hold no SQL
 _ALEMBIC = threading.Lock()  # it keeps a migration's state in globals
+_BUSY_S = 30
 _MIGRATION_LOCK = int.from_bytes(b"shrinksh")
 
 
@@ -155,11 +158,22 @@ def _sqlite_engine(path: Path) -> Engine:
     with suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)  # SQLite gives its other files the same mode
     # Errors are logged, and their parameters may be one device's report.
-    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 30}, hide_parameters=True)
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)), connect_args={"timeout": _BUSY_S}, hide_parameters=True
+    )
     event.listen(engine, "connect", _prepare_sqlite)
     return engine
 
 
 def _prepare_sqlite(connection: Any, _record: object) -> None:
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+    deadline = time.monotonic() + _BUSY_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            break
+        except sqlite3.OperationalError as error:  # of two that switch a new file at once, one fails without waiting
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
         connection.execute(f"PRAGMA {pragma}")
