@@ -17,7 +17,7 @@ from shrinkship_registry.admin.common import Problem
 from shrinkship_server import metrics
 from shrinkship_server.bodies import json_response
 
-AT_ONCE = {"report": 256, "file": 64, "publish": 8, "admin": 16, "dashboard": 16}
+AT_ONCE = {"report": 512, "file": 64, "publish": 8, "admin": 16, "dashboard": 16}
 THREADS = sum(AT_ONCE.values()) + 8
 RETRY_AFTER_S = 5
 
