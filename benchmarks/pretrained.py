@@ -38,7 +38,7 @@ def distilgpt2(data: Path) -> str:
     test = contexts(data / "conversation_test.txt", tokenizer, 1500, seed=1)
     tiers = [ss.Tier("all", max_drop=0.015)]
     family = ss.compress(
-        teacher, train=(x[:200], y[:200]), val=(x[200:], y[200:]), task=task, tiers=tiers, max_minutes=6
+        teacher, train=(x[:200], y[:200]), val=(x[200:], y[200:]), task=task, tiers=tiers, max_minutes=4
     )
     [ours] = family.variants
     before = float_metric(lambda rows: teacher(rows, logits_to_keep=1).logits[:, -1], task, test)
