@@ -62,6 +62,21 @@ class Server(MPServer):
         stop.daemon = True
         stop.start()
 
+    def _stop_workers(self) -> None:
+        """A busy worker can sleep through a SIGTERM, and would take new requests until it is killed. So repeat it."""
+        stopped = threading.Event()
+
+        def remind() -> None:
+            while not stopped.wait(1):
+                for worker in list(self.wrks):
+                    worker.terminate()  # type: ignore[no-untyped-call]
+
+        threading.Thread(target=remind, daemon=True).start()
+        try:
+            super()._stop_workers()  # type: ignore[no-untyped-call]
+        finally:
+            stopped.set()
+
 
 def serve(location: Location, host: str, port: int, workers: int, patch_releases: int, drain_s: float = 0) -> None:
     """Serve until the process is interrupted or terminated. Requests under way then have `GRACE_S` to finish."""
