@@ -57,3 +57,11 @@ def _within_one_day():
     """Servers close the open day at midnight UTC, so a file of tests that might cross it starts after it."""
     if (left_s := -time.time() % _DAY_S) < _LONGEST_FILE_S:
         time.sleep(left_s + 1)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    from tests.servers import serving
+
+    with serving(tmp_path_factory.mktemp("server")) as server:
+        yield server

@@ -1,11 +1,6 @@
 """A real server on loopback, with a client, a signing key and a device.json.
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server")) as server:
-        yield server
-
-Starting takes a few seconds, so tests share a server and each uses a model name of its own.
+Starting takes a few seconds, so a file's tests share the `server` fixture, and each uses a model name of its own.
 """
 
 from contextlib import contextmanager

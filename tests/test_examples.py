@@ -18,15 +18,8 @@ from click.testing import CliRunner
 
 from shrinkship.cli import main
 from shrinkship.family import Family
-from tests.servers import serving
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server")) as server:
-        yield server
 
 
 @pytest.fixture

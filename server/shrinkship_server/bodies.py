@@ -49,13 +49,13 @@ def json_response(body: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(body), status, mimetype="application/json")
 
 
-def blob_response(blobs: Blobs, sha256: str) -> Response:
+def blob_response(public: Blobs, sha256: str) -> Response:
     """A file for a device, with its own Cache-Control: a redirect to the bucket, or else the bytes."""
-    if url := blobs.presigned_url(sha256):
+    if url := public.presigned_url(sha256):
         # Signed here and not in the offer, so that no cache of offers can hold a URL that has expired.
         return Response(status=307, headers={"Location": url, "Cache-Control": f"public, max-age={REDIRECT_LIFE_S}"})
-    response = streamed_blob(blobs, sha256)
-    response.headers["Cache-Control"] = FOR_EVER if blobs.public else "private, no-store"
+    response = streamed_blob(public, sha256)
+    response.headers["Cache-Control"] = FOR_EVER
     return response
 
 

@@ -10,16 +10,10 @@ from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases.patches import read_patches
 from tests.bridge.app import App
 from tests.families import Spec
-from tests.servers import serving, spoil
+from tests.servers import spoil
 
 # Each test has weights of its own, since models with the same files share their patches.
 _WIDTHS = itertools.count(32)
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server")) as server:
-        yield server
 
 
 @pytest.fixture

@@ -21,12 +21,6 @@ READS_BY_POST = re.compile("explan|explain|coverage|preview")
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server")) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
 def document(server):
     return urllib3.request("GET", f"{server.url}/v1/openapi.json").json()
 

@@ -19,15 +19,9 @@ from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import FEW_CLASSES, Catalogue
 from shrinkship_server.devices.intake import LOOK_UPS, Intake
 from tests.families import CONTRACT, make_family
-from tests.servers import phone, serving
+from tests.servers import phone
 
 _names = (f"model{n}" for n in itertools.count())
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server")) as server:
-        yield server
 
 
 class Worker:

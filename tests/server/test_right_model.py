@@ -8,16 +8,10 @@ from shrinkship_bridge.offer import Choice
 from shrinkship_bridge.profile import Runtime
 from tests.bridge.app import App
 from tests.families import TIERS, Spec, make_family
-from tests.servers import phone, serving
+from tests.servers import phone
 
 ENTRY, FLAGSHIP = TIERS
 ONNX = Runtime("onnxruntime", "1.32")
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server")) as server:
-        yield server
 
 
 def offered(server, model, **device):
