@@ -1,4 +1,6 @@
+import collections
 import copy
+import dataclasses
 import json
 
 import pytest
@@ -43,6 +45,26 @@ def test_cells_become_linear_layers_too(kind):
     network = capture(model, [x])
     assert len(network.weights) == 2
     assert error(network(x), model(x)) < 1e-5
+
+
+Pair = collections.namedtuple("Pair", ["scores", "boxes"])
+Detection = dataclasses.make_dataclass("Detection", ["scores", "boxes"])
+
+
+@pytest.mark.parametrize(
+    ("wrap", "names"),
+    [
+        (lambda a, b: (a, b), []),
+        (Pair, ["scores", "boxes"]),
+        (Detection, ["scores", "boxes"]),
+        (lambda a, b: {"heads": {"age": a, "maps": [b]}, "note": None}, ["heads.age", "heads.maps.0"]),
+    ],
+)
+def test_outputs_keep_the_teachers_keys_and_fields(wrap, names):
+    model, x = Lambda(lambda m, x: wrap(m.layer(x), x + 1), layer=nn.Linear(4, 2)), torch.randn(3, 4)
+    network = capture(model, [x]).copy()
+    assert network.output_names == names
+    assert [each.shape for each in network(x)] == [(3, 2), (3, 4)]
 
 
 def test_a_bfloat16_teacher_is_read_as_float_and_left_as_it_is():

@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
+import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -34,6 +35,10 @@ class _Flat(nn.Module):
         self.options = {"use_cache": False} if config is not None and "use_cache" in takes else {}
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(tensor for _, tensor in self.outputs(*inputs))
+
+    def outputs(self, *inputs: Tensor) -> list[tuple[tuple[str | int, ...], Tensor]]:
+        """Each tensor of the result, with the keys, fields and positions that lead to it."""
         if self.window:
             inputs = tuple(each[:, -self.window :] for each in inputs)
         if self.keywords:
@@ -41,13 +46,29 @@ class _Flat(nn.Module):
         else:
             result = self.model(*inputs, **self.options)
         if isinstance(result, Mapping) and "logits" in result:
-            result = result["logits"]
-        outputs = [leaf for leaf in _pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
+            result = {"logits": result["logits"]}
+        outputs = list(_tensors_in(result))
         if not outputs:
             raise TypeError("it returns no tensor")
-        if self.last_position and outputs[0].ndim == 3:
-            outputs[0] = outputs[0][:, -1]
-        return tuple(outputs)
+        if self.last_position and outputs[0][1].ndim == 3:
+            outputs[0] = outputs[0][0], outputs[0][1][:, -1]
+        return outputs
+
+
+def _tensors_in(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], Tensor]]:
+    parts: Iterable[tuple[str | int, Any]] = ()
+    if isinstance(value, Tensor):
+        yield path, value
+    elif isinstance(value, Mapping):
+        parts = ((str(key), part) for key, part in value.items())
+    elif isinstance(value, tuple) and (fields := getattr(value, "_fields", getattr(value, "__match_args__", None))):
+        parts = zip(fields, value, strict=True)
+    elif dataclasses.is_dataclass(value):
+        parts = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    elif not _pytree.tree_is_leaf(value):
+        parts = enumerate(_pytree.tree_leaves(value, is_leaf=lambda part: part is not value))
+    for key, part in parts:
+        yield from _tensors_in(part, (*path, key))
 
 
 def capture(
@@ -78,7 +99,7 @@ def capture(
     rows = tuple(each[torch.arange(3) % len(each)].to(device) for each in inputs)  # export fixes a size of 0 or 1
     with _inference(model), torch.no_grad():
         try:
-            expected = flat(*rows)
+            paths, expected = zip(*flat.outputs(*rows), strict=True)
         except Exception as error:
             given = ", ".join(f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in rows)
             raise InputError(f"the {role} cannot run on a batch of the data, {given}: {first_line(error)}") from error
@@ -92,6 +113,8 @@ def capture(
                 f"the {role} cannot be exported: {first_line(error)}\nIts forward must work under torch.export, "
                 "which rules out Python branches and loops on a tensor's values."
             ) from error
+    if any(isinstance(key, str) for path in paths for key in path):
+        network.output_names = [".".join(map(str, path)) for path in paths]
     rows = tuple(each.cpu() for each in rows)
     simplify(network, rows, fixed_shapes)
     _check(network, rows, [each.cpu() for each in expected], role)

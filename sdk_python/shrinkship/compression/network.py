@@ -78,6 +78,7 @@ class Network:
 
     `scales` has a step for each row of a quantized weight: the weight's values are whole multiples of it.
     `ranges` has the calibrated range of each activation, once the network has been exported as static int8.
+    `output_names` are the teacher's own keys or fields, one for each output, if it has any. They are not saved.
     """
 
     inputs: list[str]
@@ -88,6 +89,7 @@ class Network:
     scales: dict[str, Tensor] = field(default_factory=dict)
     ranges: list[tuple[float, float]] = field(default_factory=list)
     quantization: Quantization = field(default_factory=Quantization)
+    output_names: list[str] = field(default_factory=list)
     _named: int = 0
 
     def __call__(self, *inputs: Tensor, tensors: Mapping[str, Tensor] | None = None, hook: Hook | None = None) -> Any:
@@ -108,7 +110,8 @@ class Network:
     def copy(self) -> "Network":
         """A float network to edit. Tensors are shared, so they are replaced and never changed in place."""
         nodes = [Node(node.name, node.op, dict(node.args)) for node in self.nodes]
-        return Network(self.inputs, list(self.outputs), nodes, dict(self.tensors), self.tail)
+        tensors, names = dict(self.tensors), list(self.output_names)
+        return Network(self.inputs, list(self.outputs), nodes, tensors, self.tail, output_names=names)
 
     def shapes(self, inputs: Sequence[Tensor]) -> Shapes:
         """The shape of every tensor value."""
