@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 import shrinkship as ss
+from shrinkship.keys import load_key
 
 WIDTH = 128
 PHOTOS_OF_A_PERSON = 10  # in `val`, or a few much-photographed people would make most of the matching pairs
@@ -50,7 +51,7 @@ def train_teacher(x: Tensor, y: Tensor, epochs: int) -> nn.Module:
 @click.option("--data", type=click.Path(exists=True, dir_okay=False, path_type=Path), required=True)
 @click.option("--url", envvar="SHRINKSHIP_URL", required=True)
 @click.option("--token", envvar="SHRINKSHIP_TOKEN", required=True)
-@click.option("--signing-key", envvar="SHRINKSHIP_SIGNING_KEY", type=click.Path(exists=True), required=True)
+@click.option("--signing-key", envvar="SHRINKSHIP_SIGNING_KEY", required=True, help="Its file, or its text.")
 @click.option("--far", default=1e-3, help="The share of strangers that may be accepted.")
 @click.option("--epochs", type=click.IntRange(1), default=20)
 @click.option("--minutes", default=5.0)
@@ -60,6 +61,7 @@ def train_teacher(x: Tensor, y: Tensor, epochs: int) -> nn.Module:
 def main(data: Path, url: str, token: str, signing_key: str, far: float, epochs: int, minutes: float,
          rows: int | None, previous: int | None, seed: int) -> None:  # fmt: skip
     client = ss.Client(url, token)
+    load_key(signing_key)  # so that a wrong one fails before the training
     shipped = client.download("face", previous) if previous else None
     train, val = read_faces(data, rows)
     torch.manual_seed(seed)

@@ -9,6 +9,7 @@ from tokens import SPECIAL, TOKENIZER, UNKNOWN, WINDOW, encode, split
 from torch import Tensor, nn
 
 import shrinkship as ss
+from shrinkship.keys import load_key
 
 WORDS, WIDTH = 8000, 192
 TIERS = [ss.Tier("entry", max_drop=0.03), ss.Tier("flagship", min_ram_mb=6000, max_drop=0.01)]
@@ -54,12 +55,13 @@ def train_teacher(x: Tensor, y: Tensor, words: int, epochs: int) -> nn.Module:
 @click.option("--data", type=click.Path(exists=True, dir_okay=False, path_type=Path), required=True)
 @click.option("--url", envvar="SHRINKSHIP_URL", required=True)
 @click.option("--token", envvar="SHRINKSHIP_TOKEN", required=True)
-@click.option("--signing-key", envvar="SHRINKSHIP_SIGNING_KEY", type=click.Path(exists=True), required=True)
+@click.option("--signing-key", envvar="SHRINKSHIP_SIGNING_KEY", required=True, help="Its file, or its text.")
 @click.option("--epochs", type=click.IntRange(1), default=1)
 @click.option("--minutes", default=10.0)
 @click.option("--lines", type=click.IntRange(1), help="Use only this many lines, for a quick look.")
 def main(data: Path, url: str, token: str, signing_key: str, epochs: int, minutes: float, lines: int | None) -> None:
     client = ss.Client(url, token)
+    load_key(signing_key)  # so that a wrong one fails before the training
     sentences = list(filter(None, map(split, data.read_text("utf-8-sig").splitlines()[:lines])))
     if len(sentences) < 100:
         raise click.ClickException(f"{data} has {len(sentences)} sentences, one to a line, and needs at least 100")

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, insert, select
 
+from shrinkship_bridge.redaction import redacted
 from shrinkship_registry.admin.access import AuditEntry, AuditQuery
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
@@ -14,7 +15,7 @@ PUBLISH, SIGN_AGAIN, MARK_BUNDLED = RELEASE_ACTIONS = "publish", "sign again", "
 
 def record(connection: Connection, actor: str, action: str, model: str | None, detail: str, reason: str = "") -> None:
     """Call this in the transaction that makes the change, so that neither exists without the other."""
-    entry = {"actor": actor, "action": action, "model": model, "detail": detail, "reason": reason}
+    entry = {"actor": actor, "action": action, "model": model, "detail": detail, "reason": redacted(reason)}
     connection.execute(insert(tables.audit).values(at=datetime.now(UTC), **entry))
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.errors import InputError, refuse_secrets
 
 # With a second @, or a / before the first, part of the password would be read as a host, and show up in errors.
 _DATABASE = re.compile(r"postgres(?:ql)?://(?:(?P<user>[^\s:@/?]*)(?::[^\s@/]*)?@)?(?P<place>[^\s@?]*)(?:\?[^\s@]*)?")
@@ -37,6 +37,8 @@ class Location:
             raise InputError("the blobs must be at s3://bucket/prefix, with only letters, digits and ._-/ in a prefix")
         if files_url and not _FILES_URL.fullmatch(files_url):
             raise InputError("the files' URL must be https://host/path, with no password or query")
+        # Messages and the log name all of these.
+        refuse_secrets(home=self.home, blobs=blobs, files_url=files_url)
         object.__setattr__(self, "home", Path(self.home).resolve())
         object.__setattr__(self, "database", database or None)
         object.__setattr__(self, "blobs", blobs or None)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import Connection, Select, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_registry import audit
 from shrinkship_registry.admin.access import NewToken, RevokeRequest, Role, TokenInfo, TokenRequest
 from shrinkship_registry.errors import AccessError, ConflictError, NotFoundError
@@ -27,6 +27,7 @@ def new_secret() -> str:
 
 
 def create_token(registry: Registry, request: TokenRequest, actor: str) -> NewToken:
+    refuse_secrets(name=request.name)
     if request.name.lower() in (audit.GUARD, audit.SERVER, FIRST_ADMIN):
         raise InputError(f"the name {request.name!r} is the server's own; choose another")
     token = new_secret()

@@ -1,21 +1,31 @@
-"""Signing keys: ECDSA P-256, in PEM files that stay on the publisher's machine."""
+"""Signing keys: ECDSA P-256 in PEM, which stay on the publisher's machine.
 
-from collections.abc import Sequence
+A key is given as the path of its file, or as its text. No error quotes the text, or is chained to one that does.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from shrinkship.text import read_text
-from shrinkship_bridge.errors import InputError
+from shrinkship.pem import der_blocks
+from shrinkship.text import is_file, read_secret
+from shrinkship_bridge.errors import InputError, refuse_secrets
+from shrinkship_bridge.redaction import KEY, secret_in
 from shrinkship_registry.files import save_secret
 
-KeyFiles = str | Path | Sequence[str | Path]
+Key = str | bytes | Path
+Keys = Key | Sequence[Key]
+_Loaded = ec.EllipticCurvePrivateKey | ec.EllipticCurvePublicKey
 
 
 def make_key(path: str | Path) -> Path:
     """Write a new private key that only its owner can read. An existing file is never replaced."""
+    refuse_secrets(path=path)
     key = ec.generate_private_key(ec.SECP256R1())
     path = Path(path).expanduser()
     try:
@@ -25,48 +35,60 @@ def make_key(path: str | Path) -> Path:
     return path
 
 
-def load_key(path: str | Path) -> ec.EllipticCurvePrivateKey:
-    data = _read(path)
-    try:
-        key = pem.load_pem_private_key(data, password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm) as error:
-        raise InputError(f"{path} is no unencrypted private key in PEM; `shrinkship keygen` makes one") from error
-    if not isinstance(key, ec.EllipticCurvePrivateKey) or not isinstance(key.curve, ec.SECP256R1):
-        raise InputError(f"{path} is not an ECDSA P-256 key")
-    return key
+def load_key(key: Key) -> ec.EllipticCurvePrivateKey:
+    return private_keys(key)[0]
 
 
-def public_pem(path: str | Path) -> str:
-    """The public half of a key file, which may hold a private key or only a public one."""
-    data = _read(path)
-    try:
-        key = pem.load_pem_private_key(data, None).public_key() if b"PRIVATE" in data else pem.load_pem_public_key(data)
-    except (ValueError, TypeError, UnsupportedAlgorithm) as error:
-        raise InputError(f"{path} is no unencrypted key in PEM") from error
-    if not isinstance(key, ec.EllipticCurvePublicKey) or not isinstance(key.curve, ec.SECP256R1):
-        raise InputError(f"{path} is not an ECDSA P-256 key")
-    return key.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo).decode()
+def public_pem(key: Key) -> str:
+    """The public half of a key, which may be private or only public."""
+    return public_keys(key)[0]
 
 
-def private_keys(files: KeyFiles) -> list[ec.EllipticCurvePrivateKey]:
-    return [load_key(path) for path in _paths(files)]
+def private_keys(keys: Keys) -> list[ec.EllipticCurvePrivateKey]:
+    found = []
+    for name, loaded in map(_load, _listed(keys)):
+        if not (private := [each for each in loaded if isinstance(each, ec.EllipticCurvePrivateKey)]):
+            raise InputError(f"{name} is no unencrypted private key in PEM, but only a public one")
+        found += private
+    return found
 
 
-def public_keys(files: KeyFiles) -> tuple[str, ...]:
-    return tuple(public_pem(path) for path in _paths(files))
+def public_keys(keys: Keys) -> tuple[str, ...]:
+    return public_halves(each for key in _listed(keys) for each in _load(key)[1])
 
 
-def _paths(files: KeyFiles) -> list[str | Path]:
-    paths = [files] if isinstance(files, str | Path) else list(files)
-    if not paths:
-        raise InputError("give at least one key file")
-    return paths
+def public_halves(keys: Iterable[_Loaded]) -> tuple[str, ...]:
+    halves = (each.public_key() if isinstance(each, ec.EllipticCurvePrivateKey) else each for each in keys)
+    texts = (each.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo).decode() for each in halves)
+    return tuple(dict.fromkeys(texts))
 
 
-def _read(path: str | Path) -> bytes:
-    if "-----BEGIN" in str(path):  # an error that quoted it would put the key in a log
-        raise InputError("give the path of a key file, not the key itself")
-    try:
-        return "\n".join(line.strip() for line in read_text(Path(path)).splitlines()).encode()
-    except OSError as error:
-        raise InputError(f"cannot read the key {path}: {error.strerror}") from error
+def _listed(keys: Keys) -> list[Key]:
+    listed = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
+    if not listed or not all(isinstance(each, str | bytes | os.PathLike) and each for each in listed):
+        raise InputError("give at least one key, as the path of its file or as its text, and none that is empty")
+    return listed
+
+
+def _load(key: Key) -> tuple[str, list[_Loaded]]:
+    """Words for it that are fit for a message, and the keys that it holds."""
+    name, data = "the key's text", key if isinstance(key, bytes) else os.fspath(key).encode(errors="replace")
+    loaded = list(map(_parse, der_blocks(data)))
+    like_text = any(loaded) or b"-----" in data or secret_in(key) == KEY
+    if not isinstance(key, bytes) and (is_file(key) or not like_text):
+        name, loaded = str(key), list(map(_parse, der_blocks(read_secret(key, "the key"))))
+    if not loaded or not all(loaded):
+        raise InputError(f"{name} is no whole, unencrypted key in PEM; `shrinkship keygen` makes one")
+    usable = [each for each in loaded if isinstance(each, _Loaded) and isinstance(each.curve, ec.SECP256R1)]
+    if len(usable) < len(loaded):
+        raise InputError(f"{name} is not an ECDSA P-256 key")
+    return name, usable
+
+
+def _parse(der: bytes) -> object:
+    """A private or public key of any kind, or None."""
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        return pem.load_der_private_key(der, password=None)
+    with suppress(ValueError, UnsupportedAlgorithm):
+        return pem.load_der_public_key(der)
+    return None

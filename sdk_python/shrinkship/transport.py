@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 from urllib.parse import urlencode
@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import msgspec
 import urllib3
 
-from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_bridge.transport import is_loopback
 from shrinkship_bridge.wire import File
 from shrinkship_registry.admin.access import clean_token
@@ -26,19 +26,24 @@ _ERRORS = {status: error for error, status in STATUSES.items()} | {400: InputErr
 
 
 def clean_url(text: str) -> str:
-    url = re.sub(r"(?<!/)/dashboard(/.*)?$", "", text.strip()).rstrip("/")  # people copy it from their browser
+    """A URL that is fit for messages and for `device.json`. One that is refused may be a token, so it is not quoted."""
+    refuse_secrets(url=text)
+    url = text.strip() if isinstance(text, str) else ""
+    url = re.sub(r"(?<!/)/dashboard(/.*)?$", "", url).rstrip("/")  # people copy it from their browser
     if not re.match(r"https?://[^/]", url, re.IGNORECASE):
-        raise InputError(f"the server's URL must start with http:// or https://, and is {text!r}")
-    try:
-        urllib3.util.parse_url(url)
-    except urllib3.exceptions.LocationParseError as error:
-        raise InputError(f"the server's URL is not valid: {text!r}") from error
-    return url
+        raise InputError("the server's URL must start with http:// or https://")
+    with suppress(urllib3.exceptions.LocationParseError):
+        parts = urllib3.util.parse_url(url)
+        if parts.host and parts.query is None and parts.fragment is None:
+            return parts._replace(auth=None).url if parts.auth else url
+    raise InputError("the server's URL is not valid: give it as https://host:port/path, with no query")
 
 
 class Transport:
     def __init__(self, url: str, token: str, allow_http: bool) -> None:
         self.url, token = clean_url(url), clean_token(token, "the token")
+        self._token = token
+        self.refuse_secrets({"url": url})
         parts = urllib3.util.parse_url(self.url)
         if parts.scheme == "http" and not (allow_http or is_loopback(parts.host or "")):
             raise InputError(
@@ -47,8 +52,10 @@ class Transport:
             )
         # Only reads are repeated: a rollback that was sent twice would go back two releases.
         retries = urllib3.Retry(2, allowed_methods=["GET"], other=0, backoff_factor=0.1)
-        self._headers = {"Authorization": f"Bearer {token}"}
         self._http = urllib3.PoolManager(retries=retries, timeout=TIMEOUT, blocksize=1 << 20)
+
+    def refuse_secrets(self, arguments: dict[str, object]) -> None:
+        refuse_secrets([self._token], **arguments)
 
     def call(self, method: str, path: str, kind: type[T], body: object = None, *, query: object = None) -> T:
         """`body` and `query` are structs."""
@@ -82,7 +89,7 @@ class Transport:
     def _request(
         self, method: str, path: str, body: Any, headers: dict[str, str]
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        url, headers = f"{self.url}/v1/{path}", self._headers | headers
+        url, headers = f"{self.url}/v1/{path}", {"Authorization": f"Bearer {self._token}"} | headers
         try:
             response = self._http.request(method, url, body, headers=headers, redirect=False, preload_content=False)
             with response:

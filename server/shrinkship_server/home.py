@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from shrinkship_bridge.redaction import MIN_TOKEN
 from shrinkship_registry.admin.access import clean_token
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.files import save_secret
@@ -12,7 +13,6 @@ from shrinkship_registry.tokens import adopt_admin_token, has_admin, new_secret
 
 TOKEN_FILE = "admin.token"
 TOKEN_VARIABLE = "SHRINKSHIP_ADMIN_TOKEN"
-MIN_TOKEN = 20
 
 
 def adopt_token(registry: Registry) -> str:

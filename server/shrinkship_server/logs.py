@@ -9,6 +9,8 @@ from typing import Any
 from flask import Response, request
 from pythonjsonlogger.json import JsonFormatter
 
+from shrinkship_bridge.redaction import redacted
+
 REPEATS = 5  # of one warning or error in a second
 
 _requests = logging.getLogger("shrinkship_server.requests")
@@ -25,7 +27,7 @@ class Lines(JsonFormatter):
         super().__init__(["levelname", "name", "process", "message"], rename_fields=names, timestamp="time")
 
     def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
-        return log_data | {"message": log_data["message"].partition("\n")[0]}
+        return log_data | {"message": redacted(log_data["message"].partition("\n")[0])}
 
     def formatException(self, ei: Any) -> str:
         return _trace(ei[1])

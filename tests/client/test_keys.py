@@ -2,9 +2,14 @@ from itertools import product
 from textwrap import indent
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, NoEncryption, PrivateFormat
+from hypothesis import given
+from hypothesis import strategies as st
 
 from shrinkship import keys
 from shrinkship_bridge.errors import InputError
+from tests.client.key_forms import FORMS
 
 
 def test_a_key_is_private_and_never_replaced(tmp_path):
@@ -26,10 +31,44 @@ def test_keys_saved_on_windows_still_load(tmp_path):
         keys.load_key(tmp_path / "saved.pem")
 
 
-def test_a_key_given_in_place_of_its_path_stays_out_of_the_error(tmp_path):
-    with pytest.raises(InputError, match="not the key itself") as error:
-        keys.load_key(keys.make_key(tmp_path / "signing.pem").read_text())
-    assert "BEGIN" not in str(error.value)
+@pytest.mark.parametrize("form", FORMS)
+def test_a_keys_text_stands_for_its_file_in_any_form(tmp_path, form):
+    private = keys.make_key(tmp_path / "signing.pem")
+    public = keys.public_pem(private)
+    for text in (private.read_text(), public):
+        mangled = FORMS[form](text)
+        (tmp_path / "saved").write_bytes(mangled if isinstance(mangled, bytes) else mangled.encode())
+        assert keys.public_keys(mangled) == keys.public_keys([mangled, tmp_path / "saved"]) == (public,)
+    assert keys.public_halves(keys.private_keys(FORMS[form](private.read_text()))) == (public,)
+
+
+def test_one_text_may_hold_several_keys(tmp_path):
+    paths = [keys.make_key(tmp_path / name) for name in ("first", "second")]
+    assert keys.public_keys("".join(path.read_text() for path in paths)) == keys.public_keys(paths)
+    assert len(keys.public_keys(paths)) == 2
+
+
+def test_a_key_from_openssl_loads_and_other_kinds_are_named():
+    key = ec.generate_private_key(ec.SECP256R1())
+    parameters = b"-----BEGIN EC PARAMETERS-----\nBggqhkjOPQMBBw==\n-----END EC PARAMETERS-----\n"
+    text = parameters + key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+    assert keys.load_key(text).private_numbers() == key.private_numbers()
+    with pytest.raises(InputError, match="unencrypted"):
+        keys.load_key(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, BestAvailableEncryption(b"secret")))
+    other = ec.generate_private_key(ec.SECP384R1())
+    with pytest.raises(InputError, match="not an ECDSA P-256"):
+        keys.load_key(other.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+
+
+@given(st.none() | st.binary() | st.text() | st.text("-BEGIN KYD\\n\n=0M~"))
+def test_anything_else_is_refused(value):
+    with pytest.raises(InputError):
+        keys.private_keys(value)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"absent\.pem: No such file"):
+        keys.load_key(tmp_path / "absent.pem")
 
 
 def test_a_key_under_a_file_is_not_said_to_exist(tmp_path):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from shrinkship_bridge.cache import Cache
 from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.device import Clock, Device
-from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_bridge.model import Model
 from shrinkship_bridge.settings import Settings
 from shrinkship_bridge.state import DAY_S
@@ -41,6 +41,7 @@ class Bridge:
         clock: Clock | None = None,
         durable: bool = True,
     ) -> None:
+        refuse_secrets(cache_dir=cache_dir, profile=profile)
         self.config = config
         self.cache_dir = Path(cache_dir).expanduser().absolute()
         # A model's name cannot start with an underscore, so this is no model's folder.
@@ -70,6 +71,7 @@ class Bridge:
 
         `enrolled_space` is the embedding space of the app's templates, for a cache that has lost its own note of it.
         """
+        refuse_secrets(name=name, bundled=bundled)
         if name not in self.config.contracts:
             known = ", ".join(self.config.contracts) or "none"
             raise InputError(f"the device config pins no contract for the model {name!r}; it has {known}")
@@ -95,6 +97,7 @@ class Bridge:
 
 
 def read_config(path: PathLike) -> DeviceConfig:
+    refuse_secrets(path=path)
     try:
         data = Path(path).expanduser().read_bytes()
     except OSError as error:

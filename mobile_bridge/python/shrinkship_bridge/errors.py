@@ -1,8 +1,15 @@
 """The errors that Shrinkship raises on purpose. Each message names the cause."""
 
+from collections.abc import Iterable
+
+from shrinkship_bridge.redaction import redacted, secret_in
+
 
 class ShrinkshipError(Exception):
-    """The root of them all."""
+    """The root of them all. A key, token or password that a message quotes is taken out of it."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redacted(each) if isinstance(each, str) else each for each in args))
 
 
 class FormatError(ShrinkshipError):
@@ -49,3 +56,10 @@ class StorageError(ShrinkshipError):
 
 class NotReadyError(ShrinkshipError):
     """No model is loaded."""
+
+
+def refuse_secrets(known_tokens: Iterable[str] = (), /, **arguments: object) -> None:
+    """Call this before arguments are used. Otherwise a misplaced secret ends up in an OSError or a file's name."""
+    for name, value in arguments.items():
+        if kind := secret_in(value, known_tokens):
+            raise InputError(f"`{name}` holds {kind}, which does not belong there and is not shown")

@@ -44,6 +44,11 @@ def read_unverified(signed: bytes) -> Manifest:
     return decode(_envelope(signed).payload, Manifest, "the manifest")
 
 
+def key_id(pem: str) -> str:
+    """What an envelope calls the public key beside its signature."""
+    return _public_key(pem).keyid
+
+
 def _signed(envelope: Envelope, keys: Iterable[ec.EllipticCurvePrivateKey]) -> bytes:
     for key in keys:
         envelope.sign(CryptoSigner(key, _with_id(key.public_key())))

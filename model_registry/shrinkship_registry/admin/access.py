@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.redaction import TOKEN, secret_in
 from shrinkship_bridge.wire import FORMAT, Name
 from shrinkship_registry.admin.common import Number, Reason
 from shrinkship_registry.errors import RoleError
@@ -51,6 +52,9 @@ class NewToken(Struct, frozen=True):
     role: Role
     token: str
 
+    def __repr__(self) -> str:
+        return f"NewToken(name={self.name!r}, role={self.role!r})"
+
 
 class AuditQuery(Struct, frozen=True, forbid_unknown_fields=True):
     """The newest `limit` entries with an id under `before`."""
@@ -76,6 +80,8 @@ class AuditEntry(Struct, frozen=True):
 def clean_token(text: str, where: str) -> str:
     """A token without what editors and shells put around it. `where` names it in errors."""
     token = text.removeprefix("\ufeff").strip() if isinstance(text, str) else ""
+    if (kind := secret_in(text)) not in (None, TOKEN):  # it would be sent to the server
+        raise InputError(f"{where} holds {kind}, and not a token")
     if not re.fullmatch("[!-~]+", token):
         raise InputError(f"{where} is empty, or has spaces or characters outside ASCII")
     return token

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_bridge.wire import NAME_RULE, Name, matching
 
 MAX_RELEASE = 2**31 - 1
@@ -17,6 +17,7 @@ ContractPrefix = Annotated[str, matching(r"^[0-9a-f]{4,64}$(?!\n)", "4 to 64 hex
 
 
 def check_model_name(model: str) -> str:
+    refuse_secrets(model=model)  # a token would pass for a name
     try:
         msgspec.convert(model, Name)
     except msgspec.ValidationError as error:

@@ -10,8 +10,10 @@ from shrinkship.cli.compress import compress
 from shrinkship.cli.delta import delta
 from shrinkship.cli.demo import demo
 from shrinkship.cli.output import plain
+from shrinkship.cli.secrets import refuse_misplaced_secrets
 from shrinkship.cli.serve import migrate, serve
 from shrinkship_bridge.errors import ShrinkshipError
+from shrinkship_bridge.redaction import redacted
 from shrinkship_registry import errors
 
 _SECTIONS: dict[str, Sequence[click.Command]] = {
@@ -25,6 +27,10 @@ _EXIT_CODES = {errors.AccessError: 3, errors.NotFoundError: 4, errors.ConflictEr
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        refuse_misplaced_secrets(self, args)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -32,7 +38,7 @@ class _Commands(click.Group):
             raise
         except (ShrinkshipError, OSError) as error:
             named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
-            failure = click.ClickException(plain(named or str(error)))
+            failure = click.ClickException(plain(redacted(named or str(error))))
             failure.exit_code = next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1)  # type: ignore[misc]
             raise failure from error
 

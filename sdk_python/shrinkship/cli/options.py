@@ -1,6 +1,7 @@
 """The options that commands share."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,9 +9,31 @@ from typing import Any
 
 import click
 
-from shrinkship.text import read_text
+from shrinkship.text import decode_text, is_file, read_secret
+from shrinkship_bridge.errors import InputError
 from shrinkship_registry.location import Location
 
+
+class _Key(click.ParamType):
+    """A key's path or its text. `click.Path` would quote the text in its error."""
+
+    name = "key"
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [rv] if "://" in rv or "BEGIN" in rv else list(filter(None, rv.split(os.pathsep)))
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        from shrinkship.keys import public_keys
+
+        try:
+            if not is_file(value):  # a file may be a pipe, which can be read only once
+                public_keys(value)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+        return value
+
+
+KEY = _Key()
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -26,7 +49,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--url", envvar="SHRINKSHIP_URL", show_envvar=True, required=True, help="The server's URL.")
     @click.option("--token", envvar="SHRINKSHIP_TOKEN", show_envvar=True, help="Your token.")
     @click.option(
-        "--token-file", type=FILE, envvar="SHRINKSHIP_TOKEN_FILE", show_envvar=True, help="A file that holds it."
+        "--token-file", metavar="FILE", envvar="SHRINKSHIP_TOKEN_FILE", show_envvar=True, help="A file that holds it."
     )
     @click.option(
         "--allow-http",
@@ -35,7 +58,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
         help="Send the token over plain HTTP to a host other than loopback.",
     )
     @functools.wraps(command)
-    def connected(url: str, token: str | None, token_file: Path | None, allow_http: bool, **arguments: Any) -> None:
+    def connected(url: str, token: str | None, token_file: str | None, allow_http: bool, **arguments: Any) -> None:
         from shrinkship.client import Client
 
         command(Client(url, _token(token, token_file), allow_http=allow_http), **arguments)
@@ -43,7 +66,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     return connected
 
 
-def _token(token: str | None, file: Path | None) -> str:
+def _token(token: str | None, file: str | None) -> str:
     """An option wins over the environment. Between two equals nothing is guessed: the audit log names the winner."""
     from shrinkship_registry.admin.access import clean_token
 
@@ -55,7 +78,11 @@ def _token(token: str | None, file: Path | None) -> str:
         if token is None:
             raise click.UsageError("give --token-file, or set SHRINKSHIP_TOKEN_FILE or SHRINKSHIP_TOKEN")
         return token
-    saved = clean_token(read_text(file), f"the token in {file}")
+    try:
+        text = decode_text(read_secret(file, "the token file"))
+    except InputError as error:
+        raise click.UsageError(str(error)) from error
+    saved = clean_token(text, f"the token in {file}")
     if token is not None and token_typed == file_typed and token.strip() != saved:
         both = "--token and --token-file" if file_typed else "SHRINKSHIP_TOKEN and SHRINKSHIP_TOKEN_FILE"
         raise click.UsageError(f"{both} give different tokens: keep one")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shrinkship.cli.options import FILE, FOLDER, NEW_FILE, confirm, json_option, with_client, yes_option
+from shrinkship.cli.options import FOLDER, KEY, NEW_FILE, confirm, json_option, with_client, yes_option
 from shrinkship.cli.output import show, table, writing
 
 if TYPE_CHECKING:
@@ -15,15 +15,21 @@ _model, _release = click.argument("model"), click.argument("release", type=int)
 _folder = click.option("-o", "--output", type=FOLDER, required=True, help="The folder to write.")
 _signing_key = click.option(
     "--signing-key",
-    type=FILE,
+    type=KEY,
     multiple=True,
     required=True,
     envvar="SHRINKSHIP_SIGNING_KEY",
     show_envvar=True,
-    help="A private key file; may be repeated.",
+    help="A private key's file, or its text; may be repeated.",
 )
 _trusted_key = click.option(
-    "--trusted-key", type=FILE, multiple=True, required=True, help="A key file, private or public; may be repeated."
+    "--trusted-key",
+    type=KEY,
+    multiple=True,
+    required=True,
+    envvar="SHRINKSHIP_TRUSTED_KEY",
+    show_envvar=True,
+    help="A private or public key's file, or its text; may be repeated.",
 )
 
 
@@ -119,8 +125,8 @@ def sign_again(
     client: "Client",
     model: str,
     release: int,
-    signing_key: tuple[Path, ...],
-    trusted_key: tuple[Path, ...],
+    signing_key: tuple[str, ...],
+    trusted_key: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Add a signature to a release that a trusted key signed."""
@@ -135,7 +141,7 @@ def sign_again(
 @click.option("-o", "--output", type=NEW_FILE, default="-", help="The file to write.  [default: print it]")
 @with_client
 def device_config(
-    client: "Client", models: tuple[str, ...], trusted_key: tuple[Path, ...], server: str | None, output: Path
+    client: "Client", models: tuple[str, ...], trusted_key: tuple[str, ...], server: str | None, output: Path
 ) -> None:
     """Write the device.json for an app."""
     import msgspec
@@ -158,7 +164,7 @@ def bundle(
     model: str,
     release: int,
     output: Path,
-    trusted_key: tuple[Path, ...],
+    trusted_key: tuple[str, ...],
     variant: tuple[str, ...],
     as_json: bool,
 ) -> None:

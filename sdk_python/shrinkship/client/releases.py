@@ -17,7 +17,7 @@ from shrinkship_registry.errors import ConflictError, NotFoundError
 
 if TYPE_CHECKING:
     from shrinkship.family import Family
-    from shrinkship.keys import KeyFiles
+    from shrinkship.keys import Keys
 
 PUBLISH_ATTEMPTS = 5
 
@@ -28,7 +28,7 @@ class ReleaseCalls(Calls):
         model: str,
         family: Family,
         *,
-        signing_key: KeyFiles,
+        signing_key: Keys,
         new_contract: bool = False,
         min_release: int = 0,
         bundled: bool = False,
@@ -62,7 +62,7 @@ class ReleaseCalls(Calls):
             return release
         raise ConflictError(f"others keep publishing {model!r} at the same time; try again")
 
-    def sign_again(self, model: str, release: int, *, signing_key: KeyFiles, trusted_keys: KeyFiles) -> None:
+    def sign_again(self, model: str, release: int, *, signing_key: Keys, trusted_keys: Keys) -> None:
         """Add signatures to a release, for apps that trust other keys.
 
         One of `trusted_keys` must have signed it already. Otherwise the server could choose what gets signed.
@@ -75,7 +75,7 @@ class ReleaseCalls(Calls):
         self._server.call("PUT", f"{model_path(model, release)}/signatures", ReleaseInfo, body)
 
     def bundle(
-        self, model: str, release: int, folder: str | Path, *, trusted_keys: KeyFiles, variants: Sequence[str] = ()
+        self, model: str, release: int, folder: str | Path, *, trusted_keys: Keys, variants: Sequence[str] = ()
     ) -> None:
         """Write a release to ship inside an app, and mark it as bundled.
 
@@ -125,7 +125,7 @@ class ReleaseCalls(Calls):
         return self._server.call("GET", "app", AppInfo).app_key
 
     def device_config(
-        self, models: str | Sequence[str], *, trusted_keys: KeyFiles, server: str | None = None
+        self, models: str | Sequence[str], *, trusted_keys: Keys, server: str | None = None
     ) -> DeviceConfig:
         """What goes in `device.json`. It pins the contract of each model's newest release.
 
@@ -141,7 +141,7 @@ class ReleaseCalls(Calls):
         contracts = {model: app.contracts[model] for model in models}
         return DeviceConfig(clean_url(server or self._server.url), app.app_key, keys, contracts)
 
-    def _verified_manifest(self, model: str, release: int, trusted_keys: KeyFiles) -> tuple[bytes, Manifest]:
+    def _verified_manifest(self, model: str, release: int, trusted_keys: Keys) -> tuple[bytes, Manifest]:
         from shrinkship.keys import public_keys
         from shrinkship_bridge import trust
 
