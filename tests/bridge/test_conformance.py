@@ -57,7 +57,8 @@ def routes(given):
 
 
 def sample_outputs(given):
-    return sample.matches(msgspec.convert(given["sample"], Sample), [np.array(each, "f") for each in given["outputs"]])
+    first, *probed = ([np.array(each, "f") for each in call] for call in [given["outputs"], *given.get("probed", ())])
+    return sample.matches(msgspec.convert(given["sample"], Sample), first, probed)
 
 
 def journals(given, event):
@@ -77,6 +78,7 @@ ANSWERS = {
     "manifests": manifests,
     "offers": offers,
     "profiles": lambda given: msgspec.convert(given["profile"], Profile).to_segment(),
+    "probe_inputs": lambda given: [each.ravel().tolist() for each in call(sample.probe_inputs, given)],
     "repeats": lambda given: call(state.has_had, given),
     "routes": routes,
     "sample_inputs": lambda given: [each.ravel().tolist() for each in call(sample.sample_inputs, given)],

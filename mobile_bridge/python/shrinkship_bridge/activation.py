@@ -10,7 +10,7 @@ from shrinkship_bridge.choice import conditions, judge_trial, runtime_of
 from shrinkship_bridge.errors import EngineError
 from shrinkship_bridge.holdings import Holding, holdings, label
 from shrinkship_bridge.report import TrialReport, Verdict, bucket_of
-from shrinkship_bridge.sample import matches, sample_inputs
+from shrinkship_bridge.sample import passes, sample_inputs
 from shrinkship_bridge.settings import Settings
 from shrinkship_bridge.state import (
     MAX_ATTEMPTS,
@@ -119,18 +119,18 @@ def _load_proven(settings: Settings, state: State, holding: Holding) -> engines.
 def _try(settings: Settings, state: State, holding: Holding) -> _Outcome:
     from shrinkship_bridge.trial import run_trial  # it imports psutil, which a plain open does not need
 
-    variant, slowdown = holding.variant, settings.clock.slowdown
-    profile, inputs = settings.profile_for(variant), sample_inputs(holding.manifest.contract, variant.sample.seed)
+    variant, contract, slowdown = holding.variant, holding.manifest.contract, settings.clock.slowdown
+    profile, inputs = settings.profile_for(variant), sample_inputs(contract, variant.sample.seed)
     budget = with_budgets(state, profile).max_p95_ms
     try:
         trial = run_trial(variant.runtime, holding.path, inputs, budget and budget / slowdown)
+        right = passes(variant.sample, contract, trial.outputs, trial.engine)
     except EngineError as error:
         return _Outcome("load_failed", f"failed its trial: {error}")
-    right, p95_ms = matches(variant.sample, trial.outputs), trial.p95_ms * slowdown
     verdict, reason = judge_trial(
         holding.set, state, profile, right, trial.peak_memory_bytes, trial.p95_at_most_ms * slowdown
     )
-    return _Outcome(verdict, reason, p95_ms, trial.engine if verdict == "passed" else None)
+    return _Outcome(verdict, reason, trial.p95_ms * slowdown, trial.engine if verdict == "passed" else None)
 
 
 def _report(settings: Settings, holding: Holding, outcome: _Outcome, repeat: bool) -> None:

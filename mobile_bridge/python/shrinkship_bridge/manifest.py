@@ -1,21 +1,55 @@
 """What the publisher signs."""
 
 import math
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.wire import FORMAT, Count, File, Name, Sha256
 
 PAYLOAD_TYPE = "application/vnd.shrinkship.manifest+json"
+MAX_PROBES = 64
 
 
-class Sample(Struct, frozen=True):
-    """The trial's synthetic input, as a seed, and a few values of each output that it must give."""
+class Probe(Struct, frozen=True, array_like=True):
+    """A further synthetic input. In the inputs that the sample has a range for, each value comes `run` times."""
+
+    seed: Count
+    run: Annotated[int, Meta(ge=1, le=2**31 - 1)]
+
+
+class Bound(Struct, frozen=True, array_like=True):
+    """Where the value at a flat `index` must lie. Call 0 is on the sample's seed, and call 1 on its first probe."""
+
+    call: Count
+    index: Count
+    low: float
+    high: float
+
+
+class Check(Struct, frozen=True):
+    """Bounds on one output, of which at most `misses` may fail."""
+
+    output: Count
+    misses: Count
+    bounds: tuple[Bound, ...]
+
+
+class Sample(Struct, frozen=True, omit_defaults=True):
+    """The trial's synthetic inputs, as seeds, and what a sound runtime gives for them.
+
+    `outputs` has evenly spaced values of each output for `seed`. They tell little of an output that is mostly zeros,
+    so `checks` bound the values that tell most. `ranges` has, for each input, the range of the probes' values, or
+    None to take the contract's.
+    """
 
     seed: Count
     outputs: tuple[tuple[float, ...], ...]
     tolerances: tuple[float, ...]
+    probes: Annotated[tuple[Probe, ...], Meta(max_length=MAX_PROBES)] = ()
+    ranges: tuple[tuple[float, float] | None, ...] = ()
+    checks: tuple[Check, ...] = ()
 
 
 class SignedVariant(Struct, frozen=True, omit_defaults=True):

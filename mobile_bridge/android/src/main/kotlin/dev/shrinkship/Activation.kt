@@ -103,13 +103,14 @@ internal class Activation(private val settings: Settings) {
 
     private fun trial(state: State, holding: Holding): Outcome {
         val variant = holding.variant
-        val trial = try {
-            val inputs = sampleInputs(holding.manifest.contract, variant.sample.seed)
-            runTrial(variant.runtime, holding.file, inputs, settings.latencyBudget(state))
+        val contract = holding.manifest.contract
+        val (trial, right) = try {
+            val inputs = sampleInputs(contract, variant.sample.seed)
+            val trial = runTrial(variant.runtime, holding.file, inputs, settings.latencyBudget(state))
+            trial to trial.engine.closedOnFailure { variant.sample.passes(contract, trial.outputs, trial.engine) }
         } catch (error: ShrinkshipException) {
             return Outcome(Verdict.LOAD_FAILED, "failed its trial: ${error.message}")
         }
-        val right = variant.sample.matches(trial.outputs)
         val profile = settings.profileFor(variant)
         val (verdict, reason) =
             judgeTrial(holding.set, state, profile, right, trial.peakMemoryBytes, p95AtMost(trial.timesMs))

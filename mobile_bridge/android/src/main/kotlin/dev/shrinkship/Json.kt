@@ -18,6 +18,9 @@ private const val SEPARATORS = "{}[],: \t\r\n"
 internal class Json private constructor(private val value: Any?, private val path: String) {
     operator fun get(name: String): Json = optional(name) ?: refuse("an object with the field $name")
 
+    operator fun get(index: Int): Json =
+        (value as? JSONArray)?.opt(index)?.let { Json(it, "$path[$index]") } ?: refuse("an array with an item $index")
+
     /** A field that has a default. */
     fun optional(name: String): Json? = fields().opt(name)?.let { Json(it, "$path.$name") }
 
@@ -39,7 +42,8 @@ internal class Json private constructor(private val value: Any?, private val pat
 
     fun long(): Long = if (value is Int || value is Long) (value as Number).toLong() else refuse("a whole number")
 
-    fun count(max: Long = MAX_COUNT): Long = long().takeIf { it in 0..max } ?: refuse("a number from 0 to $max")
+    fun count(max: Long = MAX_COUNT, min: Long = 0): Long =
+        long().takeIf { it in min..max } ?: refuse("a number from $min to $max")
 
     /** The option that prints as this text. */
     fun <T> oneOf(options: List<T>): T = options.find { "$it" == text() } ?: refuse("one of $options")

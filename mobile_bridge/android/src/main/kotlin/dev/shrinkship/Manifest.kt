@@ -1,13 +1,42 @@
 package dev.shrinkship
 
-/** The trial's synthetic input, as a seed, and a few values of each output that it must give. */
-internal data class Sample(val seed: Long, val outputs: List<List<Double>>, val tolerances: List<Double>) {
-    constructor(json: Json) : this(
-        seed = json["seed"].count(),
-        outputs = json["outputs"].list { values -> values.list { it.number() } },
-        tolerances = json["tolerances"].list { it.number() },
-    )
+private const val MAX_PROBES = 64
+
+/** A further synthetic input. In the inputs that the sample has a range for, each value comes [run] times. */
+internal class Probe(val seed: Long, val run: Int) {
+    constructor(json: Json) : this(json[0].count(), json[1].count(Int.MAX_VALUE.toLong(), min = 1).toInt())
 }
+
+/** Where the value at a flat [index] must lie. Call 0 is on the sample's seed, and call 1 on its first probe. */
+internal class Bound(json: Json) {
+    val call = json[0].count()
+    val index = json[1].count()
+    val low = json[2].number()
+    val high = json[3].number()
+}
+
+/** Bounds on one output, of which at most [misses] may fail. */
+internal class Check(json: Json) {
+    val output = json["output"].count()
+    val misses = json["misses"].count()
+    val bounds = json["bounds"].list { Bound(it) }
+}
+
+/**
+ * The trial's synthetic inputs, as seeds, and what a sound runtime gives for them. [outputs] has evenly spaced values
+ * of each output for [seed]. They tell little of an output that is mostly zeros, so [checks] bound the values that
+ * tell most. [ranges] has, for each input, the range of the probes' values, or null to take the contract's.
+ */
+internal class Sample(json: Json) {
+    val seed = json["seed"].count()
+    val outputs = json["outputs"].list { values -> values.list { it.number() } }
+    val tolerances = json["tolerances"].list { it.number() }
+    val probes = json.optional("probes")?.list(MAX_PROBES) { Probe(it) }.orEmpty()
+    val ranges = json.optional("ranges")?.list(item = ::rangeOf).orEmpty()
+    val checks = json.optional("checks")?.list { Check(it) }.orEmpty()
+}
+
+internal fun rangeOf(json: Json): Pair<Double, Double>? = json.orNull()?.let { it[0].number() to it[1].number() }
 
 /**
  * One runnable file. An embedding model has a match [threshold] and a [space]. Templates enrolled in another space

@@ -77,10 +77,15 @@ internal class ConformanceTest {
         },
         "sample_inputs" to { sampleInputs(Contract(given["contract"]), long("seed")).map { List(it.size, it::get) } },
         "sample_outputs" to {
-            val outputs = fields.getJSONArray("outputs").items().map {
-                (it as JSONArray).items().map { value -> "$value".toFloat() }
-            }
-            Sample(given["sample"]).matches(outputs.map { Tensor.of(it.toFloatArray(), it.size) })
+            fun tensors(call: Any?) = (call as JSONArray).items()
+                .map { (it as JSONArray).items().map { value -> "$value".toFloat() } }
+                .map { Tensor.of(it.toFloatArray(), it.size) }
+            val probed = fields.optJSONArray("probed")?.items().orEmpty()
+            Sample(given["sample"]).matches(tensors(fields["outputs"]), probed.asSequence().map(::tensors))
+        },
+        "probe_inputs" to {
+            probeInputs(Contract(given["contract"]), Probe(given["probe"]), given["ranges"].list(item = ::rangeOf))
+                .map { List(it.size, it::get) }
         },
         "segments" to { Profile.fromSegment(text("segment")) },
         "states" to { afterEvent() },
