@@ -35,7 +35,7 @@ def forgetful():
     teacher()
 
 class Interrupted(ss.Classification):
-    def score(self, outputs, labels):
+    def lesson(self, teacher):
         raise KeyboardInterrupt
 """
 
@@ -78,6 +78,7 @@ def test_every_key_reaches_compress_from_a_file_saved_on_windows(folder):
         students = ["mon modèle.py : teacher"]
         runtimes = ["ONNXRuntime", "executorch"]
         max_minutes = 2
+        max_deviation = 0.1
         dynamic_shapes = [{{ 1 = [4, 64] }}]
         seed = 7
         task = {{ kind = "Next_Word", top_k = 5, vocabulary = "text.npz" }}
@@ -96,6 +97,7 @@ def test_every_key_reaches_compress_from_a_file_saved_on_windows(folder):
         "runtimes": ("onnxruntime", "executorch"),
         "assets": {"notes.txt": folder / "broken.py"},
         "max_minutes": 2,
+        "max_deviation": 0.1,
         "dynamic_shapes": [{1: (4, 64)}],
         "device": "cpu",
         "seed": 7,

@@ -43,7 +43,8 @@ class TeacherRecord(Struct, frozen=True):
 class VariantRecord(Struct, frozen=True, omit_defaults=True):
     """`state` is the private training state that an update starts from.
 
-    A variant trained as an update names the file that it replaces as `previous`, with the patch's size.
+    A variant trained as an update names the file that it replaces as `previous`, with the patch's size. `drift`
+    bounds how far its embeddings deviate from those of the first file in its space.
     """
 
     signed: SignedVariant
@@ -54,6 +55,7 @@ class VariantRecord(Struct, frozen=True, omit_defaults=True):
     state: File | None = None
     previous: Sha256 | None = None
     patch_bytes: Count | None = None
+    drift: float = 0
 
 
 class FamilyRecord(Struct, frozen=True, kw_only=True):

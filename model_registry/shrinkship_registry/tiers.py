@@ -1,5 +1,6 @@
 """Tiers: rules on device profiles, each with a quality floor and default budgets."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from operator import attrgetter
@@ -45,8 +46,8 @@ class Tier(Struct, frozen=True, omit_defaults=True):
         return teacher_metric - (DEFAULT_MAX_DROP if self.max_drop is None else self.max_drop)
 
 
-def check_tiers(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
-    """The tiers from lowest to highest, if they make sense together."""
+def check_tiers(tiers: Sequence[Tier], is_share: bool = False) -> tuple[Tier, ...]:
+    """The tiers from lowest to highest, if they make sense together. A metric that `is_share` runs from 0 to 1."""
     if not 0 < len(tiers) <= MAX_TIERS:
         raise InputError(f"give between 1 and {MAX_TIERS} tiers, not {len(tiers)}")
     for tier in tiers:
@@ -56,6 +57,7 @@ def check_tiers(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
             raise InputError(f"tier {tier.name!r} is not valid: {cause_of(error)}") from error
         if tier.max_drop is not None and tier.min_metric is not None:
             raise InputError(f"tier {tier.name!r} gives both max_drop and min_metric; keep one")
+        check_floor(tier, is_share)
     if len({tier.name for tier in tiers}) < len(tiers):
         raise InputError("two tiers have the same name")
     ordered = in_order(tiers)
@@ -63,6 +65,15 @@ def check_tiers(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
         if _rule(lower) == _rule(upper):
             raise InputError(f"tiers {lower.name!r} and {upper.name!r} match the same devices: set min_ram_mb on one")
     return ordered
+
+
+def check_floor(tier: Tier, is_share: bool) -> None:
+    for key, value in (("max_drop", tier.max_drop or 0), ("min_metric", tier.min_metric or 0)):
+        if not math.isfinite(value):
+            raise InputError(f"tier {tier.name!r} has {key} = {value}, and needs a number")
+        if is_share and not (-1 < value < 1 if key == "max_drop" else 0 <= value <= 1):
+            advice = f": for {value:g}%, write {value / 100:g}" if value > 0 else ""
+            raise InputError(f"tier {tier.name!r} has {key} = {value:g}, and the metric runs from 0 to 1{advice}")
 
 
 def in_order(tiers: Sequence[Tier]) -> tuple[Tier, ...]:

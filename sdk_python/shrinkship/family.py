@@ -121,17 +121,21 @@ class Family:
         val: object,
         task: "Task | None" = None,
         tiers: Sequence[Tier] = (Tier("all"),),
-        ranges: Sequence[tuple[float, float] | None] | None = None,
+        ranges: Sequence[tuple[float, float] | None] | Mapping[str, tuple[float, float] | None] | None = None,
         assets: Mapping[str, str | Path] | None = None,
+        previous: "Family | None" = None,
+        max_deviation: float | None = None,
     ) -> "Family":
         """Measure `.pte` and `.onnx` files that take one row of `val` a call. `max_drop` counts from the best of them.
 
-        `ranges` gives the least and greatest value of each input. Integer inputs need one.
+        `ranges` gives the least and greatest value of each input, by name or in the order of `val`. Integer inputs need
+        one. `previous` is the shipped family: an embedding model that still agrees with it keeps users' templates.
+        `max_deviation` is how far the files may differ in the outputs that the metric does not read.
         """
         with needs_extra("compress"):
             from shrinkship.compression.imported import from_files
 
-        return from_files(paths, val, task, tiers, ranges, assets)
+        return from_files(paths, val, task, tiers, ranges, assets, previous, max_deviation)
 
     def _variant(self, record: VariantRecord) -> Variant:
         signed = record.signed

@@ -32,11 +32,13 @@ class Timing:
 
 
 class Running:
-    """A file that is loaded in the other process."""
+    """A file that is loaded in the other process. `first_outputs` are those that a device's trial would see."""
 
     def __init__(self, process: subprocess.Popen[bytes], pipe: Connection, log: IO[bytes], *job: Any) -> None:
         self._process, self._pipe, self._log = process, pipe, log
-        self.timing = Timing(*self._ask(job, TRIAL_S))
+        figures, outputs = self._ask(job, TRIAL_S)
+        self.timing = Timing(*figures)
+        self.first_outputs: list[Array] = outputs
 
     def run(self, calls: list[list[Array]]) -> list[list[Array]]:
         outputs: list[list[Array]] = self._ask(calls, ANSWER_S + SLOWDOWN * len(calls) * self.timing.p95_ms / 1000)
@@ -78,7 +80,8 @@ def running(runtime: str, path: Path, inputs: list[Array]) -> Iterator[Running]:
 def _serve(pipe: Connection) -> None:
     runtime, path, inputs = pipe.recv()
     trial = run_trial(runtime, path, inputs)
-    pipe.send((engines.start(runtime), trial.peak_memory_bytes, trial.p50_ms, trial.p95_ms, measure_speed()))
+    figures = engines.start(runtime), trial.peak_memory_bytes, trial.p50_ms, trial.p95_ms, measure_speed()
+    pipe.send((figures, trial.outputs))
     while True:
         pipe.send([trial.engine(call) for call in pipe.recv()])
 

@@ -1,7 +1,6 @@
 """A recipe: the arguments of `compress` as a TOML file. Reading one checks all of it, and runs none of it."""
 
 import difflib
-import math
 import symtable
 import tomllib
 import zipfile
@@ -63,6 +62,7 @@ class Keys(Struct):
     previous: str | None = None
     assets: dict[str, str] = {}
     max_minutes: Annotated[float, Meta(gt=0, le=MAX_MINUTES)] = 10
+    max_deviation: Annotated[float, Meta(gt=0)] | None = None
     runtimes: Annotated[tuple[str, ...], Meta(min_length=1)] = ("executorch",)
     dynamic_shapes: list[dict[int, tuple[Count, Count]]] | None = None
     device: Annotated[str, matching(r"^(cpu|mps|cuda(:\d+)?)$", "cpu, mps, cuda or cuda:N")] = "cpu"
@@ -132,8 +132,7 @@ def _resolve(keys: Keys, folder: Path) -> Recipe:
     previous = None if keys.previous is None else _path(folder, keys.previous, "previous")
     if previous == output:
         raise InputError("output would replace the previous family; give it a folder of its own")
-    for tier in keys.tiers:
-        _check_floor(tier, is_share=not isinstance(keys.task, str))
+    tiers = check_tiers(keys.tiers, is_share=not isinstance(keys.task, str))
     runtimes = (_one_of(each, RUNTIMES, "a runtime") for each in keys.runtimes)
     return Recipe(
         teacher=_function(folder, keys.teacher, "teacher"),
@@ -141,11 +140,11 @@ def _resolve(keys: Keys, folder: Path) -> Recipe:
         splits={key: _split(folder, text, key) for key in SPLITS if (text := getattr(keys, key)) is not None},
         task=_function(folder, keys.task, "task") if isinstance(keys.task, str) else _task(folder, keys.task),
         options={
-            "tiers": check_tiers(keys.tiers),
+            "tiers": tiers,
             "runtimes": tuple(dict.fromkeys(runtimes)),
             "assets": {name: _file(folder, text, f"assets.{name}") for name, text in keys.assets.items()},
             "previous": previous and Family.load(previous),
-            **{key: getattr(keys, key) for key in ("max_minutes", "dynamic_shapes", "device", "seed")},
+            **{key: getattr(keys, key) for key in ("max_minutes", "max_deviation", "dynamic_shapes", "device", "seed")},
         },
         output=output,
     )
@@ -163,17 +162,6 @@ def _check_name(name: object, what: str) -> None:
         msgspec.convert(name, Name)
     except msgspec.ValidationError as error:
         raise InputError(f"name {what} with {NAME_RULE}, not {name!r}") from error
-
-
-def _check_floor(tier: Tier, is_share: bool) -> None:
-    for key, value in (("max_drop", tier.max_drop or 0), ("min_metric", tier.min_metric or 0)):
-        if not math.isfinite(value):
-            raise InputError(f"tier {tier.name!r} has {key} = {value}, and needs a number")
-        if is_share and (value >= 1 if key == "max_drop" else value > 1):
-            raise InputError(
-                f"tier {tier.name!r} has {key} = {value:g}, and the metric runs from 0 to 1: "
-                f"for {value:g}%, write {value / 100:g}"
-            )
 
 
 def _split(folder: Path, text: str, key: str) -> Function | Path:

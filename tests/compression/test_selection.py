@@ -5,16 +5,17 @@ import pytest
 from hypothesis import given
 
 import shrinkship as ss
+from shrinkship.compression.agreement import Deviation
 from shrinkship.compression.certification import judge
 from shrinkship.compression.planning import Goal
 from shrinkship.compression.selection import Candidate, Demand, Next, choose, fewest, knee, what_next
 from shrinkship_registry.records import Score, Stage
 
 
-def candidate(size, metric):
-    score = Score(metric, metric, metric)
+def candidate(size, metric, off_by=0):
+    score, deviation = Score(metric, metric, metric), Deviation(off_by, 0.05)
     signed = SimpleNamespace(runtime="executorch", p95_ms=1, peak_memory_bytes=1)
-    measured = SimpleNamespace(score=score, download_bytes=size, signed=signed)
+    measured = SimpleNamespace(score=score, download_bytes=size, signed=signed, deviation=deviation)
     return Candidate(measured, (Stage("quantize", "", score),))
 
 
@@ -24,6 +25,7 @@ def candidate(size, metric):
         (0.8, candidate(10, 0.85), True, True, False, Next.STOP),
         (0.8, candidate(10**9, 0.85), False, True, False, Next.A_CHEAPER_STUDENT),
         (0.8, candidate(10, 0.7), False, True, False, Next.WIDER_NUMBERS),
+        (0.8, candidate(10, 0.85, off_by=0.06), False, True, False, Next.WIDER_NUMBERS),
         (0.8, None, False, True, False, Next.WIDER_NUMBERS),
         (0.8, candidate(10, 0.7), False, True, True, Next.ANOTHER_STUDENT),
         (0.8, candidate(10, 0.7), False, False, True, Next.WIDER_NUMBERS),

@@ -68,5 +68,8 @@ class Table:
 
     def key(self, index: int) -> bytes:
         """The first 256 bytes of a string."""
-        span = self._vector(index, 1)[:256]
+        return self.text(index, 256)
+
+    def text(self, index: int, limit: int | None = None) -> bytes:
+        span = self._vector(index, 1)[:limit]
         return self.buffer.data[span.start : span.stop]

@@ -5,7 +5,6 @@ import itertools
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from msgspec import structs
 
@@ -13,9 +12,8 @@ from shrinkship.compression.certification import Certifier, judge
 from shrinkship.compression.errors import UnmetTierError
 from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.selection import ADVICE, Candidate, Demand, choose, explain_unmet
-from shrinkship.compression.verification import Verification
+from shrinkship.compression.spaces import Spaces
 from shrinkship.family import Family, scratch_folder
-from shrinkship_bridge.manifest import SignedVariant
 from shrinkship_bridge.wire import File
 from shrinkship_registry.records import FamilyRecord, Score, TeacherRecord, VariantRecord
 
@@ -28,7 +26,6 @@ class Assembly:
     def __init__(self, examiner: Examiner, assets: Mapping[str, bytes]) -> None:
         self.examiner, self.folder = examiner, scratch_folder()
         self.paths: dict[str, Path] = {}
-        self._shipped: dict[File, SignedVariant] = {}
         self.assets = {}
         for name, content in assets.items():
             (self.folder / name).write_bytes(content)
@@ -64,21 +61,21 @@ class Assembly:
         family = None
         if met:
             floors = {demand.tier.name: demand.floor for demand in met}
-            enrolled = [(each.measured.signed.file.sha256, each.measured.answers) for each in kept]
-            enrolled += self._enrolled_before(previous)
-            self._shipped = {each.signed.file: each.signed for each in previous.record.variants} if previous else {}
+            spaces = Spaces(self.examiner, list(kept), previous)
+            assert self.examiner.agreement
             record = FamilyRecord(
                 contract=self.examiner.contract,
                 metric=self.examiner.task.name,
                 tiers=tuple(demand.tier for demand in met),
                 floors=floors,
                 variants=tuple(
-                    self._variant(each, name, enrolled, floors, tests.get(each)) for each, name in kept.items()
+                    self._variant(each, name, spaces, floors, tests.get(each)) for each, name in kept.items()
                 ),
                 assets=self.assets,
                 teacher=teacher,
                 parent=previous.record.hash if previous else None,
                 notes=tuple(notes),
+                output_names=self.examiner.agreement.names,
             )
             family = Family(record, self.paths)
         if unmet:
@@ -95,12 +92,7 @@ class Assembly:
         return unmet
 
     def _variant(
-        self,
-        candidate: Candidate,
-        name: str,
-        enrolled: Sequence[tuple[str, Any]],
-        floors: Mapping[str, float],
-        test: Score | None,
+        self, candidate: Candidate, name: str, spaces: Spaces, floors: Mapping[str, float], test: Score | None
     ) -> VariantRecord:
         measured, state = candidate.measured, None
         self.keep(Path(shutil.copy(measured.path, self.folder / f"variant{measured.path.suffix.lower()}")))
@@ -108,9 +100,8 @@ class Assembly:
             candidate.network.save(self.folder / "state.safetensors")
             state = self.keep(self.folder / "state.safetensors")
         floor = max(floor for floor in floors.values() if floor <= candidate.metric)
-        signed = self._with_thresholds(structs.replace(measured.signed, name=name), measured.answers, enrolled, floor)
         return VariantRecord(
-            signed,
+            structs.replace(spaces.signed(candidate, floor), name=name),
             measured.download_bytes,
             candidate.stages[-1].macs,
             candidate.stages,
@@ -118,30 +109,8 @@ class Assembly:
             state,
             candidate.previous,
             candidate.patch_bytes,
+            spaces.drift(candidate),
         )
-
-    def _with_thresholds(
-        self, signed: SignedVariant, probes: Any, enrolled: Sequence[tuple[str, Any]], floor: float
-    ) -> SignedVariant:
-        """Each file is a space of its own. Another's templates get a threshold only if they still reach the floor."""
-        task, labels = self.examiner.task, self.examiner.val.labels
-        if not isinstance(task, Verification) or labels is None:
-            return signed
-        points = {_space(sha256): task.operating_point(templates, probes, labels) for sha256, templates in enrolled}
-        space = _space(signed.file.sha256)
-        cross = {other: threshold for other, (threshold, rate) in points.items() if other != space and rate >= floor}
-        if signed.file in self._shipped:  # the same file still matches the templates that it matched before
-            cross = self._shipped[signed.file].cross_thresholds | cross
-        return structs.replace(signed, threshold=points[space][0], space=space, cross_thresholds=cross)
-
-    def _enrolled_before(self, previous: Family | None) -> list[tuple[str, Any]]:
-        if (
-            previous is None
-            or not isinstance(self.examiner.task, Verification)
-            or previous.contract != self.examiner.contract
-        ):
-            return []
-        return [(File.of(each.path).sha256, self.examiner.measure(each.path).answers) for each in previous.variants]
 
 
 def _certified(
@@ -163,10 +132,6 @@ def _certified(
         if (rate := certify(each).false_accepts) is not None:
             notes.append(f"On test, {name} has a false-accept rate of {rate:.2g} at its signed threshold.")
     return standing, {each: certify(each).score for _, own in standing for each in own}
-
-
-def _space(sha256: str) -> str:
-    return sha256[:16]
 
 
 def _name(demand: Demand, candidate: Candidate) -> str:

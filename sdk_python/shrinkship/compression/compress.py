@@ -1,5 +1,6 @@
 """`compress`: a teacher and some data in, a family out."""
 
+import dataclasses
 import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ import torch
 from rich.console import Console
 from torch import nn
 
+from shrinkship.compression.agreement import Agreement, check_limit, default_limit
 from shrinkship.compression.assembly import Assembly
 from shrinkship.compression.candidates import Finisher, Workshop
 from shrinkship.compression.certification import Certifier
@@ -19,13 +21,13 @@ from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.export import import_exporter
 from shrinkship.compression.hardware import Forward, pick_device, seeded
-from shrinkship.compression.job import Job
+from shrinkship.compression.job import Job, answers_of, outputs_of
 from shrinkship.compression.lessons import Lessons
 from shrinkship.compression.network import Network
 from shrinkship.compression.planning import Goal
 from shrinkship.compression.renewal import renew
 from shrinkship.compression.search import Search
-from shrinkship.compression.selection import Demand
+from shrinkship.compression.selection import demands_of
 from shrinkship.compression.signature import contract_of, read_dynamic
 from shrinkship.compression.student import as_student_of, network_of, with_window
 from shrinkship.compression.tasks import Classification, Task, gather_assets
@@ -48,6 +50,7 @@ def compress(
     task: Task | None = None,
     tiers: Sequence[Tier] = (Tier("all"),),
     max_minutes: float = 10,
+    max_deviation: float | None = None,
     students: Sequence[nn.Module] = (),
     unlabeled: Any = None,
     previous: Family | None = None,
@@ -60,7 +63,9 @@ def compress(
     progress: bool = True,
 ) -> Family:
     """Find, for each tier, the smallest and fastest student that still reaches its floor. See docs/compression.md."""
-    started, task, tiers = time.monotonic(), task or Classification(), check_tiers(tiers)
+    started, task = time.monotonic(), task or Classification()
+    tiers = check_tiers(tiers, task.is_share)
+    check_limit(max_deviation)
     if not 0 < max_minutes < float("inf"):
         raise InputError(f"max_minutes must be above zero, not {max_minutes}")
     if not runtimes or not set(runtimes) <= set(RUNTIMES):
@@ -75,21 +80,33 @@ def compress(
             call = Split(example_inputs, "example_inputs", labelled=False, like=first).first
         dynamic = read_dynamic(dynamic_shapes, call.inputs, splits[0].first.keywords)
         network = network_of(teacher, splits[0].first, task, dynamic)
-        lessons = Lessons(Forward(network, pick_device(device), teaching=True), task, splits)
-        val_rows, *test_rows = _checked(lessons, splits, held, call)
+        forward = Forward(network, pick_device(device))
+        val_rows, *test_rows = _checked(forward, task, splits, held, call)
         contract = contract_of(network, call.inputs, splits[0].first.keywords, dynamic, task)
         given = [
             as_student_of(network, network_of(each, splits[0].first, task, dynamic, "student"), val_rows[:2].inputs)
             for each in students
         ]
-        assembly = Assembly(Examiner(contract, task, val_rows), gather_assets(task, assets))
+        files, examiner = gather_assets(task, assets), Examiner(contract, task, val_rows)
+        scoring_started = time.monotonic()
+        answers = answers_of(forward, task, val_rows)
+        score, scoring_s = examiner.score(answers, val_rows), time.monotonic() - scoring_started
+        demands = demands_of(tiers, task, score.value)
+        limit = max_deviation or default_limit(score.value, max(each.floor for each in demands))
+        agreement = Agreement.find(task, val_rows, functools.partial(outputs_of, forward), limit, network.output_names)
+        assembly = Assembly(dataclasses.replace(examiner, agreement=agreement), files)
+        lessons = Lessons(network, forward.device, task, splits, agreement.held, limit)
         data = [split.fingerprint for split in splits], val_rows.fingerprint
         settings = {key: value for key, value in vars(task).items() if isinstance(value, int | float | str)}
-        options = (type(task).__name__, settings, contract.hash, tiers, seed, previous and previous.record.hash, data)
+        parent = previous and previous.record.hash
+        options = (type(task).__name__, settings, contract.hash, tiers, limit, seed, parent, data)
         with work_folder([network, *given], options) as folder:
             windowed = functools.partial(with_window, teacher, first.first, task, dynamic)
             job = Job(
                 network,
+                score,
+                scoring_s,
+                demands,
                 windowed,
                 lessons,
                 assembly.examiner,
@@ -98,7 +115,7 @@ def compress(
                 _reporter(progress, started),
             )
             workshop = Workshop(job)
-            stage, demands = _run(workshop, tiers, given, runtimes, previous)
+            stage = _run(workshop, given, runtimes, previous)
             weights = {
                 name: tensor.detach().cpu().contiguous().clone() for name, tensor in teacher.state_dict().items()
             }
@@ -106,27 +123,21 @@ def compress(
             record = TeacherRecord(type(teacher).__name__, assembly.keep(folder / "teacher.safetensors"), stage)
             certifier = None
             for rows in test_rows:
-                certifier = Certifier(job.examiner, rows, (job.answers(network, val_rows), job.answers(network, rows)))
+                certifier = Certifier(job.examiner, rows, (answers, job.answers(network, rows)))
             return assembly.family(demands, workshop.made, job.notes, record, previous, runtimes, certifier=certifier)
 
 
-def _run(
-    workshop: Workshop,
-    tiers: Sequence[Tier],
-    students: Sequence[Network],
-    runtimes: Sequence[str],
-    previous: Family | None,
-) -> tuple[Stage, list[Demand]]:
+def _run(workshop: Workshop, students: Sequence[Network], runtimes: Sequence[str], previous: Family | None) -> Stage:
+    """Make the candidates, and return the teacher's own figures."""
     job = workshop.job
+    score, scoring, demands = job.teacher_score, job.scoring_s, job.demands
     job.lessons.prepare(0.1 * job.seconds_left)
-    started = time.monotonic()
-    score = job.score(job.teacher)
-    scoring = time.monotonic() - started
     job.say(f"Teacher: {job.teacher.parameters:,} weights, {job.examiner.task.name} {score.value:.4f}")
+    if job.examiner.agreement and (note := job.examiner.agreement.note()):
+        job.note(note)
     before = job.seconds_left
     stage, exporting = _teacher_stage(workshop, score, runtimes[0], needed=not students)
     job.deadline += max(before / 2 - job.seconds_left, 0)  # in a very short run, the exporter's start-up is not charged
-    demands = [Demand(tier, tier.floor(score.value)) for tier in tiers]
     goals = {each.floor: Goal(each.floor, score.value, (score.high - score.low) / 2) for each in demands}
     open_demands = sorted(demands, key=lambda each: -each.floor)
     if previous:
@@ -135,7 +146,7 @@ def _run(
             d for d in open_demands if not renew(workshop, previous, d, goals[d.floor], runtimes, max(seconds, 3))
         ]
         if not open_demands:
-            return stage, demands
+            return stage
     search = Search(job, score.value)
     floors = list(dict.fromkeys(each.floor for each in open_demands))
     reserve = min(len(floors) * (exporting * (1 + 1.5 * len(runtimes)) + 5 * scoring), 0.6 * job.seconds_left)
@@ -148,7 +159,7 @@ def _run(
     for demand in open_demands:
         for runtime in runtimes:
             finisher.serve(demand, goals[demand.floor], runtime)
-    return stage, demands
+    return stage
 
 
 def _teacher_stage(workshop: Workshop, score: Score, runtime: str, needed: bool) -> tuple[Stage, float]:
@@ -171,16 +182,16 @@ def _teacher_stage(workshop: Workshop, score: Score, runtime: str, needed: bool)
         return untimed, guess
 
 
-def _checked(lessons: Lessons, splits: Sequence[Split], held: Sequence[Split], call: Rows) -> list[Rows]:
+def _checked(teacher: Forward, task: Task, splits: Sequence[Split], held: Sequence[Split], call: Rows) -> list[Rows]:
     """All the rows of the held-out splits, once every split is known to suit the teacher and the task."""
     train = splits[0]
     for name, rows in [*((split.name, split.first) for split in (*splits[1:], *held)), ("example_inputs", call)]:
         if rows.form != train.first.form:
             raise InputError(f"{name} has rows of {rows.form}, and train has {train.first.form}")
-    outputs, whole = lessons.teacher(train.first[:2].inputs), [split.read() for split in held]
+    outputs, whole = teacher(train.first[:2].inputs), [split.read() for split in held]
     for split, rows in zip([train, *held], [train.whole or train.first, *whole], strict=True):
         assert rows.labels is not None
-        lessons.task.check(outputs, rows.labels, split.name)
+        task.check(outputs, rows.labels, split.name)
     return whole
 
 

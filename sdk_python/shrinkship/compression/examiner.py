@@ -1,7 +1,10 @@
 """Measures a model file as a device would run it, and scores it on real data."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import contextlib
+import functools
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,25 +13,28 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map
 
+from shrinkship.compression.agreement import Agreement, Deviation, Outputs
 from shrinkship.compression.data import Rows
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.export import runtime_of
 from shrinkship.compression.hardware import widened
+from shrinkship.compression.model_files import describe
 from shrinkship.compression.signature import calls
 from shrinkship.compression.tasks import Task
+from shrinkship.compression.trial_bounds import TOLERANCE
+from shrinkship.compression.trial_sample import make_sample
 from shrinkship.lab import Running, running
 from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.contract import Contract
-from shrinkship_bridge.errors import EngineError
+from shrinkship_bridge.errors import EngineError, InputError
 from shrinkship_bridge.manifest import Sample, SignedVariant
-from shrinkship_bridge.sample import kept_values, sample_inputs
+from shrinkship_bridge.sample import passes, sample_inputs
 from shrinkship_bridge.wire import File
 from shrinkship_registry.delta import make_patch
 from shrinkship_registry.records import Score, Stage
 
 ROWS_AT_ONCE = 256
-# Of an output's range. Integer kernels round differently from chip to chip; a wrong kernel is off by far more.
-TOLERANCE = 0.15
+SCALE_ROWS = 8  # whose outputs show the trial's sample how large the model's numbers are
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Measured:
     score: Score
     download_bytes: int
     answers: Any
+    deviation: Deviation = field(default_factory=Deviation)
 
     def stage(self, name: str, detail: str, parameters: int | None, macs: int | None, delegated: float | None) -> Stage:
         signed = self.signed
@@ -49,25 +56,28 @@ class Measured:
 
 @dataclass(frozen=True)
 class Examiner:
+    """Each method raises ExportError if the file does not run. Without an `agreement`, only the metric is taken."""
+
     contract: Contract
     task: Task
     val: Rows
+    agreement: Agreement | None = None
 
     def measure(self, path: Path, known: Score | None = None) -> Measured:
-        """Raises ExportError if the file does not run. A `known` score saves running it on `val`."""
-        runtime, inputs = runtime_of(path), sample_inputs(self.contract, 0)
-        try:
-            with running(runtime, path, inputs) as model:
-                sample, answers = self._sample(model), None if known else self._answers(model, self.val)
-        except EngineError as error:
-            raise ExportError(str(error)) from error
-        score, timing = known or self.score(answers, self.val), model.timing
+        """A `known` score is for a file that is only timed. It gets no sample, and so cannot be shipped."""
+        sample, answers, deviation = Sample(0, (), ()), None, Deviation()
+        with alone(path, sample_inputs(self.contract, 0)) as model:
+            if not known:
+                sample, answers = self._sample(model), self._answers(model, self.val)
+            if not known and self.agreement:
+                deviation = self.agreement.deviation(functools.partial(self.run, model))
+        score, timing, needs = known or self.score(answers, self.val), model.timing, describe(path)
         signed = SignedVariant(
             name="unnamed",
             file=File.of(path),
-            runtime=runtime,
-            runtime_version=timing.runtime.version,
-            backends=timing.runtime.backends,
+            runtime=runtime_of(path),
+            runtime_version=needs.runtime_version or timing.runtime.version,
+            backends=needs.backends,
             metric=score.value,
             peak_memory_bytes=timing.peak_memory_bytes,
             p50_ms=round(timing.p50_ms, 5),
@@ -75,43 +85,74 @@ class Examiner:
             lab_speed=round(timing.speed, 2),
             sample=sample,
         )
-        return Measured(path, signed, score, patch_bytes(None, path), answers)
+        return Measured(path, signed, score, patch_bytes(None, path), answers, deviation)
 
     def answers(self, path: Path, rows: Rows) -> Any:
-        with running(runtime_of(path), path, sample_inputs(self.contract, 0)) as model:
+        with alone(path, sample_inputs(self.contract, 0)) as model:
             return self._answers(model, rows)
+
+    def outputs(self, path: Path, rows: Rows) -> Outputs:
+        with alone(path, sample_inputs(self.contract, 0)) as model:
+            return self.run(model, rows)
 
     def score(self, answers: Any, rows: Rows) -> Score:
         assert rows.labels is not None
-        return self.task.score(answers, rows.labels)
+        score = self.task.score(answers, rows.labels)
+        if not np.isfinite(score.value):
+            raise InputError(f"the task's metric, {self.task.name}, is {score.value}: no floor can be set in that")
+        return score
+
+    def run(self, model: Running, rows: Rows) -> Outputs:
+        results = model.run(list(calls(self.contract, rows.inputs)))
+        forms = {tuple((each.dtype.name, each.shape[1:]) for each in result) for result in results}
+        if len(forms) > 1:
+            raise ExportError("the shape of the file's outputs depends on the data: pad them to a fixed shape")
+        wanted, given = [spec.dtype for spec in self.contract.outputs], [dtype for dtype, _ in forms.pop()]
+        if given != wanted:
+            raise ExportError(f"the file gives {', '.join(given)}, and the contract has {', '.join(wanted)}")
+        return as_outputs([np.concatenate(column)[: len(rows)] for column in zip(*results, strict=True)])
 
     def _answers(self, model: Running, rows: Rows) -> Any:
-        def outputs(chunk: Rows) -> Any:
-            columns = zip(*model.run(list(calls(self.contract, chunk.inputs))), strict=True)
-            return as_outputs([np.concatenate(column)[: len(chunk)] for column in columns])
-
-        return joined(self.task.answer(outputs(chunk)) for chunk in rows.chunks(ROWS_AT_ONCE))
+        return joined(self.task.answer(for_task(self.run(model, chunk))) for chunk in rows.chunks(ROWS_AT_ONCE))
 
     def _sample(self, model: Running) -> Sample:
-        for seed in range(0, 80, 10):
-            [outputs] = model.run([sample_inputs(self.contract, seed)])
-            if [each.shape for each in outputs] != [spec.shape for spec in self.contract.outputs]:
-                raise ExportError(
-                    f"the file gives {[each.shape for each in outputs]}, which is not the contract's shape"
-                )
-            if all(np.isfinite(each).all() for each in outputs):
-                kept = tuple(tuple(float(f"{value:.4g}") for value in kept_values(each)) for each in outputs)
-                ranges = (max(np.ptp(each.astype(float)), np.abs(each.astype(float)).max(), 1e-3) for each in outputs)
-                return Sample(seed, kept, tuple(float(f"{TOLERANCE * each:.2g}") for each in ranges))
-        raise ExportError("the file gives NaN or infinity on synthetic input, so no device could try it")
+        """A sample that the file has passed as it will on a device, which runs it fewer times beforehand."""
+        real_outputs = [each.numpy() for each in self.run(model, self.val[:SCALE_ROWS])]
+        [again] = model.run([sample_inputs(self.contract, 0)])
+        if not all(map(_repeats, model.first_outputs, again)):
+            raise ExportError(
+                "the file gives other outputs when it is called again: it is random, or keeps state between calls. "
+                "Export it in eval mode, with any state as an input and an output."
+            )
+        real_inputs = [each.numpy() for each in self.val[:: len(self.val) // 64 + 1].inputs]
+        sample = make_sample(self.contract, model.run, real_inputs, real_outputs)
+        [first] = model.run([sample_inputs(self.contract, sample.seed)]) if sample.seed else [model.first_outputs]
+        if not passes(sample, self.contract, first, lambda inputs: model.run([inputs])[0]):
+            raise ExportError("the file fails the trial that a device would give it: its outputs vary between calls")
+        return sample
 
 
-def as_outputs(arrays: list[Array]) -> Any:
-    """A file's outputs in the form that tasks take."""
+@contextlib.contextmanager
+def alone(path: Path, inputs: list[Array]) -> Iterator[Running]:
+    """Run the file as a device stores it: with no suffix, and with no neighbour that it could read weights from."""
+    with TemporaryDirectory() as folder:
+        try:
+            with running(runtime_of(path), Path(shutil.copyfile(path, Path(folder, "model"))), inputs) as model:
+                yield model
+        except EngineError as error:
+            raise ExportError(str(error)) from error
+
+
+def as_outputs(arrays: list[Array]) -> Outputs:
     if not all(np.isfinite(each).all() for each in arrays):
         raise ExportError("the file gives NaN or infinity on real data")
-    tensors = tuple(map(torch.from_numpy, arrays))
-    return widened(tensors if len(tensors) > 1 else tensors[0])
+    outputs: Outputs = widened(tuple(map(torch.from_numpy, arrays)))
+    return outputs
+
+
+def for_task(outputs: Outputs) -> Any:
+    """Tasks take a single output as a tensor."""
+    return outputs if len(outputs) > 1 else outputs[0]
 
 
 def joined(parts: Iterable[Any]) -> Any:
@@ -121,3 +162,8 @@ def joined(parts: Iterable[Any]) -> Any:
 def patch_bytes(base: Path | None, target: Path) -> int:
     with TemporaryDirectory() as folder:
         return make_patch(base, target, Path(folder) / "patch").size
+
+
+def _repeats(first: Array, again: Array) -> bool:
+    size = np.abs(first.astype(float)[np.isfinite(first)]).max(initial=0)
+    return first.shape == again.shape and np.allclose(first, again, 0, TOLERANCE / 10 * size, equal_nan=True)

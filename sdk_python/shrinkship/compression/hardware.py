@@ -55,11 +55,11 @@ def widened(outputs: Any) -> Any:
 class Forward:
     """A network for inference: tensors on the CPU in and out, any number of rows.
 
-    For teaching, it trades a little precision for speed, and leaves a final softmax off.
+    For teaching, it leaves a final softmax off and, unless `exact`, trades a little precision for speed.
     """
 
-    def __init__(self, network: Network, device: torch.device, teaching: bool = False) -> None:
-        self.network, self.device, self.teaching = network, device, teaching
+    def __init__(self, network: Network, device: torch.device, teaching: bool = False, exact: bool = False) -> None:
+        self.network, self.device, self.teaching, self.exact = network, device, teaching, exact
         self.tensors = {name: placed(tensor, device) for name, tensor in network.tensors.items()}
 
     @torch.no_grad()
@@ -67,7 +67,7 @@ class Forward:
         rows = max(CHUNK_ELEMENTS * (1 if self.device.type == "cpu" else 32) // inputs[0][0].numel(), 4)
         parts = []
         for chunk in zip(*(each.split(rows) for each in inputs), strict=True):
-            with half_precision(self.device, self.teaching):
+            with half_precision(self.device, self.teaching and not self.exact):
                 parts.append(self.network(*(placed(each, self.device) for each in chunk), tensors=self.tensors))
         first, *others = as_tuple(widened(tree_map(lambda *pieces: torch.cat(pieces).cpu(), *parts)))
         if self.network.tail and not self.teaching:

@@ -1,26 +1,53 @@
 """Families of `.pte` and `.onnx` files that were made elsewhere."""
 
+import contextlib
+import dataclasses
+import functools
+import itertools
+import math
 import re
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+from shrinkship.compression.agreement import Agreement, Outputs, check_limit, default_limit
 from shrinkship.compression.assembly import Assembly
+from shrinkship.compression.binding import bind, moved_name
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.examiner import Examiner, as_outputs
+from shrinkship.compression.examiner import Examiner, alone, as_outputs, for_task
 from shrinkship.compression.export import runtime_of
-from shrinkship.compression.selection import Candidate, Demand
+from shrinkship.compression.model_files import describe
+from shrinkship.compression.onnx_import import write_self_contained
+from shrinkship.compression.parts import Part
+from shrinkship.compression.selection import Candidate, Demand, demands_of
 from shrinkship.compression.signature import numbered
 from shrinkship.compression.tasks import Classification, Task, gather_assets
 from shrinkship.family import Family
-from shrinkship.lab import running
 from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.contract import Contract, TensorSpec
-from shrinkship_bridge.errors import EngineError, InputError
+from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.sample import sample_inputs
+from shrinkship_bridge.wire import File
 from shrinkship_registry.tiers import Tier, check_tiers
+
+Range = tuple[float, float] | None
+MOST_ORDERS, ORDER_ROWS = 24, 256  # that a file with no names for its inputs is tried on
+
+
+@dataclass(frozen=True)
+class _Import:
+    """A file as it was given, and as it is `stored`. `by_name` says whether names settle the order of its inputs."""
+
+    source: Path
+    stored: Path
+    outputs: tuple[str, ...]
+    by_name: bool
 
 
 def from_files(
@@ -28,53 +55,205 @@ def from_files(
     val: Any,
     task: Task | None,
     tiers: Sequence[Tier],
-    ranges: Sequence[tuple[float, float] | None] | None,
+    ranges: Sequence[Range] | Mapping[str, Range] | None,
     assets: Mapping[str, str | Path] | None,
+    previous: Family | None,
+    max_deviation: float | None,
 ) -> Family:
-    task, tiers, files = task or Classification(), check_tiers(tiers), [Path(path) for path in paths]
-    if (missing := [str(path) for path in files if not path.is_file()]) or not files:
-        raise InputError(f"no such model file: {', '.join(missing)}" if files else "give at least one model file")
-    rows = Split(val, "val").read()
-    examiner = Examiner(_contract(files[0], rows, task, ranges), task, rows)
-    names = {}
-    for path in files:
-        try:
-            measured = examiner.measure(path)
-        except ExportError as error:
-            raise ExportError(f"{path.name}: {error}") from error
-        name = re.sub(r"[^A-Za-z0-9._-]+", "-", path.name).lstrip("._-")[-60:]
-        names[Candidate(measured, (measured.stage("import", path.name, None, None, None),))] = name
-    if len(set(names.values())) < len(names):
+    task, tiers = task or Classification(), check_tiers(tiers, (task or Classification()).is_share)
+    sources = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
+    if (missing := [str(path) for path in sources if not path.is_file()]) or not sources:
+        raise InputError(f"no such model file: {', '.join(missing)}" if sources else "give at least one model file")
+    if len({_variant_name(each) for each in sources}) < len(sources):
         raise InputError("the files need different names")
-    best = max(each.metric for each in names)
-    demands = [Demand(tier, tier.floor(best)) for tier in tiers]
-    return Assembly(examiner, gather_assets(task, assets)).family(demands, list(names), names=names)
+    check_limit(max_deviation)
+    given = Split(val, "val").read()
+    with TemporaryDirectory() as folder:
+        rows, files = _bound(sources, given, Path(folder), previous)
+        output_names = _output_names(files)
+        examiner = Examiner(_contract(files[0], rows, task, _ranges(ranges, given, rows)), task, rows)
+        candidates = {_candidate(examiner, each): each for each in files}
+        # Of files that score alike, the largest has most likely lost the least.
+        best = max(candidates, key=lambda each: (each.metric, each.measured.signed.file.size))
+        demands = demands_of(tiers, task, best.metric)
+        limit = max_deviation or default_limit(best.metric, max(each.floor for each in demands))
+        with alone(best.measured.path, sample_inputs(examiner.contract, 0)) as model:
+            agreement = Agreement.find(task, rows, functools.partial(examiner.run, model), limit, output_names)
+        examiner = dataclasses.replace(examiner, agreement=agreement)
+        notes = _compared(examiner, candidates, best, demands)
+        names = {candidate: _variant_name(file.source) for candidate, file in candidates.items()}
+        assembly = Assembly(examiner, gather_assets(task, assets))
+        return assembly.family(demands, list(names), notes, previous=previous, names=names)
 
 
-def _contract(path: Path, rows: Rows, task: Task, ranges: Sequence[tuple[float, float] | None] | None) -> Contract:
+@contextlib.contextmanager
+def _about(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ExportError, InputError) as error:
+        raise type(error)(f"{path.name}: {error}") from error
+
+
+def _bound(sources: Sequence[Path], given: Rows, folder: Path, previous: Family | None) -> tuple[Rows, list[_Import]]:
+    """The data with its inputs in the contract's order, and each file as it is stored, taking them in that order."""
+    described, orders = {}, {}
+    for path in sources:
+        with _about(path):
+            described[path] = describe(path)
+            names = described[path].inputs
+            # Without names in the data, the first file that has some says what each position is.
+            keywords = given.keywords or next((each.inputs for each in described.values() if each.inputs), ())
+            orders[path] = bind(keywords, names) if given.keywords or set(names) == set(keywords) else None
+    # A `.pte` file's order cannot be changed, and a shipped one must not be.
+    fixed = [order for path, order in orders.items() if order and runtime_of(path) == "executorch"]
+    named = [order for order in orders.values() if order]
+    shipped = tuple(spec.name for spec in previous.contract.inputs) if previous else ()
+    if named and given.keywords and set(shipped) == set(named[0]):
+        named.insert(0, shipped)
+    order = (*fixed, *named, given.keywords)[0] if given.keywords else (*named, None)[0]
+    files = []
+    for index, path in enumerate(sources):
+        own, stored = orders[path], folder / f"{index}{path.suffix.lower()}"
+        with _about(path):
+            if own and order and (set(own) != set(order) or (own != order and own in fixed)):
+                raise InputError(f"it takes {', '.join(own)}, and another of the files takes {', '.join(order)}")
+            if runtime_of(path) == "executorch":
+                shutil.copyfile(path, stored)
+            else:
+                inputs = described[path].inputs
+                write_self_contained(path, stored, [inputs[own.index(key)] for key in order] if own and order else ())
+        files.append(_Import(path, stored, described[path].outputs, by_name=bool(own and given.keywords)))
+    if not given.keywords or order is None:
+        return given, files
+    return Rows(tuple(given.inputs[given.keywords.index(key)] for key in order), given.labels, order), files
+
+
+def _output_names(files: Sequence[_Import]) -> tuple[str, ...]:
+    for ours, theirs in itertools.combinations(files, 2):
+        if name := moved_name(ours.outputs, theirs.outputs):
+            raise InputError(
+                f"{ours.source.name} gives {', '.join(ours.outputs)}, and {theirs.source.name} gives "
+                f"{', '.join(theirs.outputs)}. An app reads outputs by position, so export {name!r} at one position."
+            )
+    return next((each.outputs for each in files if each.outputs), ())
+
+
+def _ranges(ranges: Sequence[Range] | Mapping[str, Range] | None, given: Rows, rows: Rows) -> list[Range]:
+    """For each input of `rows`. A list is in the order in which the data was `given`."""
+    keys = given.keywords or numbered("input", len(given.inputs))
+    if not isinstance(ranges, Mapping):
+        if ranges and len(ranges) != len(keys):
+            raise InputError(f"ranges= has {len(ranges)} entries, and val has {len(keys)} input(s)")
+        ranges = dict(zip(keys, ranges or (), strict=False))
+    if unknown := [key for key in ranges if key not in keys]:
+        raise InputError(f"ranges= names {unknown[0]!r}, and the inputs of val are {', '.join(keys)}")
+    found: list[Range] = []
+    for key, values in zip(rows.keywords or keys, rows.inputs, strict=True):
+        match ranges.get(key):
+            case None if values.numpy().dtype.kind != "i":
+                found.append(None)
+            case (low, high) if all(map(np.isreal, (low, high))) and -math.inf < low <= high < math.inf:
+                found.append((float(low), float(high)))
+            case _:
+                raise InputError(
+                    f"{key} needs its least and greatest value, as in ranges=[(0, 7999)], with None for an input "
+                    "that holds no integers: a token number past the end of a table can kill the app"
+                )
+    return found
+
+
+def _contract(file: _Import, rows: Rows, task: Task, ranges: Sequence[Range]) -> Contract:
     """One row of `val` in, and whatever the first file makes of it out."""
     call = [np.ascontiguousarray(each.numpy()) for each in rows[:1].inputs]
-    bounds = ranges or [None] * len(call)
-    if len(bounds) != len(call) or any(
-        each is None and a.dtype.kind == "i" for a, each in zip(call, bounds, strict=True)
-    ):
-        raise InputError(
-            "give ranges=[(least, greatest), ...], with one for each integer input and None for the others: "
-            "a token number past the end of a table can kill the app"
-        )
     try:
-        with running(runtime_of(path), path, call) as model:
-            [outputs] = model.run([call])
-    except EngineError as error:
-        raise ExportError(f"{path.name} does not run on one row of val, {rows.form}: {error}") from error
+        with alone(file.stored, call) as model:
+            outputs = model.first_outputs
+    except ExportError as error:
+        raise ExportError(f"{file.source.name} does not run alone on one row of val, {rows.form}: {error}") from error
+    if any(each.shape[:1] != (1,) for each in outputs):
+        shapes = ", ".join(str(list(each.shape)) for each in outputs)
+        raise ExportError(f"{file.source.name} gives {shapes}, and each output needs the row as its first dimension")
     assert rows.labels is not None
-    task.check(as_outputs(outputs), rows.labels, "val")
-    inputs = map(_spec, rows.keywords or numbered("input", len(call)), call, bounds)
+    task.check(for_task(as_outputs(outputs)), rows.labels, "val")
+    inputs = map(_spec, rows.keywords or numbered("input", len(call)), call, ranges)
     return Contract(
         tuple(inputs), tuple(map(_spec, numbered("output", len(outputs)), outputs)), task.meaning, tuple(task.outcomes)
     )
 
 
-def _spec(name: str, array: Array, bounds: tuple[float, float] | None = None) -> TensorSpec:
+def _spec(name: str, array: Array, bounds: Range = None) -> TensorSpec:
     dtype: Any = array.dtype.name
     return TensorSpec(name, dtype, array.shape, None, *bounds or ())
+
+
+def _candidate(examiner: Examiner, file: _Import) -> Candidate:
+    with _about(file.source):
+        if not file.by_name:
+            _check_input_order(examiner, file.stored)
+        measured = examiner.measure(file.stored)
+    stage = measured.stage("import", file.source.name, None, None, None)
+    return Candidate(measured, (stage,), imported=File.of(file.source).sha256)
+
+
+def _check_input_order(examiner: Examiner, path: Path) -> None:
+    """Inputs of one shape can change places with no error. Refuse a file that scores clearly better if they do."""
+    rows, specs = examiner.val[:: len(examiner.val) // ORDER_ROWS + 1], examiner.contract.inputs
+    forms = [(spec.dtype, spec.shape) for spec in specs]
+    alike = [[at for at, each in enumerate(forms) if each == form] for form in dict.fromkeys(forms)]
+    orders = (
+        [dict(zip(group, moved, strict=True)).get(at, at) for at in range(len(specs))]
+        for group in alike
+        for moved in itertools.islice(itertools.permutations(group), 1, MOST_ORDERS)
+    )
+    scores = []
+    for order in itertools.chain([list(range(len(specs)))] if len(alike) < len(specs) else [], orders):
+        contract = Contract(tuple(specs[at] for at in order), examiner.contract.outputs)
+        moved = Rows(tuple(rows.inputs[at] for at in order), rows.labels)
+        with contextlib.suppress(ExportError):  # as when tokens land in a smaller table
+            answers = dataclasses.replace(examiner, contract=contract).answers(path, moved)
+            scores.append((examiner.score(answers, rows), order))
+    given = next((score for score, order in scores if order == sorted(order)), None)
+    for score, order in sorted(scores, key=lambda pair: -pair[0].value)[:1]:
+        if given is None or score.low > given.high:
+            raise InputError(
+                f"it scores {score.value:.4f} on the inputs in the order {', '.join(specs[at].name for at in order)}, "
+                f"and {f'{given.value:.4f}' if given else 'fails'} in val's order. Give val in the file's order."
+            )
+
+
+def _compared(
+    examiner: Examiner, candidates: Mapping[Candidate, _Import], best: Candidate, demands: Sequence[Demand]
+) -> list[str]:
+    """Notes on the files. Raises InputError if one that would ship disagrees with the `best`: either may be wrong."""
+    agreement, notes = examiner.agreement, []
+    assert agreement
+    for candidate, file in candidates.items():
+        if not any(demand.meets_floor(candidate) for demand in demands):
+            notes.append(
+                f"{file.source.name} is left out: it scores {candidate.metric:.4f}, which is under every floor."
+            )
+        elif candidate is not best and agreement.reference:
+            outputs, pair = examiner.outputs(file.stored, agreement.rows), (file, candidates[best])
+            both = " and ".join(each.source.name for each in pair)
+            if swapped := _swapped(outputs, agreement.reference):
+                raise InputError(f"{both} give their outputs in different orders: {swapped}")
+            if (deviation := agreement.deviation(lambda _: outputs)).too_far:  # noqa: B023
+                raise InputError(
+                    f"{both} disagree where the metric does not look: {deviation}. Give a task whose metric "
+                    "reads every output, or a larger max_deviation."
+                )
+    return notes
+
+
+def _swapped(ours: Outputs, theirs: Outputs) -> str | None:
+    """Which of our outputs is far more like another of theirs than like its own, if any is."""
+    for one, other in itertools.permutations(range(len(ours)), 2):
+        if ours[one].shape == theirs[other].shape:
+            own, crossed = (Part.measured(theirs, at).deviation(ours[one], theirs[at]) for at in (one, other))
+            if crossed < 0.5 < own:
+                return f"output {one} of the first is output {other} of the second"
+    return None
+
+
+def _variant_name(path: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", path.name).lstrip("._-")[-60:]

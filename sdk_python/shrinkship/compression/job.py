@@ -1,5 +1,6 @@
 """One call of `compress`: the teacher, data and task, checked and ready for the search to use."""
 
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,13 +9,16 @@ from typing import Any
 
 from torch import Tensor
 
+from shrinkship.compression.agreement import Outputs, capped_metric
 from shrinkship.compression.cost import Costs, count_macs
 from shrinkship.compression.data import Rows
 from shrinkship.compression.examiner import ROWS_AT_ONCE, Examiner, joined
 from shrinkship.compression.hardware import Forward
 from shrinkship.compression.lessons import Lessons
-from shrinkship.compression.network import Network
+from shrinkship.compression.network import Network, as_tuple
+from shrinkship.compression.selection import Demand
 from shrinkship.compression.signature import example
+from shrinkship.compression.tasks import Task
 from shrinkship_registry.records import Score
 
 CALIBRATION_ELEMENTS = 2**23
@@ -24,10 +28,14 @@ CALIBRATION_ELEMENTS = 2**23
 class Job:
     """`say` shows a line of progress. `notes` collects what was tried and dropped, for the family's record.
 
-    `with_window` gives the teacher as it is when it reads only so many tokens, if it can.
+    `with_window` gives the teacher as it is when it reads only so many tokens, if it can. `demands` are the
+    tiers' floors under the `teacher_score`, which took `scoring_s` seconds to get.
     """
 
     teacher: Network
+    teacher_score: Score
+    scoring_s: float
+    demands: list[Demand]
     with_window: Callable[[int], Network | None]
     lessons: Lessons
     examiner: Examiner
@@ -45,13 +53,23 @@ class Job:
         return self.lessons.sample(min(count, max(CALIBRATION_ELEMENTS // self.examiner.val.inputs[0][0].numel(), 8)))
 
     def answers(self, network: Network, rows: Rows) -> Any:
-        forward = Forward(network, self.lessons.teacher.device)
-        return joined(self.examiner.task.answer(forward(chunk.inputs)) for chunk in rows.chunks(ROWS_AT_ONCE))
+        return answers_of(Forward(network, self.lessons.teacher.device), self.examiner.task, rows)
 
-    def metric(self, network: Network) -> float:
-        val = self.examiner.val
+    def metric(self, network: Network, about: str = "") -> float:
+        """What the search steers by, which also covers the outputs that the task's metric does not read.
+
+        With `about`, the true figures are shown after it as a line of progress.
+        """
+        val, task, agreement = self.examiner.val, self.examiner.task, self.examiner.agreement
         assert val.labels is not None
-        return float(self.examiner.task.metric(self.answers(network, val), val.labels))
+        assert agreement
+        metric = float(task.metric(self.answers(network, val), val.labels))
+        deviation = agreement.deviation(functools.partial(outputs_of, Forward(network, self.lessons.teacher.device)))
+        if about:
+            self.say(f"{about}{task.name} {metric:.4f}{f'; {deviation}' if agreement.held else ''}")
+        floors = [each.floor for each in self.demands]
+        span = max(self.teacher_score.high, *floors) - min(floors) + 1e-6
+        return capped_metric(metric, deviation, min(floors), span)
 
     def score(self, network: Network) -> Score:
         return self.examiner.score(self.answers(network, self.examiner.val), self.examiner.val)
@@ -66,3 +84,11 @@ class Job:
         if text not in self.notes:
             self.notes.append(text)
             self.say(text)
+
+
+def answers_of(forward: Forward, task: Task, rows: Rows) -> Any:
+    return joined(task.answer(forward(chunk.inputs)) for chunk in rows.chunks(ROWS_AT_ONCE))
+
+
+def outputs_of(forward: Forward, rows: Rows) -> Outputs:
+    return as_tuple(forward(rows.inputs))

@@ -6,12 +6,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch.utils import _pytree
 
+from shrinkship.compression.agreement import LEAST_LIMIT
+from shrinkship.compression.augmentation import Augmentation, find_augmentations
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.hardware import Forward
+from shrinkship.compression.network import Network, as_tuple
+from shrinkship.compression.parts import Part
 from shrinkship.compression.tasks import Task
+from shrinkship_bridge.errors import InputError
 
 CACHE_BYTES = 2 * 2**30
 TEACHER_SHARE = 0.2  # of the training time, while the teacher still has rows that it has not seen
@@ -19,7 +23,6 @@ WEIGHTS_TO_MEMORISE = 2  # for each row
 VARY_AFTER, BLEND_AFTER = 3, 20  # passes over the images
 
 Lesson = tuple[tuple[Tensor, ...], Any, Tensor | None]  # inputs, the teacher's answer, labels
-View = Callable[[Tensor], Tensor]
 
 
 class _Pool:
@@ -58,13 +61,27 @@ class _Pool:
 
 
 class Lessons:
-    """Each row is shown to the teacher once. A loader that augments is read again for as long as it gives new rows."""
+    """Each row is shown to the teacher once. A loader that augments is read again for as long as it gives new rows.
 
-    def __init__(self, teacher: Forward, task: Task, splits: Sequence[Split]) -> None:
-        self.teacher, self.task = teacher, task
+    The `held` parts of the outputs are trained to within `limit` of the teacher's, whatever the task's loss reads.
+    """
+
+    def __init__(
+        self,
+        teacher: Network,
+        device: torch.device,
+        task: Task,
+        splits: Sequence[Split],
+        held: Sequence[Part] = (),
+        limit: float = LEAST_LIMIT,
+    ) -> None:
+        # bfloat16 rounds a pixel coordinate by about as much as it may be off in all.
+        self.teacher = Forward(teacher, device, teaching=True, exact=bool(held))
+        self.task, self._held, self._limit = task, [part for part in held if not part.discrete], limit
         self.pools = [_Pool(self._passes(split), self._teach) for split in splits]
         self.rows = 0  # in one pass over the data, as far as it has been read
-        self.views: list[View] = []
+        self._suitable: list[Augmentation] = []  # for images that the teacher is then asked about
+        self._invariant: list[Augmentation] = []  # for images that keep their cached outputs
         self._passing = len(self.pools)  # sources that are still on their first pass
         self._owed, self._timed, self._may_blend, self._drawn = 0.0, True, False, 0
         self._last = time.perf_counter()
@@ -81,7 +98,7 @@ class Lessons:
             self._grow()
         inputs = self.pools[0].draw(128)[0]
         if len(inputs) == 1 and inputs[0].ndim == 4 and inputs[0].is_floating_point():
-            self.views = [view for view in (_shift, _flip) if self._indifferent(view, inputs[0])]
+            self._suitable, self._invariant = find_augmentations(self.teacher, self.task, inputs[0])
             self._may_blend = timed
 
     @property
@@ -109,15 +126,29 @@ class Lessons:
         self._last = time.perf_counter()
         sizes = torch.tensor([float(min(len(pool), self.rows)) for pool in self.pools])
         inputs, answer, labels = self.pools[int(torch.multinomial(sizes, 1))].draw(count)
-        for view in self.views if passes > VARY_AFTER else ():
-            inputs = (view(inputs[0]),)
+        for augmentation in self._invariant if passes > VARY_AFTER else ():
+            inputs = (augmentation(inputs[0]),)
         return inputs, answer, labels
+
+    def loss(self, outputs: Any, answer: Any, labels: Tensor | None) -> Tensor:
+        """For a student's `outputs` on a drawn batch."""
+        lesson, held = answer
+        loss = self.task.loss(outputs, lesson, labels)
+        if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
+            raise InputError("the task's loss must be one number, as a tensor worked out from the student's outputs")
+        if not self._held:
+            return loss
+        pairs = zip(self._held, held, strict=True)
+        deviation = torch.stack([part.deviation(part.of(as_tuple(outputs)), theirs) for part, theirs in pairs]).mean()
+        # A user's loss has any scale. At their limit, the held parts weigh as much as it does.
+        return loss + loss.detach().abs().clamp(min=1e-3) * deviation / self._limit
 
     def _grow(self) -> None:
         min((pool for pool in self.pools if not pool.done), key=lambda pool: pool.added).grow()
 
     def _teach(self, rows: Rows) -> Any:
-        return self.task.lesson(self.teacher(rows.inputs))
+        outputs = self.teacher(rows.inputs)
+        return self.task.lesson(outputs), [part.of(as_tuple(outputs)) for part in self._held]
 
     def _passes(self, split: Split) -> Iterator[Rows]:
         seen: set[int] = set()
@@ -145,36 +176,6 @@ class Lessons:
         """Mixtures of two images. They have no label, but the teacher has an opinion, and the student can copy it."""
         for _ in range(0, 20 * self.rows, 128):
             first, second = self.sample(128)[0], self.sample(128)[0]
-            for view in self.views:
-                first, second = view(first), view(second)
+            for augmentation in self._suitable:
+                first, second = augmentation(first), augmentation(second)
             yield Rows((torch.lerp(first, second, torch.rand(len(first), 1, 1, 1) / 2),), None)
-
-    def _indifferent(self, view: View, images: Tensor) -> bool:
-        """Does the view move the teacher's outputs far less than another image would?"""
-        plain, moved = (
-            _pytree.tree_leaves(self.teacher((each,)))[0].reshape(len(images), -1).float()
-            for each in (images, view(images))
-        )
-        return bool((plain - moved).square().mean() < 0.1 * plain.var(0).mean())
-
-
-def _as_channels_first(images: Tensor) -> Tensor:
-    return images.permute(0, 3, 1, 2) if images.shape[3] < min(images.shape[1], 5) else images
-
-
-def _shift(images: Tensor) -> Tensor:
-    result = torch.empty_like(images)
-    source = _as_channels_first(images)
-    height, width = source.shape[2:]
-    reach = max(min(height, width) // 16, 1)
-    windows = F.pad(source, [reach] * 4, mode="replicate").unfold(2, height, 1).unfold(3, width, 1)
-    down, across = torch.randint(2 * reach + 1, (2, len(images)))
-    _as_channels_first(result).copy_(windows[torch.arange(len(images)), :, down, across])
-    return result
-
-
-def _flip(images: Tensor) -> Tensor:
-    """Batches are shuffled, so every other row is a random half."""
-    result = images.clone()
-    _as_channels_first(result)[::2] = _as_channels_first(images)[::2].flip(3)
-    return result

@@ -10,6 +10,7 @@ from shrinkship.compression.balance import balanced
 from shrinkship.compression.grid import Grid, on_grid
 from shrinkship.compression.moments import measure_moments, restore_means
 from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network, Node, as_tuple
+from shrinkship.compression.parts import parts_of, worst_part
 from shrinkship.compression.precision import Precision, Quantization
 from shrinkship.compression.training import fake_int8
 
@@ -43,8 +44,9 @@ def natural_precision(network: Network) -> Precision:
 
 @torch.no_grad()
 def by_sensitivity(network: Network, inputs: Sequence[Tensor]) -> list[str]:
-    """The layers' weights, by how far an int8 input and output of that layer move the result: furthest first."""
-    reference = as_tuple(network(*inputs))[0].float()
+    """The layers' weights, by how far an int8 input and output of that layer move any output: furthest first."""
+    reference = as_tuple(network(*inputs))
+    parts = parts_of(reference)
 
     def harm(layer: Node) -> float:
         def rounded(node: Node, value: Any) -> Any:
@@ -52,7 +54,7 @@ def by_sensitivity(network: Network, inputs: Sequence[Tensor]) -> list[str]:
 
         named = zip(network.inputs, inputs, strict=True)
         given = (fake_int8(each) if name == layer.args["input"] else each for name, each in named)
-        return float((as_tuple(network(*given, hook=rounded))[0] - reference).square().mean())
+        return worst_part(parts, as_tuple(network(*given, hook=rounded)), reference)[0]
 
     layers = [layer for layer in network.layers if layer.kind in LAYERS]
     return list(dict.fromkeys(layer.args["weight"] for layer in sorted(layers, key=harm, reverse=True)))

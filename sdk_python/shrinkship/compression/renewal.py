@@ -11,6 +11,7 @@ from shrinkship.compression.candidates import Workshop
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import patch_bytes
 from shrinkship.compression.export import runtime_of
+from shrinkship.compression.model_files import describe
 from shrinkship.compression.network import Network
 from shrinkship.compression.planning import Goal
 from shrinkship.compression.selection import Candidate, Demand
@@ -69,9 +70,7 @@ def _renew(
 
     def attempt(share: float, time: float) -> tuple[float, Network, float]:
         network = nudge(start, job.lessons, share, seconds * time)
-        metric = job.metric(network)
-        job.say(f"{shipped.signed.name} with {share:.1%} of its numbers free: {job.examiner.task.name} {metric:.4f}")
-        return share, network, metric
+        return share, network, job.metric(network, f"{shipped.signed.name} with {share:.1%} of its numbers free: ")
 
     def attempts() -> Iterator[tuple[float, Network, float]]:
         """Fewest changes first."""
@@ -86,7 +85,8 @@ def _renew(
             continue
         detail = f"{network.quantization}, with at most {share:.1%} of the shipped numbers changed"
         made = workshop.candidate(network, runtime_of(base), (), "update", detail)
-        if made and network.ranges and not demand.meets_floor(made) and made.metric < metric - goal.noise / 4:
+        worse = made and (made.metric < metric - goal.noise / 4 or made.measured.deviation.too_far)
+        if made and network.ranges and not demand.meets_floor(made) and worse:
             # The shipped activation ranges keep the patch small, but these inputs have outgrown them.
             made = workshop.candidate(dataclasses.replace(network, ranges=[]), runtime_of(base), (), "update", detail)
         if made and demand.over_limits(made):
@@ -106,8 +106,9 @@ def _as_shipped(workshop: Workshop, shipped: VariantRecord, path: Path, network:
     except ExportError as error:
         job.note(f"The shipped {shipped.signed.name} no longer runs here: {error}")
         return None
-    signed = structs.replace(measured.signed, runtime_version=shipped.signed.runtime_version)  # the one that wrote it
-    measured = dataclasses.replace(measured, signed=signed)
+    if describe(path).runtime_version is None:  # then it needs the runtime that wrote it, and not today's
+        signed = structs.replace(measured.signed, runtime_version=shipped.signed.runtime_version)
+        measured = dataclasses.replace(measured, signed=signed)
     stage = measured.stage("update", f"{network.quantization}, as shipped", last.parameters, last.macs, last.delegated)
     same = Candidate(measured, (stage,), network, shipped.signed.file.sha256, 0)
     job.say(f"{shipped.signed.name} as shipped: {same}")

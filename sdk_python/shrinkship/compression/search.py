@@ -177,9 +177,9 @@ class Search:
         left = max(cycle.seconds - (time.monotonic() - started), cycle.seconds / 2)
         network = train(network, job.lessons, replace(cycle, seconds=left, grid=GRID))
         seconds = time.monotonic() - started
-        reached = Reached(job.cost(network), job.metric(on_grid(network, GRID)), parent.reached.seconds + seconds)
+        metric = job.metric(on_grid(network, GRID), f"{parent.history[0]}: {network.parameters:,} weights, ")
+        reached = Reached(job.cost(network), metric, parent.reached.seconds + seconds)
         pruned = f"pruned to {network.parameters:,} weights in {rounds} round(s), " if rounds else ""
-        job.say(f"{parent.history[0]}: {network.parameters:,} weights, {job.examiner.task.name} {reached.metric:.4f}")
         return network, Rung(reached, parent.rate, (*parent.history, f"{pruned}distilled for {seconds:.0f} s"))
 
     def _path(self, index: int) -> Path:

@@ -8,32 +8,39 @@ from enum import Enum, auto
 from shrinkship.compression.examiner import Measured
 from shrinkship.compression.network import Network
 from shrinkship.compression.planning import Goal
+from shrinkship.compression.tasks import Task
 from shrinkship_bridge import fit
+from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import MB
 from shrinkship_registry.figures import size
 from shrinkship_registry.records import Stage
-from shrinkship_registry.tiers import Tier
+from shrinkship_registry.tiers import Tier, check_floor
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A file that ran. An update names the hash of the file that it replaces, and the size of the patch from it."""
+    """A file that ran. An update names the hash of the file that it replaces, and the size of the patch from it.
+
+    `imported` is the hash that a file from elsewhere had when it was given.
+    """
 
     measured: Measured
     stages: tuple[Stage, ...]
     network: Network | None = None
     previous: str | None = None
     patch_bytes: int | None = None
+    imported: str | None = None
 
     @property
     def metric(self) -> float:
         return self.measured.score.value
 
     def __str__(self) -> str:
-        signed = self.measured.signed
+        signed, deviation = self.measured.signed, self.measured.deviation
         return (
             f"{self.metric:.4f}, {size(self.measured.download_bytes)} to download, "
             f"{size(signed.peak_memory_bytes)} of memory, p95 {signed.p95_ms:.3g} ms"
+            f"{f', but {deviation}' if deviation.too_far else ''}"
         )
 
 
@@ -45,7 +52,7 @@ class Demand:
     floor: float
 
     def meets_floor(self, candidate: Candidate) -> bool:
-        return candidate.metric >= self.floor
+        return candidate.metric >= self.floor and not candidate.measured.deviation.too_far
 
     def over_limits(self, candidate: Candidate) -> list[str]:
         tier, signed, macs = self.tier, candidate.measured.signed, candidate.stages[-1].macs or 0
@@ -66,6 +73,19 @@ class Demand:
 
     def accepts(self, candidate: Candidate) -> bool:
         return self.meets_floor(candidate) and not self.over_limits(candidate)
+
+
+def demands_of(tiers: Sequence[Tier], task: Task, metric: float) -> list[Demand]:
+    """Each tier's floor under a teacher's `metric`. Raises InputError for a drop that would let anything pass."""
+    for tier in tiers:
+        if tier.min_metric is None and 0 < metric <= 1:  # whatever the task, a drop of 3 was meant as three points
+            check_floor(tier, is_share=True)
+        if tier.min_metric is None and task.is_share and tier.floor(metric) <= 0:
+            raise InputError(
+                f"tier {tier.name!r} lets {task.name} drop from {metric:.4f} to zero, so that anything would pass: "
+                "check the model and the labels of val, or give a smaller max_drop"
+            )
+    return [Demand(tier, tier.floor(metric)) for tier in tiers]
 
 
 class Next(Enum):

@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from shrinkship.compression.agreement import MOST_ELEMENTS
 from shrinkship.compression.capture import Dynamic
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.export import check_other_shape, runtime_of, write_model
 from shrinkship.compression.hardware import Forward, pick_device, seeded
 from shrinkship.compression.lessons import Lessons
-from shrinkship.compression.network import Network
+from shrinkship.compression.network import Network, as_tuple
+from shrinkship.compression.parts import parts_of
 from shrinkship.compression.precision import Precision, Quantization
 from shrinkship.compression.pruning import Importance, prune_share, prune_weights
 from shrinkship.compression.quantization import by_sensitivity, grid_for, natural_precision, quantized
@@ -44,6 +46,7 @@ def distill(
     seed: int = 0,
 ) -> Student:
     """Train `student` to answer as the teacher does. It is a module, or the kind of student to derive."""
+    _check_epochs(epochs)
     with seeded(seed):
         setting = _Setting(teacher, "teacher", train, unlabeled, task, dynamic_shapes)
         network, rows = setting.network, setting.rows
@@ -83,8 +86,11 @@ def prune(
 
     With `sparsity` or `threshold`, zero single weights instead: a smaller download, but no smaller or faster file.
     """
-    if not (0 < amount < 1 and 0 < (sparsity or 0.5) < 1 and rounds > 0 and by in get_args(Importance)):
+    _check_epochs(epochs)
+    if not (0 < amount < 1 and 0 <= (sparsity or 0) < 1 and _is_count(rounds, 1) and by in get_args(Importance)):
         raise InputError('amount and sparsity are shares between 0 and 1, rounds is 1 or more, and by is "l1" or "bn"')
+    if threshold is not None and (sparsity is not None or not 0 <= threshold < math.inf):
+        raise InputError("threshold is a size of weight, zero or more, to give in place of sparsity")
     sparse = sparsity is not None or threshold is not None
     with seeded(seed):
         setting = _Setting(model, "model", train, None, task, dynamic_shapes)
@@ -117,7 +123,8 @@ def quantize(
 
     `bits` under 8 coarsens the weights for a smaller download. `epochs` of quantization-aware training come first.
     """
-    if precision not in (None, *get_args(Precision)) or not 1 <= bits <= 8 or keep_wide < 0:
+    _check_epochs(epochs)
+    if precision not in (None, *get_args(Precision)) or not 1 <= bits <= 8 or not _is_count(keep_wide, 0):
         choices = ", ".join(get_args(Precision))
         raise InputError(f"precision is one of {choices}, bits runs from 1 to 8, and keep_wide counts layers")
     with seeded(seed):
@@ -133,7 +140,7 @@ def quantize(
 
 def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dynamic_shapes: Any = None) -> Path:
     """Write a `.pte` or `.onnx` file, and check it. Without `example_inputs`, a `Student`'s file takes one row."""
-    path = Path(path)
+    path = Path(path).expanduser()
     runtime_of(path)
     given = None if example_inputs is None else Split(example_inputs, "example_inputs", labelled=False).first
     rows = model.sample if isinstance(model, Student) else given
@@ -175,14 +182,32 @@ class _Setting:
         network = self.network if teacher is None else network_of(teacher, self.rows, self.task)
         as_student_of(network, self.network, self.rows[:2].inputs)  # refuses a teacher with other outputs
         forward = Forward(network, pick_device(device), teaching=True)
+        outputs = forward(self.rows[: max(MOST_ELEMENTS // _output_size(network, self.rows), 2)].inputs)
         if (labels := (self.splits[0].whole or self.rows).labels) is not None:
-            self.task.check(forward(self.rows[:2].inputs), labels, "train")
-        lessons = Lessons(forward, self.task, self.splits)
+            self.task.check(outputs, labels, "train")
+        # A stage has no metric to ask, so it holds all but a first output that the loss cannot overlook a part of.
+        whole = self.task.scores_first_output
+        held = [part for part in parts_of(as_tuple(outputs)) if part.output or not (whole or part.dim is None)]
+        lessons = Lessons(network, forward.device, self.task, self.splits, held)
         lessons.prepare(math.inf, timed=False)
         return lessons
 
     def student(self, network: Network) -> Student:
         return Student(network, self.rows, self.dynamic)
+
+
+def _output_size(network: Network, rows: Rows) -> int:
+    shapes = network.shapes(rows[:2].inputs)
+    return max(sum(math.prod(shapes[name][1:]) for name in network.outputs), 1)
+
+
+def _check_epochs(epochs: float) -> None:
+    if not 0 <= epochs < math.inf:
+        raise InputError(f"epochs is a number of passes over the data, zero or more, not {epochs}")
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, int | np.integer) and bool(value >= least)
 
 
 def _dynamic(model: nn.Module, declared: Any, rows: Rows) -> Dynamic:

@@ -1,6 +1,7 @@
 """A model between stages, and the way in for any model."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from shrinkship.compression.capture import Dynamic, capture, split_off_softmax
 from shrinkship.compression.data import Rows
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.hardware import Forward
+from shrinkship.compression.hardware import Forward, widened
 from shrinkship.compression.network import Network
 from shrinkship.compression.tasks import Classification, NextWord, Task
 from shrinkship_bridge.errors import InputError
@@ -18,21 +19,42 @@ from shrinkship_bridge.errors import InputError
 class Student(nn.Module):
     """What `distill`, `prune` and `quantize` return. Call it like the teacher, or hand it to the next stage.
 
-    It simulates quantized weights, but not quantized activations: only the exported file shows those.
+    It simulates quantized weights, but not quantized activations: only the exported file shows those. Its
+    `state_dict` has its weights and their quantization steps, and loads into a student of the same structure.
     """
 
     def __init__(self, network: Network, sample: Rows, dynamic: Dynamic | None = None) -> None:
         super().__init__()
-        self.network, self.sample = network, sample
+        self._graph, self.sample = dataclasses.replace(network, tensors={}, scales={}), sample
+        self.tensors, self.scales = _owned(network.tensors), _owned(network.scales)
         self.dynamic = dynamic or [{} for _ in sample.inputs]
+
+    @property
+    def network(self) -> Network:
+        tensors, scales = (
+            {name: widened(value.detach().cpu()) for name, value in each.items()}
+            for each in (self.tensors, self.scales)
+        )
+        return dataclasses.replace(self._graph, tensors=tensors, scales=scales)
 
     @property
     def weight_count(self) -> int:
         return self.network.parameters
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
-        by_name = [named[key] for key in self.sample.keywords or () if key in named]
-        return Forward(self.network, torch.device("cpu"))([*inputs, *by_name])
+        keywords = self.sample.keywords or ()
+        rest = keywords[len(inputs) :]
+        if set(named) != set(rest) or len(inputs) + len(rest) != len(self.sample.inputs):
+            takes = ", ".join(keywords) or f"{len(self.sample.inputs)} input(s), by position"
+            raise InputError(
+                f"the student takes {takes}, and got {len(inputs)} by position and {sorted(named)} by name"
+            )
+        return Forward(self.network, torch.device("cpu"))([*inputs, *(named[key] for key in rest)])
+
+
+def _owned(tensors: Mapping[str, Tensor]) -> nn.ParameterDict:
+    """Copies, since networks share tensors and `load_state_dict` writes in place."""
+    return nn.ParameterDict({str(name): nn.Parameter(each.clone(), False) for name, each in tensors.items()})
 
 
 def network_of(

@@ -23,10 +23,17 @@ RESAMPLES = 200
 class Task:
     """Subclass it with `metric`, and with `loss` unless matching the teacher's outputs by squared error will do.
 
-    Outputs are one tensor, or a tuple for a model with several, with rows as the first dimension.
+    Outputs are one tensor, or a tuple for a model with several, with rows as the first dimension. Whatever part of
+    them the metric does not read is trained towards the teacher's, and held close to it.
+
+    `embeddings` are the positions of the outputs that an app stores, to compare with later ones. Left as None, they
+    are found from what the metric does with them.
     """
 
     name = "metric"
+    embeddings: Sequence[int] | None = None
+    is_share = False  # whether the metric runs from 0 to 1
+    scores_first_output = False  # whether the metric is known to cover all of it
     batch_size = 64
     meaning = ""
     outcomes: tuple[str, ...] = ()
@@ -64,10 +71,11 @@ class Classification(Task):
     """Accuracy of the first output. The loss is `hard_weight` parts labels, and the rest the softened teacher."""
 
     name = "accuracy"
+    is_share = scores_first_output = True
     top_k = 1
 
     def __init__(self, temperature: float = 4.0, hard_weight: float = 0.3, labels: Sequence[str] = ()) -> None:
-        if not temperature > 0 or not 0 <= hard_weight <= 1:
+        if not 0 < temperature < math.inf or not 0 <= hard_weight <= 1:
             raise InputError("temperature must be above 0, and hard_weight from 0 to 1")
         self.temperature, self.hard_weight = temperature, hard_weight
         self.assets = {"labels.txt": _lines(labels)} if labels else {}
@@ -92,8 +100,6 @@ class Classification(Task):
         heat = self.temperature
         softened = F.log_softmax(_first(student) / heat, 1), F.log_softmax(_first(teacher) / heat, 1)
         soft = heat**2 * F.kl_div(*softened, reduction="batchmean", log_target=True)
-        if isinstance(student, tuple):
-            soft = soft + super().loss(student[1:], teacher[1:], None)
         return (
             soft
             if labels is None
@@ -134,6 +140,8 @@ class NextWord(Classification):
         hard_weight: float = 0.3,
     ) -> None:
         super().__init__(1, hard_weight)
+        if not isinstance(top_k, int) or top_k < 1:
+            raise InputError(f"top_k is a number of suggestions, 1 or more, not {top_k}")
         self.name, self.top_k, self.meaning = f"top-{top_k}", top_k, tokenizer
         if isinstance(vocabulary, str | Path):
             vocabulary = _read_words(Path(vocabulary).expanduser())
@@ -144,13 +152,15 @@ class NextWord(Classification):
     def check(self, outputs: Any, labels: Tensor, split: str) -> None:
         super().check(outputs, labels, split)
         tokens = _first(outputs).shape[1]
+        if self.top_k >= tokens:
+            raise InputError(f"the model scores {tokens} words, so the next one is always among its top {self.top_k}")
         if self.assets and (words := self.assets["vocabulary.txt"].count(b"\n")) != tokens:
             raise InputError(f"the vocabulary has {words} words, and the model scores {tokens}")
 
     def lesson(self, teacher: Any) -> tuple[Tensor, ...]:
         logits = _first(teacher)
         likeliest, tokens = logits.softmax(1).topk(min(self.KEPT, logits.shape[1]))
-        return likeliest.half(), tokens.int(), *(teacher[1:] if isinstance(teacher, tuple) else ())
+        return likeliest.half(), tokens.int()
 
     def loss(self, student: Any, teacher: Any, labels: Tensor | None) -> Tensor:
         """Cross-entropy against the teacher's likeliest words, with all the other words as one more class."""
@@ -160,15 +170,14 @@ class NextWord(Classification):
         kept = logs[:, : tokens.shape[1]]
         rest = (1 - wanted.sum(1)).clamp(min=0) * (1 - kept.exp().sum(1)).clamp(min=1e-2).log()
         soft = -((wanted * kept).sum(1) + rest).mean()
-        if isinstance(student, tuple):
-            soft = soft + Task.loss(self, student[1:], teacher[2:], None)
         return soft if labels is None else torch.lerp(soft, -logs[:, -1].mean(), self.hard_weight)
 
 
 def gather_assets(task: Task, files: Mapping[str, str | Path] | None) -> dict[str, bytes]:
     """The task's own assets, and the user's files."""
     try:
-        assets = {**task.assets, **{name: Path(path).read_bytes() for name, path in (files or {}).items()}}
+        given = {name: Path(path).expanduser().read_bytes() for name, path in (files or {}).items()}
+        assets = {**task.assets, **given}
         msgspec.convert([*assets, *task.outcomes], list[Name])
     except OSError as error:
         raise InputError(f"cannot read the asset {error.filename}: {error.strerror}") from error
@@ -201,6 +210,6 @@ def _read_words(path: Path) -> list[str]:
 def _lines(words: Sequence[str]) -> bytes:
     if isinstance(words, str):
         raise InputError(f"give the labels as a list, not as the text {words[:40]!r}")
-    if any("\n" in word for word in words):
+    if any("\n" in word or "\r" in word for word in words):
         raise InputError("a word or label cannot hold a line break")
     return "".join(f"{word}\n" for word in words).encode()

@@ -21,6 +21,7 @@ from shrinkship_bridge.errors import InputError
 
 RATE = 0.04  # each step's size at the peak, as a share of the size of the weights
 ON_GRID_FROM = 0.6
+MOST_SKIPPED = 20  # batches in a row whose gradients are not finite
 _EPS = 1e-5
 
 
@@ -62,9 +63,41 @@ def batch_loss(lessons: Lessons, batch: int, weights: int, forward: Callable[...
     inputs, answer, labels = tree_map(
         lambda each: each if each is None else placed(each, device), lessons.draw(batch, weights)
     )
-    with half_precision(device):
+    with half_precision(device, not lessons.teacher.exact):
         outputs = forward(*inputs)
-    return lessons.task.loss(widened(outputs), answer, labels)
+    return lessons.loss(widened(outputs), answer, labels)
+
+
+class Gradients:
+    """Takes each batch's gradients. A few that are not finite are skipped, but training must not end with none."""
+
+    def __init__(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
+        self._leaves = [leaf for each in optimizers for group in each.param_groups for leaf in group["params"]]
+        self._taken = self._skipped = self._in_a_row = 0
+
+    def take(self, loss: Tensor) -> bool:
+        """Whether there are gradients to step by."""
+        for leaf in self._leaves:
+            leaf.grad = None
+        loss.backward()
+        size = torch.nn.utils.get_total_norm([leaf.grad for leaf in self._leaves if leaf.grad is not None])
+        if (loss + size).isfinite():
+            self._taken, self._in_a_row = self._taken + 1, 0
+            return True
+        self._skipped, self._in_a_row = self._skipped + 1, self._in_a_row + 1
+        if self._in_a_row >= MOST_SKIPPED:
+            self._refuse()
+        return False
+
+    def finish(self) -> None:
+        if self._skipped > self._taken:
+            self._refuse()
+
+    def _refuse(self) -> None:
+        raise InputError(
+            f"the loss or its gradient was NaN or infinite in {self._skipped} of {self._skipped + self._taken} "
+            "batches, so the student cannot learn. Look for a logarithm, a root or a division that meets zero."
+        )
 
 
 def train(network: Network, lessons: Lessons, cycle: Cycle) -> Network:
@@ -72,18 +105,17 @@ def train(network: Network, lessons: Lessons, cycle: Cycle) -> Network:
     student, batch = _Student(network, lessons.sample(64), lessons.teacher.device, cycle), batch_size(network, lessons)
     optimizers, weights = student.optimizers(), network.parameters
     groups = [(group, group["lr"]) for each in optimizers for group in each.param_groups]
+    gradients = Gradients(optimizers)
     with torch.enable_grad():
         for done, share in steps_of(cycle, lessons, batch):
             student.on_grid = done >= ON_GRID_FROM
-            loss = batch_loss(lessons, batch, weights, student)
-            if not loss.isfinite():
+            if not gradients.take(batch_loss(lessons, batch, weights, student)):
                 continue
-            loss.backward()
             for group, peak in groups:
                 group["lr"] = peak * share
             for optimizer in optimizers:
                 optimizer.step()
-                optimizer.zero_grad()
+    gradients.finish()
     return student.folded()
 
 

@@ -14,7 +14,7 @@ from shrinkship.compression.grid import codes_of
 from shrinkship.compression.hardware import placed
 from shrinkship.compression.lessons import Lessons
 from shrinkship.compression.network import Network
-from shrinkship.compression.training import Cycle, batch_loss, batch_size, steps_of, trainable
+from shrinkship.compression.training import Cycle, Gradients, batch_loss, batch_size, steps_of, trainable
 
 RATE = 0.05  # in paces, for each batch
 THINNED_BY, ROUNDED_BY = 0.5, 0.85  # as shares of the time
@@ -28,16 +28,18 @@ def nudge(shipped: Network, lessons: Lessons, share: float, seconds: float) -> N
         torch.optim.Adam([moves.moved], betas=(0.9, 0.995), eps=1e-12, fused=True),
         share * len(moves.moved),
     )
+    gradients = Gradients([optimizer])
     with torch.enable_grad():
         for count, (done, rate) in enumerate(steps_of(Cycle(seconds), lessons, batch)):
             # The fewer that still move, the further each must go.
             optimizer.param_groups[0]["lr"] = RATE * rate * min(share / moves.kept, 1) ** 0.5
-            batch_loss(lessons, batch, int(allowed), moves).backward()
+            if not gradients.take(batch_loss(lessons, batch, int(allowed), moves)):
+                continue
             optimizer.step()
-            optimizer.zero_grad()
             if count % REVIEW_EVERY == 0:
                 moves.review(done, share, optimizer.state[moves.moved]["exp_avg_sq"])
             moves.hold()
+    gradients.finish()
     if optimizer.state:
         moves.review(1, share, optimizer.state[moves.moved]["exp_avg_sq"])
     return moves.result()

@@ -23,6 +23,9 @@ class Verification(Task):
     Labels are identities. The people in `val` should not be in `train`.
     """
 
+    embeddings = (0,)
+    is_share = scores_first_output = True
+
     def __init__(self, far: float = 1e-3) -> None:
         if not 0 < far < 1:
             raise InputError(f"far is a rate between 0 and 1, not {far}")
