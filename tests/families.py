@@ -22,6 +22,7 @@ CONTRACT = Contract(
 )
 TIERS = (Tier("entry", min_metric=0.90), Tier("flagship", min_ram_mb=6000, min_metric=0.95))
 LAB_SPEED = 10
+ASSETS = {"labels.txt": "\n".join(f"digit {n}" for n in range(10)).encode()}
 
 
 @dataclass
@@ -56,7 +57,7 @@ def network(width, version, drift=0):
     return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)]).SerializeToString()
 
 
-def make_family(folder, version=1, specs=SPECS, tiers=TIERS, contract=CONTRACT):
+def make_family(folder, version=1, specs=SPECS, tiers=TIERS, contract=CONTRACT, assets=ASSETS, output_names=()):
     folder.mkdir(parents=True, exist_ok=True)
     paths = {}
 
@@ -94,7 +95,8 @@ def make_family(folder, version=1, specs=SPECS, tiers=TIERS, contract=CONTRACT):
         tiers=tuple(tiers),
         floors={tier.name: tier.floor(0.97) for tier in tiers},
         variants=tuple(variants),
-        assets={"labels.txt": keep("\n".join(f"digit {n}" for n in range(10)).encode())},
+        assets={name: keep(data) for name, data in assets.items()},
+        output_names=output_names,
         teacher=TeacherRecord("Network", keep(b"private weights %d" % version), teacher_stage),
     )
     return Family(record, paths)

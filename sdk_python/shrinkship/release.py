@@ -5,20 +5,25 @@ from shrinkship_registry.figures import size
 
 
 class Release(int):
-    """A release's number, which also carries the registry's record of it as `info`."""
+    """A release's number, which also carries the registry's record of it as `info`.
+
+    `repeated` says that an earlier try had published it already.
+    """
 
     info: ReleaseInfo
+    repeated: bool
 
     @classmethod
-    def of(cls, info: ReleaseInfo) -> "Release":
+    def of(cls, info: ReleaseInfo, repeated: bool = False) -> "Release":
         release = cls(info.number)
-        release.info = info
+        release.info, release.repeated = info, repeated
         return release
 
     def summary(self) -> str:
         info = self.info
         width = max(len(each.variant) for each in info.downloads)
-        lines = [f"Release {info.number} of {info.model} is published. Devices get it once it is rolled out."]
+        state = "was published already" if self.repeated else "is published"
+        lines = [f"Release {info.number} of {info.model} {state}. Devices get it once it is rolled out."]
         lines += [
             f"  {each.variant:{width}}  full {size(each.full_bytes):>9}  patch {size(each.patch_bytes):>9}"
             for each in info.downloads

@@ -30,7 +30,8 @@ def test_a_device_with_a_release_that_the_backup_lacks_takes_the_next_one(tmp_pa
     with serving(new) as server:
         config = msgspec.structs.replace(config, server=server.url)
         assert update(config) == 2
-        assert server.ship("m", families[2]) == number > 100
-        assert update(config) == number
-        assert all(each.patch_bytes for each in server.client.release("m", number).downloads)
+        assert server.publish("m", families[0]) == number > 100  # as release 1, this device would never take it
+        assert server.ship("m", families[2]) == number + 1
+        assert update(config) == number + 1
+        assert all(each.patch_bytes for each in server.client.release("m", number + 1).downloads)
         assert server.publish("published-since", families[0]) == number

@@ -37,7 +37,7 @@ class App:
         return release
 
     def config(self):
-        app_key = self.server.client.device_config(self.name, trusted_keys=self.keys).app_key
+        app_key = self.server.client.app_key()
         config = DeviceConfig(self.url, app_key, tuple(map(public_pem, self.keys)), {self.name: self.contract.hash})
         (self.folder / "device.json").write_bytes(msgspec.json.encode(config))
         return self.folder / "device.json"

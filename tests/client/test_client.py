@@ -10,12 +10,13 @@ from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.trust import verify
 from shrinkship_bridge.wire import File
 from shrinkship_registry.errors import AccessError, NotFoundError
-from tests.families import CONTRACT, make_family
+from tests.families import CONTRACT, TIERS, make_family
 from tests.servers import spoil
 
 
 def test_a_file_that_the_release_before_had_costs_no_bytes(server, tmp_path):
-    releases = [server.publish("unchanged", make_family(tmp_path, version)) for version in (1, 1, 2, 2)]
+    families = [make_family(tmp_path, version, tiers=tiers) for version in (1, 2) for tiers in (TIERS, TIERS[:1])]
+    releases = [server.publish("unchanged", family) for family in families]
     patches = [each.downloads[0].patch_bytes for each in server.client.releases("unchanged")]
     assert patches == [each.info.downloads[0].patch_bytes for each in releases]
     assert patches == [None, 0, patches[2] or "a patch", 0]
@@ -64,8 +65,8 @@ def test_a_downloaded_family_is_whole_with_its_training_state(server, tmp_path):
 
 
 def test_teachers_are_listed_with_their_releases_and_fetched(server, tmp_path):
-    for _ in range(2):
-        server.publish("taught", make_family(tmp_path, 9))
+    for tiers in (TIERS, TIERS[:1]):
+        server.publish("taught", make_family(tmp_path, 9, tiers=tiers))
     [teacher] = [each for each in server.client.teachers() if ("taught", 1) in each.releases]
     assert teacher.releases == (("taught", 1), ("taught", 2))
     assert server.client.download_teacher(teacher, tmp_path / "out").read_bytes() == b"private weights 9"

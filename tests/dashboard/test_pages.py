@@ -126,8 +126,8 @@ def test_the_audit_log_pages_through_every_entry_once(visit, server):
 
 def test_a_long_list_of_releases_comes_a_page_at_a_time(visit, server, tmp_path):
     family = make_family(tmp_path)
-    for _ in range(PAGE + 2):
-        server.publish("often", family)
+    for number in range(PAGE + 2):
+        server.publish("often", Family(replace(family.record, notes=(str(number),)), family.paths))
     page = visit("models/often/releases")
     expect(page.locator("tbody tr")).to_have_count(PAGE)
     page.get_by_role("link", name="Older").click()

@@ -19,8 +19,9 @@ def registry(tmp_path):
 def publish(registry):
     key = ec.generate_private_key(ec.SECP256R1())
 
-    def publish(family, *, upload=True, keys=(key,), signed_as=None, bundled=False):
-        draft = Draft(family.record)
+    def publish(family, *, upload=True, keys=(key,), signed_as=None, bundled=False, new_contract=False):
+        """As the client of 0.1.0 does, which signs the family's own contract."""
+        draft = Draft(family.record, new_contract)
         plan = publishing.plan(registry, "m", draft)
         for file in plan.missing if upload else ():
             registry.private.put_bytes(family.paths[file.sha256].read_bytes())

@@ -1,20 +1,23 @@
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec.structs import replace
 
 from shrinkship.family import Family
 from shrinkship_bridge.errors import FormatError, InputError, TrustError
 from shrinkship_bridge.patch import apply_patch
 from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_registry import rollouts
 from shrinkship_registry.admin.releases import Draft
+from shrinkship_registry.admin.rollouts import ChangeRequest, RollOut
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import publishing, read_releases
 from shrinkship_registry.releases.patches import read_patches
 from shrinkship_registry.releases.routes import cheapest_routes
 from shrinkship_registry.storage import tables
-from tests.families import Spec, make_family
+from tests.families import CONTRACT, Spec, make_family
 from tests.servers import spoil, stored
 
 ONE = (Spec("small", 32, 0.96),)
@@ -22,6 +25,10 @@ ONE = (Spec("small", 32, 0.96),)
 
 def file_of(family):
     return family.record.variants[0].signed.file
+
+
+def labelled(folder, version, labels):
+    return make_family(folder, version, ONE, assets={"labels.txt": labels} if labels else {})
 
 
 def bases_of(registry, family):
@@ -131,7 +138,7 @@ def test_publishing_a_family_again_repairs_its_damaged_files(registry, publish, 
     assert len(files) == 4
     for file, blobs in files.items():
         spoil(blobs, file.sha256, bytes(file.size))
-    publish(family)
+    assert publish(family).number == 2
     assert [File.of_bytes(stored(blobs, file)) for file, blobs in files.items()] == list(files)
 
 
@@ -139,3 +146,49 @@ def test_two_models_cannot_differ_only_in_case(registry, publish, tmp_path):
     record = publish(make_family(tmp_path, 1, ONE)).family
     with pytest.raises(InputError, match="already a model 'm'"):
         publishing.plan(registry, "M", Draft(record))
+
+
+def test_a_release_whose_manifest_is_lost_is_published_anew(registry, publish, tmp_path):
+    family = make_family(tmp_path, 1, ONE)
+    spoil(registry.public, publish(family).manifest.sha256, None)
+    assert publish(family).number == 2
+
+
+def test_a_client_that_signs_no_marks_cannot_change_the_labels_of_a_contract(registry, publish, tmp_path):
+    publish(labelled(tmp_path, 1, b"spoof\nlive\n"))
+    with pytest.raises(InputError, match="line 1 of its labels"):
+        publish(labelled(tmp_path, 2, b"live\nspoof\n"))
+    with pytest.raises(InputError, match="upgrade Shrinkship"):
+        publish(labelled(tmp_path, 2, b"live\nspoof\n"), new_contract=True)
+    with pytest.raises(InputError, match="no earlier release of this contract was signed"):
+        publish(labelled(tmp_path, 2, b"spoof\nlive\n"), keys=[ec.generate_private_key(ec.SECP256R1())])
+    assert len(read_releases(registry, "m")) == 1
+
+
+@pytest.mark.parametrize(
+    ("past", "live", "accepted", "refused"),
+    [
+        ([b"a\nb", b"b\na"], 1, [b"a\nb"], [b"b\na", None]),
+        ([b"a\nb", b"b\na"], 2, [b"b\na"], [b"a\nb", None]),
+        ([b"a\nb", None], 2, [None, b"a\nb"], [b"b\na"]),
+    ],
+)
+def test_where_unchecked_releases_disagree_the_live_one_decides(
+    registry, publish, tmp_path, monkeypatch, past, live, accepted, refused
+):
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr(publishing, "as_released", lambda registry, draft, *_: draft.family)
+        for version, labels in enumerate(past, 1):
+            publish(labelled(tmp_path, version, labels))
+    rollouts.apply(registry, "m", ChangeRequest(RollOut(live)), "tester")
+    for labels in refused:
+        with pytest.raises(InputError, match="would misread"):
+            publish(labelled(tmp_path, 3, labels))
+    assert {publish(labelled(tmp_path, 3, labels)).contract for labels in accepted} == {CONTRACT.hash}
+
+
+def test_lost_labels_match_nothing_but_themselves(registry, publish, tmp_path):
+    spoil(registry.private, publish(labelled(tmp_path, 1, b"a\nb")).family.assets["labels.txt"].sha256, None)
+    with pytest.raises(InputError, match="unreadable file"):
+        publish(labelled(tmp_path, 2, b"b\na"))
+    assert publish(labelled(tmp_path, 2, b"a\nb")).number == 2

@@ -10,18 +10,24 @@ from shrinkship_registry.records import FamilyRecord, TeacherRecord
 
 
 class Draft(Struct, frozen=True):
-    """A family that is about to be published."""
+    """A family that is about to be published. `signers` are the ids of its keys, so a wrong one costs no upload."""
 
     family: FamilyRecord
     new_contract: bool = False
+    new_key: bool = False
+    signers: tuple[Sha256, ...] = ()
     format: int = FORMAT
 
 
 class Plan(Struct, frozen=True):
-    """The answer to a draft: the number to sign, and the files to upload first."""
+    """The answer to a draft: the number to sign, the files to upload first, and the contract's `meaning` to sign.
+
+    `meaning` is None while the family's labels or vocabulary are missing: upload those, and ask again.
+    """
 
     release: Number
     missing: tuple[File, ...]
+    meaning: str | None = None
 
 
 class Publication(Struct, frozen=True):
@@ -71,8 +77,24 @@ class TeacherInfo(Struct, frozen=True):
         return self.record.weights.sha256
 
 
+class PinQuery(Struct, frozen=True, forbid_unknown_fields=True):
+    release: Number | None = None
+
+
+class Pin(Struct, frozen=True):
+    """A contract for an app to pin, the `releases` that the app would get, and the ids of the keys that signed them.
+
+    `later` is a release with a newer contract, which is not on offer.
+    """
+
+    contract: Sha256
+    releases: tuple[Number, ...]
+    signers: tuple[str, ...]
+    later: Number | None = None
+
+
 class AppInfo(Struct, frozen=True):
-    """The server's part of `device.json`: the app key, and the contract of each model's newest release."""
+    """The server's part of `device.json`: the app key, and each model's live contract, or else its newest."""
 
     app_key: str
     contracts: dict[Name, Sha256]

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, func, select, tuple_
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, Row, case, func, select, tuple_
 
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry.admin.releases import Download, ReleaseInfo, TeacherInfo
 from shrinkship_registry.errors import NotFoundError
+from shrinkship_registry.meaning import declared
 from shrinkship_registry.records import FamilyRecord, TeacherRecord
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
@@ -31,21 +33,30 @@ _WITH_RECORDS = select(tables.releases, tables.families.c.record, _RECORD_BEFORE
 
 
 class Listed(NamedTuple):
-    """What is known of a release without reading its family's record. `family` and `parent` are hashes."""
+    """What is known of a release without reading its family's record. `families` and `parent` are hashes.
+
+    A family whose contract was marked at publishing has two: the registry's, and that of the publisher's own copy.
+    """
 
     number: int
     contract: str
-    family: str
+    families: set[str]
     parent: str | None
 
 
 def list_releases(registry: Registry, model: str) -> list[Listed]:
     """A model's releases, newest first."""
-    table = tables.releases
-    query = select(table.c.number, table.c.contract, table.c.family, tables.families.c.parent).join(tables.families)
+    table, record = tables.releases, tables.families.c.record
+    marked = case((record.like('%"meaning":"% #%'), record))
+    query = select(table.c.number, table.c.contract, table.c.family, tables.families.c.parent, marked).join_from(
+        table, tables.families
+    )
     with registry.database.connect() as connection:
         rows = connection.execute(query.where(table.c.model == model).order_by(table.c.number.desc()))
-        return [Listed(*row) for row in rows]
+        return [
+            Listed(number, contract, {family, _unmarked_hash(text) if text else family}, parent)
+            for number, contract, family, parent, text in rows
+        ]
 
 
 def read_releases(registry: Registry, model: str, *conditions: ColumnElement[bool]) -> list[ReleaseInfo]:
@@ -97,6 +108,11 @@ def read_teachers(registry: Registry) -> list[TeacherInfo]:
         for record, model, number in connection.execute(query.order_by(table.c.created)):
             made[record].append((model, number))
     return [TeacherInfo(msgspec.json.decode(record, type=TeacherRecord), tuple(made[record])) for record in made]
+
+
+def _unmarked_hash(record: str) -> str:
+    family = msgspec.json.decode(record, type=FamilyRecord)
+    return replace(family, contract=declared(family.contract)).hash
 
 
 def _download_sizes(connection: Connection, model: str, files: set[str]) -> _Sizes:

@@ -1,26 +1,35 @@
 """Publishing: blobs first, then patches, then one transaction that makes the release exist."""
 
 import logging
+from collections.abc import Collection
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import func, insert, select, update
+from msgspec.structs import replace
+from sqlalchemy import insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.manifest import Manifest
 from shrinkship_bridge.profile import MAX_SPEED, major_minor
+from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry import audit
 from shrinkship_registry.admin.common import check_model_name
 from shrinkship_registry.admin.releases import Draft, Plan, Publication, ReleaseInfo
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.files import sweep_scratch
+from shrinkship_registry.meaning import list_files
 from shrinkship_registry.records import FamilyRecord
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import newest_contracts, read_release, read_releases
+from shrinkship_registry.releases.contracts import as_released
 from shrinkship_registry.releases.numbering import latest_releases, spent_numbers
-from shrinkship_registry.releases.patches import build_patches, record_patches
+from shrinkship_registry.releases.patches import build_patches, read_patches, record_patches
 from shrinkship_registry.releases.routes import plausible_bases
+from shrinkship_registry.releases.signers import require_known_key, signers_in, signers_of
+from shrinkship_registry.releases.standing import is_overtaken
+from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_registry.storage import tables
 from shrinkship_registry.storage.database import insert_missing
 from shrinkship_registry.tiers import check_tiers
@@ -28,44 +37,45 @@ from shrinkship_registry.tiers import check_tiers
 MAX_VARIANTS = MAX_ASSETS = 64
 
 
+class _Checked(NamedTuple):
+    """A draft beside the model's past. `family` has its settled contract, and is None if that takes a missing file."""
+
+    number: int
+    missing: tuple[File, ...]
+    family: FamilyRecord | None
+    reusable: list[ReleaseInfo]
+
+
 def plan(registry: Registry, model: str, draft: Draft) -> Plan:
-    """Check a draft before anything is uploaded."""
-    family, table = draft.family, tables.releases
-    check_model_name(model)
-    _check_family(family)
-    with registry.database.connect() as connection:
-        newest = select(table.c.contract, func.max(table.c.number)).where(table.c.model == model)
-        contracts: dict[str, int] = dict(connection.execute(newest.group_by(table.c.contract)).all())
-        number = max([spent_numbers(connection), *contracts.values()]) + 1
-        records = connection.scalars(select(tables.families.c.record))
-        private = {file for each in records for file in msgspec.json.decode(each, type=FamilyRecord).private_files}
-    for other in newest_contracts(registry).keys() - {model}:
-        if other.lower() == model.lower():  # a device names a folder after the model, and some disks ignore case
-            raise InputError(f"there is already a model {other!r}, and {model!r} differs from it only in case")
-    if private.union(family.private_files).intersection(family.public_files):
-        raise InputError("a teacher or training state cannot also be a variant or an asset: devices would get it")
-    if contracts and family.contract.hash not in contracts and not draft.new_contract:
-        raise InputError(
-            f"this family changes the contract of {model!r}, so no installed app would get it; "
-            "publish with new_contract=True if that is meant"
-        )
-    files = dict.fromkeys(family.public_files + family.private_files)
-    return Plan(number, tuple(file for file in files if not registry.private.has(file)))
+    """Check a draft before its large files are uploaded."""
+    checked = _check(registry, model, draft, draft.signers)
+    return Plan(checked.number, checked.missing, checked.family.contract.meaning if checked.family else None)
 
 
 def publish(registry: Registry, model: str, publication: Publication, actor: str) -> ReleaseInfo:
-    family = publication.draft.family
-    planned = plan(registry, model, publication.draft)
-    manifest = _read_signed(publication.manifest)
-    if manifest != family.manifest(model, manifest.release, manifest.min_release):
+    """The new release, or the one that an earlier try of the same publication made."""
+    manifest, own = _read_signed(publication.manifest), publication.draft.family
+    signers = signers_in(publication.manifest)
+    number, missing, family, reusable = _check(registry, model, publication.draft, signers)
+    signed = replace(own, contract=replace(own.contract, meaning=manifest.contract.meaning))
+    if manifest != signed.manifest(model, manifest.release, manifest.min_release):
         raise TrustError(f"the signed manifest does not describe this family of {model!r}")
     if manifest.min_release > manifest.release:
         raise InputError(f"min_release {manifest.min_release} is above this release's own number, {manifest.release}")
+    if missing or family is None:
+        raise InputError(f"file {missing[0].sha256[:12]} of the family has not been uploaded")
+    for each in reusable:
+        same = (each.contract, each.min_release) == (manifest.contract_hash, manifest.min_release)
+        if same and signers <= signers_of(registry, each):
+            return _repeat(registry, each, publication.bundled, actor)
     taken = ConflictError(f"release {manifest.release} is not the next release of {model!r}; publish again")
-    if manifest.release != planned.release:
+    if manifest.release != number:
         raise taken
-    if planned.missing:
-        raise InputError(f"file {planned.missing[0].sha256[:12]} of the family has not been uploaded")
+    if manifest.contract != family.contract:
+        raise InputError(
+            "this family's labels, vocabulary or order of outputs give it another contract than the one that was "
+            "signed; upgrade Shrinkship where you publish"
+        )
 
     recent = latest_releases(model, registry.patch_releases)
     older = [release.family for release in read_releases(registry, model, recent | tables.releases.c.bundled)]
@@ -123,6 +133,50 @@ def mark_bundled(registry: Registry, model: str, number: int, actor: str) -> Rel
     return _update(registry, model, number, actor, audit.MARK_BUNDLED, bundled=True)
 
 
+def _check(registry: Registry, model: str, draft: Draft, signers: Collection[str]) -> _Checked:
+    check_model_name(model)
+    _check_family(draft.family)
+    # The number comes from the same reading as the checks, so a rival that passes them too fails on the number.
+    releases, rollouts = read_releases(registry, model), read_rollouts(registry, model)
+    with registry.database.connect() as connection:
+        spent = spent_numbers(connection)
+        records = connection.scalars(select(tables.families.c.record))
+        private = {file for each in records for file in msgspec.json.decode(each, type=FamilyRecord).private_files}
+    for other in newest_contracts(registry).keys() - {model}:
+        if other.lower() == model.lower():  # a device names a folder after the model, and some disks ignore case
+            raise InputError(f"there is already a model {other!r}, and {model!r} differs from it only in case")
+    if private.union(draft.family.private_files).intersection(draft.family.public_files):
+        raise InputError("a teacher or training state cannot also be a variant or an asset: devices would get it")
+    number = max([spent, *(each.number for each in releases)]) + 1
+    files = dict.fromkeys(draft.family.public_files + draft.family.private_files)
+    missing = tuple(file for file in files if not registry.private.has(file))
+    if set(missing).intersection(list_files(draft.family).values()):
+        return _Checked(number, missing, None, [])
+
+    family = as_released(registry, draft, releases, rollouts)
+    contract, sha256 = family.contract.hash, family.hash
+    earlier = [each for each in releases if each.contract == contract]
+    if signers and not draft.new_key:
+        require_known_key(registry, signers, earlier)
+    # Devices may have passed any number from before a restore.
+    same = (each for each in earlier[::-1] if each.number > spent and each.family.hash == sha256)
+    return _Checked(number, missing, family, [each for each in same if not is_overtaken(each, releases, rollouts)])
+
+
+def _repeat(registry: Registry, release: ReleaseInfo, bundled: bool, actor: str) -> ReleaseInfo:
+    """Publishing again is also how lost patches are repaired."""
+    model, recorded = release.model, read_patches(registry, release.model)
+    patches = [each for each in recorded if each.base != EMPTY.sha256]
+    bases = {file: {each.base for each in patches if each.target == file} for file in release.family.public_files}
+    if rebuilt := [each for each in build_patches(registry, model, bases) if each not in recorded]:
+        with registry.database.begin() as connection:
+            record_patches(connection, model, rebuilt)
+            audit.record(connection, actor, audit.PUBLISH, model, f"release {release.number} again, with new patches")
+    if bundled and not release.bundled:
+        return mark_bundled(registry, model, release.number, actor)
+    return read_release(registry, model, release.number)
+
+
 def _update(registry: Registry, model: str, number: int, actor: str, action: str, **values: object) -> ReleaseInfo:
     with registry.database.begin() as connection:
         connection.execute(update(tables.releases).filter_by(model=model, number=number).values(values))
@@ -151,7 +205,7 @@ def _read_signed(signed: bytes) -> Manifest:
     from shrinkship_bridge.trust import read_unverified  # its library imports boto3, wherever that is installed
 
     manifest = read_unverified(signed)
-    if not msgspec.json.decode(signed)["signatures"]:
+    if not signers_in(signed):
         raise TrustError("the manifest has no signature")
     return manifest
 

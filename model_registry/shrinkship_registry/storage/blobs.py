@@ -66,6 +66,14 @@ class Blobs(ABC):
         self.put(BytesIO(data), file.sha256)
         return file
 
+    def read(self, file: File) -> bytes | None:
+        """A small file's content, or None if it is lost or damaged."""
+        if self.size(file.sha256) != file.size:
+            return None
+        with self.open(file.sha256) as stream:
+            data = stream.read()
+        return data if File.of_bytes(data) == file else None
+
     def has(self, file: File) -> bool:
         """Like `intact`, but a large file is read only if it may have been written to since it was checked."""
         return (file.size > ALWAYS_READ_BYTES and self._as_verified(file)) or self.intact(file)

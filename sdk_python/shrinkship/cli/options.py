@@ -14,7 +14,7 @@ from shrinkship_bridge.errors import InputError
 from shrinkship_registry.location import Location
 
 
-class _Key(click.ParamType):
+class _Key(click.types.StringParamType):
     """A key's path or its text. `click.Path` would quote the text in its error."""
 
     name = "key"

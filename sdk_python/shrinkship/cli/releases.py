@@ -49,7 +49,8 @@ def keygen(path: Path, as_json: bool) -> None:
 @_model
 @click.argument("folder", type=click.Path(path_type=Path))
 @_signing_key
-@click.option("--new-contract", is_flag=True, help="Allow inputs or outputs that differ from earlier releases'.")
+@click.option("--new-contract", is_flag=True, help="Allow inputs, outputs or labels unlike the earlier releases'.")
+@click.option("--new-key", is_flag=True, help="Allow keys that signed no earlier release of the contract.")
 @click.option("--min-release", type=click.IntRange(0), default=0, help="Devices refuse releases below this for good.")
 @click.option("--bundled", is_flag=True, help="The release ships inside an app, so keep building patches from it.")
 @yes_option
@@ -134,19 +135,46 @@ def sign_again(
     show({"model": model, "release": release}, as_json, f"Release {release} of {model} has the new signature too.")
 
 
+def _releases(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> int | dict[str, int]:
+    pairs = [text.rpartition("=") for text in texts]
+    numbers = {model: click.INT.convert(number, parameter, context) for model, _, number in pairs}
+    if len(numbers) < len(pairs) or ("" in numbers and len(numbers) > 1):
+        raise click.BadParameter("give one number, or MODEL=N once for each model")
+    return numbers.get("", numbers)
+
+
 @click.command()
 @click.argument("models", nargs=-1, required=True)
 @_trusted_key
+@click.option(
+    "--release",
+    multiple=True,
+    callback=_releases,
+    metavar="[MODEL=]N",
+    help="Pin this release's contract; may be repeated.  [default: the live contract]",
+)
 @click.option("--server", help="The URL that devices use, if it is not --url.")
 @click.option("-o", "--output", type=NEW_FILE, default="-", help="The file to write.  [default: print it]")
 @with_client
 def device_config(
-    client: "Client", models: tuple[str, ...], trusted_key: tuple[str, ...], server: str | None, output: Path
+    client: "Client",
+    models: tuple[str, ...],
+    trusted_key: tuple[str, ...],
+    release: int | dict[str, int],
+    server: str | None,
+    output: Path,
 ) -> None:
     """Write the device.json for an app."""
     import msgspec
 
-    config = client.device_config(models, trusted_keys=trusted_key, server=server)
+    config = client.device_config(models, trusted_keys=trusted_key, server=server, release=release)
+    for model, pin in client.pins(models, release=release).items():
+        if pin.later:
+            click.echo(
+                f"This pins the live contract of {model}. Release {pin.later} has a newer one, and is not rolled out: "
+                f"to pin that, pass --release {model}={pin.later}.",
+                err=True,
+            )
     with writing(output), click.open_file(output, "wb") as stream:
         stream.write(msgspec.json.format(msgspec.json.encode(config)) + b"\n")
 

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shrinkship.client.calls import Calls, model_path
+from msgspec.structs import replace
+
+from shrinkship.client.calls import Calls, model_path, release_number
 from shrinkship.release import Release
 from shrinkship.transport import clean_url
 from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.manifest import Manifest
-from shrinkship_registry.admin.releases import AppInfo, Draft, Plan, Publication, ReleaseInfo, Signatures, TeacherInfo
+from shrinkship_registry import meaning
+from shrinkship_registry.admin.releases import (
+    AppInfo,
+    Draft,
+    Pin,
+    PinQuery,
+    Plan,
+    Publication,
+    ReleaseInfo,
+    Signatures,
+    TeacherInfo,
+)
 from shrinkship_registry.errors import ConflictError, NotFoundError
+from shrinkship_registry.records import FamilyRecord
 
 if TYPE_CHECKING:
     from shrinkship.family import Family
@@ -30,33 +45,34 @@ class ReleaseCalls(Calls):
         *,
         signing_key: Keys,
         new_contract: bool = False,
+        new_key: bool = False,
         min_release: int = 0,
         bundled: bool = False,
         quiet: bool = False,
     ) -> Release:
         """Upload a family and sign it here, as the model's next release. No device is offered it until a rollout.
 
-        Devices that take the release refuse any below `min_release` from then on. `bundled` says that it ships
-        inside an app, so that every later release gets a patch from it.
+        A retry gives the same release. A family that installed apps would misread needs `new_contract`, and keys that
+        signed no earlier release of the contract need `new_key`. Devices that take the release refuse any below
+        `min_release` from then on. `bundled` says that it ships inside an app, so later releases get a patch from it.
         """
         from shrinkship.family import Family
-        from shrinkship.keys import private_keys
+        from shrinkship.keys import private_keys, public_halves
         from shrinkship_bridge import trust
 
         if not isinstance(family, Family):
             raise InputError(f"give a Family, not a {type(family).__name__}; Family.load opens a saved one")
         keys = private_keys(signing_key)
-        draft = Draft(family.record, new_contract)
+        draft = Draft(family.record, new_contract, new_key, tuple(map(trust.key_id, public_halves(keys))))
         for _ in range(PUBLISH_ATTEMPTS):
-            plan = self._server.call("POST", f"{model_path(model)}/drafts", Plan, draft)
-            for file in plan.missing:
-                self._server.upload(file, family.paths[file.sha256])
-            signed = trust.sign(family.record.manifest(model, plan.release, int(min_release)), keys)
+            plan = self._uploaded(model, family, draft)
+            signed = trust.sign(_as_planned(family, plan).manifest(model, plan.release, int(min_release)), keys)
             body = Publication(draft, signed, bundled)
             try:
-                release = Release.of(self._server.call("POST", f"{model_path(model)}/releases", ReleaseInfo, body))
+                info = self._server.call("POST", f"{model_path(model)}/releases", ReleaseInfo, body)
             except ConflictError:  # another publisher took the number, and the number is part of what is signed
                 continue
+            release = Release.of(info, repeated=info.number != plan.release)
             if not quiet:
                 print(release.summary())
             return release
@@ -125,21 +141,57 @@ class ReleaseCalls(Calls):
         return self._server.call("GET", "app", AppInfo).app_key
 
     def device_config(
-        self, models: str | Sequence[str], *, trusted_keys: Keys, server: str | None = None
+        self,
+        models: str | Sequence[str],
+        *,
+        trusted_keys: Keys,
+        server: str | None = None,
+        release: int | Mapping[str, int] | None = None,
     ) -> DeviceConfig:
-        """What goes in `device.json`. It pins the contract of each model's newest release.
+        """What goes in `device.json`. It pins each model's live contract, or its newest if none is rolled out.
 
-        Only the public halves of `trusted_keys` go in. `server` is the URL for devices, if it is not this client's.
+        `release` picks a release's contract instead; for several models, give a number by name. Only the public halves
+        of `trusted_keys` go in. `server` is the URL for devices, if it is not this client's.
         """
         from shrinkship.keys import public_keys
+        from shrinkship_bridge.trust import key_id
 
-        keys = public_keys(trusted_keys)
-        app = self._server.call("GET", "app", AppInfo)
-        models = [models] if isinstance(models, str) else models
-        if unknown := [model for model in models if model not in app.contracts]:
-            raise NotFoundError(f"there is no model {unknown[0]!r}; publish it first")
-        contracts = {model: app.contracts[model] for model in models}
-        return DeviceConfig(clean_url(server or self._server.url), app.app_key, keys, contracts)
+        keys, url = public_keys(trusted_keys), clean_url(server or self._server.url)
+        pins = self.pins(models, release=release)
+        for model, pin in pins.items():
+            if pin.signers and set(pin.signers).isdisjoint(map(key_id, keys)):
+                raise InputError(
+                    f"none of the trusted keys signed release {' or '.join(map(str, pin.releases))} of {model!r}, so "
+                    "the app would get no model; trust the key that did, or add a signature with sign-again"
+                )
+        return DeviceConfig(url, self.app_key(), keys, {model: pin.contract for model, pin in pins.items()})
+
+    def pins(self, models: str | Sequence[str], *, release: int | Mapping[str, int] | None = None) -> dict[str, Pin]:
+        """The contracts that `device_config` pins, with the releases that an app would get."""
+        names = list(dict.fromkeys([models] if isinstance(models, str) else models))
+        if release is not None and not isinstance(release, Mapping):
+            if len(names) != 1:
+                raise InputError('say whose release it is, as release={"model": 2} (--release model=2)')
+            release = {names[0]: release}
+        numbers = {model: release_number(number) for model, number in (release or {}).items()}
+        if stray := [model for model in numbers if model not in names]:
+            raise InputError(f"a release is given for {stray[0]!r}, which is not among the models")
+        return {
+            model: self._server.call("GET", f"{model_path(model)}/pin", Pin, query=PinQuery(numbers.get(model)))
+            for model in names
+        }
+
+    def _uploaded(self, model: str, family: Family, draft: Draft) -> Plan:
+        """Labels go first, as the server must read them to accept the draft."""
+        ask = partial(self._server.call, "POST", f"{model_path(model)}/drafts", Plan, draft)
+        plan = ask()
+        if lists := set(plan.missing).intersection(meaning.list_files(family.record).values()):
+            for file in lists:
+                self._server.upload(file, family.paths[file.sha256])
+            plan = ask()
+        for file in plan.missing:
+            self._server.upload(file, family.paths[file.sha256])
+        return plan
 
     def _verified_manifest(self, model: str, release: int, trusted_keys: Keys) -> tuple[bytes, Manifest]:
         from shrinkship.keys import public_keys
@@ -150,3 +202,15 @@ class ReleaseCalls(Calls):
         if (manifest.model, manifest.release) != (model, release):
             raise TrustError(f"the server sent the manifest of another release than {release} of {model!r}")
         return signed, manifest
+
+
+def _as_planned(family: Family, plan: Plan) -> FamilyRecord:
+    """The record with the meaning that the server asks for. It must not be able to choose what else is signed."""
+    own = family.record
+    if plan.meaning is None or plan.meaning == own.contract.meaning:
+        return own
+    asked = replace(own.contract, meaning=plan.meaning)
+    found = meaning.meaning_of(own, lambda file: family.paths[file.sha256].read_bytes())
+    if not meaning.may_sign(asked, own.contract, found):
+        raise TrustError("the server asks for a signature on a contract that is not this family's")
+    return replace(own, contract=asked)

@@ -6,8 +6,18 @@ from shrinkship_bridge.wire import Name, Sha256
 from shrinkship_registry import releases
 from shrinkship_registry.admin.access import TokenInfo
 from shrinkship_registry.admin.common import Number
-from shrinkship_registry.admin.releases import AppInfo, Draft, Plan, Publication, ReleaseInfo, Signatures, TeacherInfo
-from shrinkship_registry.releases import publishing
+from shrinkship_registry.admin.releases import (
+    AppInfo,
+    Draft,
+    Pin,
+    PinQuery,
+    Plan,
+    Publication,
+    ReleaseInfo,
+    Signatures,
+    TeacherInfo,
+)
+from shrinkship_registry.releases import contracts, publishing
 from shrinkship_server.api.routing import Api
 from shrinkship_server.bodies import streamed_blob
 
@@ -20,8 +30,13 @@ def add_routes(api: Api) -> None:
 
     @api.route("GET", "/app", "analyst")
     def app_info() -> AppInfo:
-        """The app key, and each model with the contract of its newest release."""
-        return AppInfo(registry.app_key, releases.newest_contracts(registry))
+        """The app key, and each model with its live contract, or else its newest."""
+        return AppInfo(registry.app_key, contracts.default_contracts(registry))
+
+    @api.route("GET", "/models/<model>/pin", "analyst")
+    def pin(model: Name, query: PinQuery) -> Pin:
+        """The contract for a new app to pin: that of a release, or else the live one."""
+        return contracts.pin(registry, model, query.release)
 
     @api.route("PUT", "/blobs/<sha256>", "publisher", upload=True)
     def upload(sha256: Sha256) -> None:
@@ -42,13 +57,13 @@ def add_routes(api: Api) -> None:
 
     @api.route("POST", "/models/<model>/drafts", "publisher")
     def plan(model: Name, body: Draft) -> Plan:
-        """Check a family, and learn its release number and which files to upload."""
+        """Check a family, and learn its release number, its contract's meaning and which files to upload."""
         publishing.sweep(registry)
         return publishing.plan(registry, model, body)
 
     @api.route("POST", "/models/<model>/releases", "publisher", status=201)
     def publish(model: Name, body: Publication, actor: TokenInfo) -> ReleaseInfo:
-        """Build a signed family's patches, and make it the model's next release."""
+        """Build a signed family's patches, and make it the model's next release. A retry gets the same release."""
         return publishing.publish(registry, model, body, actor.name)
 
     @api.route("GET", "/models/<model>/releases", "analyst")

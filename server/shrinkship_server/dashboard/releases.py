@@ -21,7 +21,7 @@ def add_pages(site: Site) -> None:
 
     def render(template: str, model: str, listed: list[Listed], **shown: object) -> str:
         tiers = [tier for rollout in read_rollouts(registry, model) for tier in rollout.tiers]
-        first_of_family = {each.family: each.number for each in listed}
+        first_of_family = {family: each.number for each in listed for family in each.families}
         return render_template(template, listed=listed, first_of_family=first_of_family, tiers=tiers, **shown)
 
     @site.page("/models/<model>/releases")
