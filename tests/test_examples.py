@@ -18,6 +18,9 @@ from click.testing import CliRunner
 
 from shrinkship.cli import main
 from shrinkship.family import Family
+from shrinkship_bridge import Bridge
+from tests.bridge.app import PROFILE
+from tests.families import make_family
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -98,6 +101,18 @@ def test_a_face_unlocks_until_a_fresh_model_voids_the_template(enter):
     assert "Release 2" in app("unlock.py update", "y\n")[1]
     status, said = app("unlock.py check 1 --data faces.npz")
     assert (status, "enrol again" in said) == (1, True)
+
+
+def test_a_label_or_word_with_an_odd_line_break_keeps_its_number(enter, server, tmp_path):
+    words = [f"a{mark}b" for mark in "\x85\u2028\u2029\x0b\x0c\x1c\x1d\x1e\r"] + ["last"]
+    text = "".join(f"{word}\r\n" for word in words).encode("utf-8-sig")
+    server.ship("odd", make_family(tmp_path / "files", assets={"labels.txt": text, "vocabulary.txt": text}))
+    config = server.device_json(tmp_path / "device.json", "odd")
+    with Bridge.from_config(config, tmp_path / "cache", profile=PROFILE).model("odd") as model:
+        model.update()
+        enter("keyboard")
+        assert runpy.run_path("suggest.py")["Keyboard"](model).words == words
+        assert runpy.run_path(EXAMPLES / "images/classify.py")["labels_of"](model) == words
 
 
 def test_the_keyboard_suggests_from_a_pipe_and_in_a_terminal(enter):

@@ -3,7 +3,13 @@
 import click
 import numpy as np
 
-from shrinkship_bridge import Bridge
+from shrinkship_bridge import Bridge, Model
+
+
+def labels_of(model: Model) -> list[str]:
+    # Not splitlines(), which also splits a label at U+0085 and the like, and so renumbers all that follow it.
+    text = model.assets["labels.txt"].read_bytes().decode("utf-8-sig")
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 
 @click.command(help=__doc__)
@@ -16,7 +22,7 @@ def main(count: int) -> None:
         if not model.ready:
             raise click.ClickException(f"there is no model yet: {update.reason}")
         print(f"Release {model.release}, variant {model.variant}")
-        names = model.assets["labels.txt"].read_text("utf-8").splitlines()
+        names = labels_of(model)
         test = np.load("out/test.npz")
         for image, label in zip(test["inputs"][:count], test["labels"][:count], strict=True):
             [scores] = model.run(image[None])

@@ -18,7 +18,9 @@ UNFINISHED = re.compile(r"[\w'\N{RIGHT SINGLE QUOTATION MARK}]*$")
 class Keyboard:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.words = model.assets["vocabulary.txt"].read_text("utf-8").splitlines()
+        # Not splitlines(), which also splits a word at U+0085 and the like, and so renumbers all that follow it.
+        text = model.assets["vocabulary.txt"].read_bytes().decode("utf-8-sig")
+        self.words = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
         self.numbers = {word: number for number, word in enumerate(self.words)}
 
     def suggest(self, text: str) -> list[str]:
