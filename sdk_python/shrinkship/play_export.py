@@ -21,6 +21,10 @@ MAX_TITLE_LINES = 50
 MAX_SDK_LEVELS = 40
 
 _NAMES = ("Brand", "Device", "Model Name", "Form Factor")
+# The layout of 2020 has these in place of the first two. It alone counts RAM in MiB: a Pixel 4 XL has 5466MB there, and
+# 5730MB in later ones.
+_NAMES_IN_2020 = {"Brand": "Manufacturer", "Device": "Model Code"}
+_DECIMAL_MB, _MIB = 10**6, 2**20
 _FACTS = ("RAM (TotalMem)", "System on Chip", "ABIs", "Android SDK Versions")
 _MARK = r"[,.'\u2019\s]"
 # RAM is in whole megabytes, so a mark before three digits separates thousands in any locale.
@@ -33,18 +37,22 @@ _FIRST_LEVELS = (1, 5, 11, 14, 21, 23, 24, 26, 28, 29, 30, 31, 33)
 
 
 class Specs(NamedTuple):
-    """`ram_mb` is the least and most that units report. An empty field is one that the export does not give."""
+    """`ram_mb` is the least and most that units report, in the export's own megabytes of `mb_bytes` each.
+
+    An empty field is one that the export does not give.
+    """
 
     chip: str
     ram_mb: tuple[int, ...]
     abi: str
     sdk_levels: tuple[int, ...]
+    mb_bytes: int = _DECIMAL_MB
 
     def hardware(self) -> list[Hardware]:
         """Each way in which a unit may describe itself, with every RAM class within the range."""
         if not self.ram_mb or not self.abi:
             return []
-        least, most = _ram_class(self.ram_mb[0]), _ram_class(self.ram_mb[-1])
+        least, most = (_ram_class(self.ram_mb[end] * self.mb_bytes // _MIB) for end in (0, -1))
         systems = dict.fromkeys(map(os_of, self.sdk_levels))
         sizes = (size for size in RAM_CLASSES_MB if least <= size <= most)
         return [Hardware(self.chip, size, system, self.abi) for size in sizes for system in systems]
@@ -75,7 +83,8 @@ def read_export(path: Path) -> list[PhoneModel]:
 def parse_export(text: str) -> list[PhoneModel]:
     lines = io.StringIO(text.replace("\0", ""), newline=None)
     header_line, separator, header = _find_header(lines)
-    places = [header.index(key) if key in header else len(header) for key in map(word_key, _NAMES + _FACTS)]
+    places = [_place(header, name) for name in _NAMES + _FACTS]
+    mb_bytes = _MIB if word_key(_NAMES_IN_2020["Device"]) in header else _DECIMAL_MB
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     specs_of, models = functools.cache(_specs), []
     try:
@@ -86,7 +95,8 @@ def parse_export(text: str) -> list[PhoneModel]:
             brand, device, name, form_factor, ram, chip, abis, levels = [" ".join(row[at].split()) for at in places]
             # Empty rows, notes and totals describe no hardware, and joined exports repeat the header.
             if (ram or chip or abis or levels) and abis.lower() != "abis":
-                models.append(PhoneModel(brand, device, name, form_factor, specs_of(chip, ram, abis, levels)))
+                specs = specs_of(chip, ram, abis, levels, _MIB if "mib" in ram.lower() else mb_bytes)
+                models.append(PhoneModel(brand, device, name, form_factor, specs))
             if len(models) > MAX_MODELS:
                 raise InputError(f"an export has at most {MAX_MODELS:,} models")
     except (csv.Error, InputError) as error:
@@ -119,9 +129,15 @@ def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
     raise InputError(f"this is no Play Console device export: it has no column {', '.join(map(repr, missing))}")
 
 
-def _specs(chip: str, ram: str, abis: str, levels: str) -> Specs:
+def _place(header: list[str], name: str) -> int:
+    """Past the last column, if there is none of that name."""
+    keys = map(word_key, (name, _NAMES_IN_2020.get(name, name)))
+    return next((header.index(key) for key in keys if key in header), len(header))
+
+
+def _specs(chip: str, ram: str, abis: str, levels: str, mb_bytes: int) -> Specs:
     # The export puts the maker's name first, and a device gives the chip's model alone.
-    return Specs(slug(" ".join(chip.split()[1:]) or chip), _ram_mb(ram), _abi(abis), _sdk_levels(levels))
+    return Specs(slug(" ".join(chip.split()[1:]) or chip), _ram_mb(ram), _abi(abis), _sdk_levels(levels), mb_bytes)
 
 
 def _ram_mb(cell: str) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from shrinkship.cli import main
 from shrinkship.client import Client
+from shrinkship.coverage import BRIDGE_MIN_SDK
 from shrinkship.family import Family
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.errors import NotFoundError
@@ -25,7 +27,7 @@ EXPORT = """Brand,Device,Model Name,RAM (TotalMem),Form Factor,System on Chip,AB
 acme,big,=1+1,5600MB,Phone,Acme AX9,arm64-v8a,35
 acme,wide,Wide,3618-7825MB,Phone,Acme AX5,arm64-v8a;armeabi-v7a,33;34
 acme,narrow,Narrow,2900MB,Phone,Acme AX2,armeabi;armeabi-v7a,29
-acme,old,Old,900MB,Tablet,Acme AX1,armeabi-v7a,23
+acme,old,Old,900MB,Tablet,Acme AX1,armeabi-v7a,24
 acme,edge,Edge,1400-1900MB,Phone,Acme AX2,arm64-v8a,27;30
 acme,blank,Blank,0MB,TV,Acme AX2,arm64-v8a,30
 """
@@ -154,6 +156,21 @@ def test_coverage_leaves_out_what_cannot_install_the_app(server, export):
     assert (report.left_out, [each.os for each in report.models][-1]) == (3, "android-11")
     with pytest.raises(InputError, match="has Phone, TV, Tablet"):
         server.client.coverage("m", export, form_factors="phones")
+
+
+@pytest.mark.parametrize("min_sdk", [1, 21])
+def test_android_versions_that_the_bridge_does_not_run_on_get_nothing(server, export, min_sdk):
+    cells = (("3000MB", "23"), ("3000MB", "22;24"), ("3000MB", "24"), ("0MB", "21"))
+    rows = [f"acme,a,A,{ram},Phone,Acme AX1,arm64-v8a,{levels}" for ram, levels in cells]
+    export.write_text("\n".join([EXPORT.splitlines()[0], *rows]))
+    models = server.client.coverage_report("m", export, min_sdk=min_sdk).models
+    assert [each.status for each in models] == ["nothing", "partly", "served", "nothing"]
+    assert models[0].why == models[3].why == "the bridge needs android-7 (SDK 24) or later"
+
+
+def test_the_least_sdk_is_the_one_that_the_android_bridge_is_checked_against():
+    pom = Path(__file__).parents[2] / "mobile_bridge/android/pom.xml"
+    assert f"android-api-level-{BRIDGE_MIN_SDK}<" in pom.read_text()
 
 
 def test_32_bit_phones_get_nothing_without_an_onnx_variant(server, tmp_path, export):

@@ -81,6 +81,34 @@ def test_a_model_is_asked_about_in_each_ram_class_and_android_version():
     ]
 
 
+def classes(model):
+    return sorted({each.ram_mb for each in model.specs.hardware()})
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("6442MB", [6144]),
+        ("2147-4295MB", [2048, 3072, 4096]),
+        ("8590MB", [8192]),
+        ("6500MB", [8192]),
+        ("6200 MiB", [8192]),
+    ],
+)
+def test_a_recent_export_counts_ram_in_decimal_megabytes(cell, expected):
+    assert classes(PhoneModel("", "", "", "", specs_with("RAM (TotalMem)", cell))) == expected
+
+
+def test_the_layout_of_2020_has_other_names_and_counts_ram_in_mebibytes():
+    header = ["Manufacturer", "Model Name", "Model Code", *HEADER[3:8]]
+    [model] = parse_export(saved([header, ["Acme", "Slate", "slate_2", "4096-4200MB", *ROWS[1][4:8]]]))
+    assert (model[:4], classes(model)) == (("Acme", "slate_2", "Slate", "Tablet"), [4096, 6144])
+
+
+def test_the_brand_is_preferred_to_the_manufacturer():
+    assert parse_export(saved([["Manufacturer", *HEADER], *(["Maker", *row] for row in ROWS)])) == MODELS
+
+
 def test_sdk_levels_become_android_versions():
     versions = {19: 4, 22: 5, 23: 6, 25: 7, 27: 8, 28: 9, 29: 10, 30: 11, 32: 12, 33: 13, 34: 14, 36: 16}
     assert {level: os_of(level) for level in versions} == {level: f"android-{v}" for level, v in versions.items()}

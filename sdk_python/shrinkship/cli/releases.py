@@ -1,5 +1,6 @@
 """The commands that publish releases and set up apps."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -136,8 +137,8 @@ def sign_again(
 
 
 def _releases(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> int | dict[str, int]:
-    pairs = [text.rpartition("=") for text in texts]
-    numbers = {model: click.INT.convert(number, parameter, context) for model, _, number in pairs}
+    pairs = [re.fullmatch(r"(?:(.+)=)?([0-9]{1,10})", text.strip()) for text in texts]
+    numbers = {pair[1] or "": int(pair[2]) for pair in pairs if pair}
     if len(numbers) < len(pairs) or ("" in numbers and len(numbers) > 1):
         raise click.BadParameter("give one number, or MODEL=N once for each model")
     return numbers.get("", numbers)
