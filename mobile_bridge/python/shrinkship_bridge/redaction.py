@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 KEY, TOKEN, PASSWORD = "a private key", "a token", "a password"
 MIN_TOKEN = 20
 
-_PEM = r"-*BEGIN[\w%+ ]{1,30}PRIVATE[\w%+ ]{1,3}KEY"
+_PEM = r"-{0,5}BEGIN[\w%+ ]{1,30}PRIVATE[\w%+ ]{1,3}KEY"
 _TOKEN = r"shrinkship_[0-9a-f]{32,}"
 _BASE64 = r"[A-Za-z0-9+/]{20,}"
 # How a private key starts in DER: a sequence, version 0 or 1, and then PKCS #8's algorithm, SEC 1's scalar or RSA's
@@ -17,8 +17,8 @@ _DER = rb"(?s)\x30(?:[\x20-\x7f]|\x81.|\x82..)\x02\x01[\x00\x01](?:\x30[\x05-\x1
 # A path keeps only one of the two slashes. People leave a database's password unescaped, so it may hold anything.
 # Elsewhere, digits before a slash are a port. The word "password" itself is how messages show the syntax.
 _PASSWORD = (
-    r"(?i)(postgres[\w+]{0,20}:/{1,2}[^\s:/]{0,200}:)(?!password@)[^\n]{1,500}(?=@)"
-    r"|(\w\w:/{1,2}[^\s:/]{0,200}:)(?!password@|\d+/)\S{1,500}(?=@)"
+    r"(?i)(postgres[\w+]{0,20}:/{1,2}[^\s:/]{0,200}:)(?!password@)[^\n]{1,200}(?=@)"
+    r"|(\w\w:/{1,2}[^\s:/]{0,200}:)(?!password@|\d+/)\S{1,200}(?=@)"
     r"|(password=)[^\s&]+"
 )
 
