@@ -51,7 +51,7 @@ def publish(registry: Registry, model: str, number: int, specs: Sequence[Spec], 
         for path in family.paths.values():
             registry.private.put_bytes(path.read_bytes())
     manifest = sign(family.record.manifest(model, number, 0), [ec.generate_private_key(ec.SECP256R1())])
-    publishing.publish(registry, model, Publication(Draft(family.record), manifest), "benchmark")
+    publishing.publish(registry, model, Publication(Draft(family.record, new_key=True), manifest), "benchmark")
 
 
 def fill(registry: Registry, devices: int = 1_000_000, days: int = 90) -> None:
