@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
@@ -53,7 +54,8 @@ class Running:
         except (EOFError, ConnectionError):
             code = self._process.wait()
             self._log.seek(0)
-            said = " ".join(self._log.read().decode(errors="replace").splitlines()[-3:])[-400:]
+            last = " ".join(self._log.read().decode(errors="replace").strip().splitlines()[-3 if code < 0 else -1 :])
+            said = textwrap.shorten(last, 600, placeholder=" ...", break_on_hyphens=False)
             raise EngineError(
                 f"the runtime died of {signal.Signals(-code).name}: {said}" if code < 0 else said
             ) from None

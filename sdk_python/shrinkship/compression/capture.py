@@ -1,22 +1,27 @@
 """From a user's module to a `Network`, through `torch.export`."""
 
 import contextlib
-import copy
 import dataclasses
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 from torch.export import Dim
 from torch.utils import _pytree
 
+from shrinkship.compression.causes import TORCHSCRIPT, cause_of
+from shrinkship.compression.eager import OTHER_FLOATS, Float32, as_module, isolated, traceable_encoders, unwrapped
 from shrinkship.compression.errors import ExportError, first_line
-from shrinkship.compression.network import PYTHON_OPERATORS, TAILS, Network, Node, Ref, as_tuple, defaults
+from shrinkship.compression.network import TAILS, Network, Ref, as_tuple
+from shrinkship.compression.programs import network_from
 from shrinkship.compression.quiet import quietly
 from shrinkship.compression.simplify import simplify
 from shrinkship_bridge.errors import InputError
+
+_TRACED_SIZE = 3  # torch.export takes a size of 0 or 1 for a constant
+_TOLERANCE = 1e-2  # of an output's largest value
 
 # For each input, the least and greatest size of each dimension that may vary.
 Dynamic = Sequence[Mapping[int, tuple[int, int]]]
@@ -33,18 +38,20 @@ class _Flat(nn.Module):
         config = getattr(model, "config", None)
         takes = inspect.signature(model.forward).parameters
         self.options = {"use_cache": False} if config is not None and "use_cache" in takes else {}
+        self.widen = False
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(tensor for _, tensor in self.outputs(*inputs))
 
     def outputs(self, *inputs: Tensor) -> list[tuple[tuple[str | int, ...], Tensor]]:
         """Each tensor of the result, with the keys, fields and positions that lead to it."""
-        if self.window:
-            inputs = tuple(each[:, -self.window :] for each in inputs)
-        if self.keywords:
-            result = self.model(**dict(zip(self.keywords, inputs, strict=True)), **self.options)
+        # Copies, since a model may work in place on its input.
+        inputs = tuple((each[:, -self.window :] if self.window else each).clone() for each in inputs)
+        if self.widen:
+            with Float32():
+                result = self._result(inputs)
         else:
-            result = self.model(*inputs, **self.options)
+            result = self._result(inputs)
         if isinstance(result, Mapping) and "logits" in result:
             result = {"logits": result["logits"]}
         outputs = list(_tensors_in(result))
@@ -53,6 +60,11 @@ class _Flat(nn.Module):
         if self.last_position and outputs[0][1].ndim == 3:
             outputs[0] = outputs[0][0], outputs[0][1][:, -1]
         return outputs
+
+    def _result(self, inputs: Sequence[Tensor]) -> Any:
+        if self.keywords:
+            return self.model(**dict(zip(self.keywords, inputs, strict=True)), **self.options)
+        return self.model(*inputs, **self.options)
 
 
 def _tensors_in(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], Tensor]]:
@@ -84,41 +96,40 @@ def capture(
 
     With a `window`, the network takes the same inputs, and shows the model only that many of their last tokens.
     """
-    if not isinstance(model, nn.Module):
-        raise InputError(f"the {role} must be a torch.nn.Module, not {type(model).__name__}")
-    fixed_shapes = not any(dim for sizes in dynamic or () for dim in sizes)
-    if not fixed_shapes and any(isinstance(each, nn.RNNBase) for each in model.modules()):
+    model, dynamic = _module(model, role), dynamic or [{}] * len(inputs)
+    if any(map(any, dynamic)) and any(isinstance(each, nn.RNNBase) for each in model.modules()):
         raise ExportError(
             f"the {role} has a recurrent layer, which is unrolled, so only its batch size may vary: "
             "pad to a fixed window, or pass its state as an input and an output"
         )
-    if any(each.is_floating_point() and each.dtype != torch.float32 for each in model.parameters()):
-        model = copy.deepcopy(model).float()  # Hugging Face loads many models in bfloat16
     flat = _Flat(model, keywords, last_position, window)
     device = next((each.device for each in model.parameters()), torch.device("cpu"))
-    rows = tuple(each[torch.arange(3) % len(each)].to(device) for each in inputs)  # export fixes a size of 0 or 1
-    with _inference(model), torch.no_grad():
-        try:
-            paths, expected = zip(*flat.outputs(*rows), strict=True)
-        except Exception as error:
-            given = ", ".join(f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in rows)
-            raise InputError(f"the {role} cannot run on a batch of the data, {given}: {first_line(error)}") from error
-        try:
-            with quietly():
-                varying = [dict.fromkeys((0, *sizes), Dim.AUTO) for sizes in dynamic or [{}] * len(rows)]
-                program = torch.export.export(flat, rows, dynamic_shapes=(tuple(varying),)).run_decompositions({})
-            network = _from_program(program)
-        except Exception as error:
-            raise ExportError(
-                f"the {role} cannot be exported: {first_line(error)}\nIts forward must work under torch.export, "
-                "which rules out Python branches and loops on a tensor's values."
-            ) from error
+    rows = [traceable(each, sizes).to(device) for each, sizes in zip(inputs, dynamic, strict=True)]
+    with isolated(model), quietly():
+        paths, expected = zip(*_first_run(flat, rows, role), strict=True)
+        _check_model(flat, rows, expected, role)
+        with traceable_encoders(model, lambda: flat(*rows)):
+            network = _checked_network(flat, rows, dynamic, role)
+        network.squeezed = _squeezed(flat, rows, expected)
     if any(isinstance(key, str) for path in paths for key in path):
         network.output_names = [".".join(map(str, path)) for path in paths]
-    rows = tuple(each.cpu() for each in rows)
-    simplify(network, rows, fixed_shapes)
-    _check(network, rows, [each.cpu() for each in expected], role)
     return network
+
+
+def traceable(rows: Tensor, sizes: Mapping[int, tuple[int, int]]) -> Tensor:
+    """A few of the rows, with no dimension that may vary so short that the exporter would fix it."""
+    short = {dim: min(_TRACED_SIZE, most) for dim, (_, most) in sizes.items() if rows.shape[dim] < 2}
+    return resized(rows, short | {0: _TRACED_SIZE})
+
+
+def resized(rows: Tensor, sizes: Mapping[int, int]) -> Tensor:
+    """Cut or repeated to the given size in each of some dimensions."""
+    for dim, size in sizes.items():
+        if rows.shape[dim]:
+            rows = rows.index_select(dim, torch.arange(size, device=rows.device) % rows.shape[dim])
+        else:
+            rows = rows.new_zeros(*rows.shape[:dim], size, *rows.shape[dim + 1 :])
+    return rows.contiguous()
 
 
 def split_off_softmax(network: Network) -> None:
@@ -129,66 +140,152 @@ def split_off_softmax(network: Network) -> None:
         network.drop_unused()
 
 
-@contextlib.contextmanager
-def _inference(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
+def squeezed_like_teacher(network: Network) -> Network:
+    """For a file of one row: without the batch dimension wherever the teacher's own `squeeze()` would drop it."""
+    result = dataclasses.replace(network, nodes=list(network.nodes), outputs=list(network.outputs))
+    for index in network.squeezed:
+        result.outputs[index] = result.insert(None, "squeeze.dim", self=Ref(network.outputs[index]), dim=0)
+    return result
+
+
+def _module(model: Any, role: str) -> nn.Module:
+    model = as_module(model)
+    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        raise ExportError(f"the {role} cannot be exported: {TORCHSCRIPT}")
+    if not isinstance(model, nn.Module):
+        raise InputError(f"the {role} must be a torch.nn.Module, not {type(model).__name__}")
+    if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+        raise InputError(f"the {role} has lazy layers with no weights yet: run it once first")
+    return unwrapped(model)
+
+
+def _first_run(flat: _Flat, rows: Sequence[Tensor], role: str) -> list[tuple[tuple[str | int, ...], Tensor]]:
+    with contextlib.suppress(Exception):
+        return flat.outputs(*rows)
+    flat.widen = True  # its weights are float32 now, and it may cast its input to the type that they had
     try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
+        return flat.outputs(*rows)
+    except Exception as error:
+        given = ", ".join(f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in rows)
+        advice = " Export it with a dynamic batch size." if hasattr(flat.model, "range_constraints") else ""
+        raise InputError(
+            f"the {role} cannot run on a batch of the data, {given}: {first_line(error)}{advice}"
+        ) from error
 
 
-def _from_program(program: torch.export.ExportedProgram) -> Network:
-    signature = program.graph_signature
-    if signature.buffers_to_mutate:
-        raise ValueError("it changes its own buffers as it runs; pass such state as an input and an output")
-    stored = {**program.state_dict, **program.constants}
-    network = Network([], [], [], {})
-    same: dict[object, Ref] = {}  # tied weights become one tensor
-    refs: dict[str, Ref] = {}
-    for spec in signature.input_specs:
-        if spec.target is None:
-            network.inputs.append(refs.setdefault(spec.arg.name, Ref(spec.arg.name)))
-            continue
-        tensor: Any = stored[spec.target]
-        key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
-        refs[spec.arg.name] = same.setdefault(key, Ref(spec.arg.name))
-        network.tensors[refs[spec.arg.name]] = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+def _check_model(flat: _Flat, rows: Sequence[Tensor], outputs: Sequence[Tensor], role: str) -> None:
+    for output in outputs:
+        if output.is_complex():
+            raise ExportError(
+                f"the {role} gives complex numbers, which no app can read: return torch.view_as_real of them"
+            )
+        if not output.isfinite().all():
+            raise InputError(f"the {role} gives NaN or infinity on the data")
+    if not _agree(flat(*rows), outputs):
+        raise ExportError(
+            f"the {role} gives other outputs for the same rows at a second call, so it is random in eval mode or keeps "
+            "state. Tie dropout and noise to self.training, and pass state as an input and an output."
+        )
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, fx.Node):
-            return refs.get(value.name, Ref(value.name))
-        return [plain(each) for each in value] if isinstance(value, list | tuple) else value
 
-    program.graph.eliminate_dead_code(is_impure_node=lambda node: node.op != "call_function")
-    for node in program.graph.nodes:
-        if node.op == "output":
-            network.outputs = plain(node.args[0])
-        elif node.op == "call_function":
-            name = getattr(node.target, "__name__", str(node.target))
-            if getattr(node.target, "namespace", None) == "aten":
-                names = [argument.name for argument in node.target._schema.arguments]
-                args = defaults(name) | dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-            elif name in PYTHON_OPERATORS:
-                name, args = f"python.{name}", {str(index): value for index, value in enumerate(node.args)}
-            else:
-                raise ValueError(f"it uses {name}, which is no ATen operator")
-            network.nodes.append(Node(node.name, name, {key: plain(value) for key, value in args.items()}))
+def _checked_network(flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic, role: str) -> Network:
+    try:
+        network = _traced(flat, rows, dynamic, strict=False)
+    except Exception as error:
+        raise ExportError(f"the {role} cannot be exported: {cause_of(error, flat.model)}") from error
+    fault = _fault(network, flat, rows, dynamic)
+    if fault is None:
+        return network
+    # len(x), float(n) and math.sqrt(n) turn a size into a constant, unless the slower tracer reads the bytecode.
+    with contextlib.suppress(Exception):
+        network = _traced(flat, rows, dynamic, strict=True)
+        if _fault(network, flat, rows, dynamic) is None:
+            return network
+    raise ExportError(f"the {role} cannot be exported: {fault}")
+
+
+def _traced(flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic, strict: bool) -> Network:
+    varying = tuple(dict.fromkeys((0, *sizes), Dim.AUTO) for sizes in dynamic)
+    program = torch.export.export(flat, tuple(rows), dynamic_shapes=(varying,), strict=strict)
+    network, rows = network_from(program.run_decompositions({})), [each.cpu() for each in rows]
+    network = _in_float32(network, rows)
+    simplify(network, rows, fixed_shapes=not any(map(any, dynamic)))
     return network
 
 
-def _check(network: Network, rows: Sequence[Tensor], expected: Sequence[Tensor], role: str) -> None:
+def _in_float32(network: Network, rows: Sequence[Tensor]) -> Network:
+    """Without its casts to other float types, unless the results depend on them. A float16 output stays one."""
+    result = network.copy()
+    casts = [node for node in result.nodes if node.args.get("dtype") in OTHER_FLOATS]
+    others = {name: each.float() for name, each in result.tensors.items() if each.dtype in OTHER_FLOATS}
+    if not casts and not others:
+        return network
+    result.tensors |= others
+    for node in casts:
+        node.args["dtype"] = torch.float32
+    before = as_tuple(network(*rows))
+    if not _agree(as_tuple(result(*rows)), before):
+        result = network.copy()
+    for index, output in enumerate(before):
+        if output.dtype in OTHER_FLOATS:
+            dtype = torch.float16 if output.dtype == torch.float16 else torch.float32
+            result.outputs[index] = result.insert(
+                None, "_to_copy.default", self=Ref(result.outputs[index]), dtype=dtype
+            )
+    return result
+
+
+def _fault(network: Network, flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic) -> str | None:
+    """How the network fails to be the model, on fewer rows or at either end of the declared sizes."""
+    expected, fewer = flat(*rows), [each[:2] for each in rows]
+    if any(each.shape[:1] != (_TRACED_SIZE,) for each in expected):
+        return "each of its outputs must have the batch as its first dimension."
+    if not _reproduces(network, fewer, [each[:2] for each in expected]):
+        if not _reproduces(network, rows, expected):
+            return "the graph that torch.export made of it gives other outputs than it does."
+        with contextlib.suppress(Exception):
+            if not _agree(flat(*fewer), [each[:2] for each in expected]):
+                return (
+                    "its output for one row depends on the other rows of the batch. "
+                    "Take statistics within each row, and give batch normalisation running statistics."
+                )
+        return "it works for one batch size only. Use x.shape[0] or -1 for the batch, and no Python loop over rows."
+    for end in (0, 1) if any(map(any, dynamic)) else ():
+        sized = [
+            resized(each, {dim: ends[end] for dim, ends in sizes.items() if dim})
+            for each, sizes in zip(fewer, dynamic, strict=True)
+        ]
+        try:
+            expected = flat(*sized)
+        except Exception:
+            continue  # the model's own limit, which is reported with the contract
+        if not _reproduces(network, sized, expected):
+            return (
+                f"its graph holds for the data's size, but not for inputs of shape {[list(e.shape) for e in sized]}, "
+                "as happens when Python code branches or loops on a size. Narrow dynamic_shapes, or pad to one size."
+            )
+    return None
+
+
+def _reproduces(network: Network, rows: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
     try:
-        with torch.no_grad():
-            outputs = as_tuple(network(*(each[:2] for each in rows)))
-    except RuntimeError as error:
-        raise ExportError(f"the {role} works for one batch size only: {first_line(error)}") from error
-    for got, wanted in zip(outputs, expected, strict=True):
-        if wanted.shape[:1] != (3,):
-            raise ExportError(f"each output of the {role} must have the batch as its first dimension")
-        if not wanted.isfinite().all():
-            raise InputError(f"the {role} gives NaN or infinity on the data")
-        if (got.double() - wanted[:2].double()).abs().max() > 1e-2 * wanted.double().abs().max() + 1e-5:
-            raise ExportError(f"the exported {role} disagrees with the original: is it random even in eval mode?")
+        return _agree(as_tuple(network(*(each.cpu() for each in rows))), expected)
+    except (RuntimeError, IndexError, ValueError):
+        return False
+
+
+def _agree(outputs: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
+    def close(got: Tensor, wanted: Tensor) -> bool:
+        got, wanted = got.cpu().double(), wanted.cpu().double()
+        largest = float(wanted.nan_to_num(0, 0, 0).abs().max()) if wanted.numel() else 0
+        return got.shape == wanted.shape and got.allclose(wanted, 0, _TOLERANCE * largest + 1e-5, equal_nan=True)
+
+    return len(outputs) == len(expected) and all(map(close, outputs, expected))
+
+
+def _squeezed(flat: _Flat, rows: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[int]:
+    try:
+        alone = flat(*(each[:1] for each in rows))
+        return [at for at, output in enumerate(outputs) if output.ndim > 1 and alone[at].shape == output.shape[1:]]
+    except Exception:
+        return []  # the model itself fails on one row, though its network does not

@@ -24,6 +24,7 @@ Dims = list[Numbers | None]  # None: this dimension keeps its size
 
 _PINNED = 0
 _SPATIAL = ("pool2d", "pool1d", "upsample_nearest2d", "upsample_bilinear2d")
+_POOLS_WITH_INDICES = ("adaptive_max_pool1d", "adaptive_max_pool2d")
 _SIZE_ARGUMENT = {"reshape": "shape", "expand": "size", "zeros": "size", "ones": "size", "full": "size"}
 _SIZE_ARGUMENT |= {"layer_norm": "normalized_shape", "rms_norm": "normalized_shape"}
 
@@ -116,6 +117,8 @@ class _Flow:
             self.pin(self.dims[node.args["self"]][node.args["dim"]])
             return
         dims = self.follow(node) if node.name in self.shapes else None
+        if node.kind in _POOLS_WITH_INDICES and all(user.args["1"] == 0 for user in self.network.users(node.name)):
+            return  # followed where its first result is picked
         if dims is None:
             self.pin(*(each for ref in node.refs for each in self.dims.get(ref, ())))
         if node.name in self.shapes:
@@ -127,10 +130,12 @@ class _Flow:
         tensors = [ref for ref in node.refs if ref in self.dims]
         if kind in ("zeros", "ones", "full"):
             return [None if isinstance(size, Ref) else self.fresh(size) for size in args["size"]]
+        if kind == "getitem" and (pool := self.network.producer(args["0"])) and pool.kind in _POOLS_WITH_INDICES:
+            return self.resized(self.dims[pool.args["self"]], int(pool.kind[-2]))
         if not tensors:
             return None
-        x = self.dims[args.get("input") or args.get("self") or tensors[0]]
-        if node.pointwise or kind in ("softmax", "log_softmax", "layer_norm", "rms_norm", "expand"):
+        x = self.dims[next(ref for ref in (args.get("input"), args.get("self"), tensors[0]) if ref in tensors)]
+        if node.pointwise or kind in ("softmax", "log_softmax", "layer_norm", "rms_norm", "expand", "copy"):
             return self.broadcast(shape, tensors)
         if kind in (*CONVOLUTIONS, "linear", "embedding"):
             return self.layer(node, x)
@@ -139,10 +144,8 @@ class _Flow:
                 self.link(x[1], *self.dims[args["weight"]])
             return x
         if kind.endswith(_SPATIAL) or (kind == "pad" and len(args["pad"]) < 2 * len(shape)):
-            changed = len(args["pad"]) // 2 if kind == "pad" else 1 if kind.endswith("1d") else 2
-            self.pin(*x[-changed:])
-            return [*x[:-changed], *[None] * changed]
-        if kind in ("mean", "sum", "amax", "linalg_vector_norm") and args.get("dim"):
+            return self.resized(x, len(args["pad"]) // 2 if kind == "pad" else int(kind[-2]))
+        if kind in ("mean", "sum", "amax", "amin", "linalg_vector_norm") and args.get("dim"):
             gone = {dim % len(x) for dim in args["dim"]}
             return [None if dim in gone else each for dim, each in enumerate(x) if args["keepdim"] or dim not in gone]
         if kind in ("matmul", "bmm", "scaled_dot_product_attention") and all(
@@ -150,6 +153,11 @@ class _Flow:
         ):
             return self.attention(shape, tensors)
         return self.rearranged(node, x)
+
+    def resized(self, x: Dims, count: int) -> Dims:
+        """The last `count` dimensions change, and the channels do not."""
+        self.pin(*x[-count:])
+        return [*x[:-count], *[None] * count]
 
     def broadcast(self, shape: Sequence[int], tensors: Sequence[str], skip: int = 0) -> Dims:
         return [
@@ -167,6 +175,8 @@ class _Flow:
         if node.kind == "linear":
             self.link(x[-1], weight[1])
             return [*x[:-1], self.link(weight[0], *bias)]
+        if len(x) != len(weight):
+            return None  # no batch dimension
         if node.args["groups"] == 1:
             self.link(x[1], weight[1])
         elif node.args["groups"] == self.shapes[node.name][1] == self.shapes[node.args["input"]][1]:

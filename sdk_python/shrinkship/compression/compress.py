@@ -17,6 +17,7 @@ from shrinkship.compression.assembly import Assembly
 from shrinkship.compression.candidates import Finisher, Workshop
 from shrinkship.compression.certification import Certifier
 from shrinkship.compression.data import Rows, Split
+from shrinkship.compression.eager import as_module
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.export import import_exporter
@@ -70,6 +71,7 @@ def compress(
         raise InputError(f"max_minutes must be above zero, not {max_minutes}")
     if not runtimes or not set(runtimes) <= set(RUNTIMES):
         raise InputError(f"runtimes is a list with one or more of {', '.join(RUNTIMES)}")
+    teacher = as_module(teacher)
     with seeded(seed):
         splits = [first := Split(train, "train")]
         if unlabeled is not None:

@@ -1,23 +1,34 @@
 """A network as the exporters take it."""
 
+import functools
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from shrinkship.compression.complex_numbers import call_complex, is_complex
+from shrinkship.compression.errors import MissingOperatorError
 from shrinkship.compression.grid import codes_of
-from shrinkship.compression.network import Network, Node, Ref, as_tuple
+from shrinkship.compression.network import Network, Node, Ref, apply, as_tuple
+from shrinkship.compression.selections import call_on_selections
+from shrinkship.compression.sizes import call_on_sizes, with_tensors_for_sizes
+from shrinkship.compression.substitutes import Substitutes
 
-_FP16_MAX = 6e4
+INT8_SCOPE = "in_int8"
 
 
 class Deployed(nn.Module):
-    """A module with the network's softmax back, and its tables stored as int8."""
+    """A module with the network's softmax back, its tables stored as int8, and only operators that the runtime has.
 
-    def __init__(self, network: Network) -> None:
+    The nodes named in `int8` run inside a submodule, `INT8_SCOPE`, by which a quantizer knows them in the traced graph.
+    """
+
+    def __init__(self, network: Network, substitutes: Substitutes, int8: Collection[str] = ()) -> None:
         super().__init__()
         graph = self.network = network.copy()
-        self.fp16 = network.quantization.precision == "fp16"
+        self.substitutes, self.int8 = substitutes, int8
+        self.add_module(INT8_SCOPE, _Scope())
         if graph.tail:
             graph.outputs[0] = graph.insert(None, f"{graph.tail}.int", self=Ref(graph.outputs[0]), dim=-1)
         for table in [n for n in graph.layers if n.kind == "embedding" and n.args["weight"] in network.scales]:
@@ -28,28 +39,43 @@ class Deployed(nn.Module):
             floats = graph.insert(table, "_to_copy.default", self=codes, dtype=torch.float32)
             graph.redirect(table.name, graph.insert(table, "mul.Tensor", self=floats, other=steps))
         graph.drop_unused()
-        for node in graph.nodes:
-            if self.fp16 and node.args.get("dtype") == torch.float32:
-                node.args["dtype"] = torch.float16
         for name, tensor in graph.tensors.items():
             self.stored(name, tensor)
 
     def stored(self, name: str, tensor: Tensor) -> Ref:
-        if self.fp16 and tensor.is_floating_point():
-            tensor = tensor.clamp(-_FP16_MAX, _FP16_MAX).half()
         self.network.tensors[name] = tensor
         self.register_parameter(name, nn.Parameter(tensor, requires_grad=False))
         return Ref(name)
 
-    def after(self, node: Node, value: Any) -> Any:
-        """What takes the place of a node's result."""
-        return value
-
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         tensors = {name: getattr(self, name) for name in self.network.tensors}
-        narrow = (each.half() if self.fp16 and each.is_floating_point() else each for each in inputs)
-        outputs = as_tuple(self.network(*narrow, tensors=tensors, hook=self.after))
+        outputs = as_tuple(self.network(*inputs, tensors=tensors, call=self.call))
         return tuple(each.float() if each.dtype == torch.float16 else each for each in outputs)
+
+    def call(self, node: Node, values: Mapping[str, Any], device: torch.device) -> Any:
+        run = functools.partial(self._lowered, node, node.arguments(values, device))
+        result = getattr(self, INT8_SCOPE)(run) if node.name in self.int8 else run()
+        if result is None:  # a substitute gives only its operator's first result
+            source = self.network.producer(node.args["0"])
+            raise MissingOperatorError(f"the indices of {source.kind if source else node.kind}")
+        return result
+
+    def _lowered(self, node: Node, args: dict[str, Any]) -> Any:
+        if node.op.startswith("python."):
+            return call_on_sizes(node, args)
+        if is_complex(node, args):
+            return call_complex(node, args)
+        if (result := call_on_selections(node, args)) is not None:
+            return result
+        substitute = self.substitutes.get(node.op) or self.substitutes.get(node.kind)
+        if substitute and (result := substitute(**args)) is not None:
+            return result
+        return apply(*with_tensors_for_sizes(node, args))
+
+
+class _Scope(nn.Module):
+    def forward(self, run: Callable[[], Any]) -> Any:
+        return run()
 
 
 def quantized_parts(network: Network, name: str) -> dict[str, Tensor]:

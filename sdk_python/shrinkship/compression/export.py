@@ -6,17 +6,18 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from shrinkship.compression.errors import ExportError, first_line
+from shrinkship.compression.capture import resized
+from shrinkship.compression.errors import ExportError, first_line, missing_operator
 from shrinkship.compression.hardware import Forward
 from shrinkship.compression.network import Network, as_tuple
 from shrinkship.compression.quiet import quietly
-from shrinkship.compression.signature import example
 from shrinkship.family import SUFFIXES
 from shrinkship.lab import running
 from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import EngineError, InputError
 
 _DISAGREEMENT = 0.3  # of an output's size: more than int8 activations explain
+_EMPTY = ". An input was empty: start dynamic_shapes at 1, and mask a placeholder entry."
 
 
 def runtime_of(path: Path) -> str:
@@ -47,26 +48,24 @@ def write_model(network: Network, contract: Contract, calibration: Sequence[Tens
             return exporter(network, contract, calibration, path)
     except Exception as error:
         path.unlink(missing_ok=True)
-        raise ExportError(
-            f"the model cannot be exported for {runtime} as {network.quantization}: {first_line(error)}"
-        ) from error
+        cause = missing_operator(error) or first_line(error)
+        raise ExportError(f"the model cannot be exported for {runtime} as {network.quantization}: {cause}") from error
 
 
 def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tensor], path: Path) -> None:
     """Real data has one shape. Hold the file to the network on the least that the contract allows, too."""
-    pairs = zip(rows, example(contract, least=True), strict=True)
-    inputs = [
-        real[torch.arange(len(small)) % len(real)][tuple(map(slice, small.shape))].contiguous() for real, small in pairs
-    ]
+    least = (spec.min_shape or spec.shape for spec in contract.inputs)
+    inputs = [resized(real, dict(enumerate(shape))) for real, shape in zip(rows, least, strict=True)]
     arrays = [each.numpy() for each in inputs]
+    empty = "" if all(each.size for each in arrays) else _EMPTY
     try:
         with running(runtime_of(path), path, arrays) as model:
             [outputs] = model.run([arrays])
     except EngineError as error:
-        raise ExportError(str(error)) from error
+        raise missing_operator(error) or ExportError(f"{error}{empty}") from error
     expected = as_tuple(Forward(network, torch.device("cpu"))(inputs))
     for got, wanted in zip(map(torch.from_numpy, outputs), (each.double() for each in expected), strict=True):
         if got.shape != wanted.shape or not (got - wanted).norm() <= _DISAGREEMENT * wanted.norm() + 1e-3:
             advice = ": leave sensitive layers wide, or try another precision" if network.quantization.integer else ""
             shapes = [each.shape for each in arrays]
-            raise ExportError(f"the file disagrees with the model on inputs of shape {shapes}{advice}")
+            raise ExportError(f"the file disagrees with the model on inputs of shape {shapes}{empty or advice}")

@@ -64,7 +64,7 @@ class Forward:
 
     @torch.no_grad()
     def __call__(self, inputs: Sequence[Tensor]) -> Any:
-        rows = max(CHUNK_ELEMENTS * (1 if self.device.type == "cpu" else 32) // inputs[0][0].numel(), 4)
+        rows = max(CHUNK_ELEMENTS * (1 if self.device.type == "cpu" else 32) // max(inputs[0][0].numel(), 1), 4)
         parts = []
         for chunk in zip(*(each.split(rows) for each in inputs), strict=True):
             with half_precision(self.device, self.teaching and not self.exact):

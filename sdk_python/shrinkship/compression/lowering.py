@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkship.compression.network import Network, Node, Ref, renamed
+from shrinkship.compression.network import CONVOLUTIONS, Network, Node, Ref, renamed
 
 _MASKED = -3e4  # an attention score that counts for nothing, and fits in fp16
 
@@ -15,7 +15,7 @@ _MASKED = -3e4  # an attention score that counts for nothing, and fits in fp16
 @torch.no_grad()
 def for_xnnpack(network: Network, inputs: Sequence[Tensor], fixed: bool) -> Network:
     """The same function. If `fixed`, it takes only the shapes of `inputs`, batch size included."""
-    graph = dataclasses.replace(network.copy(), scales=network.scales, quantization=network.quantization)
+    graph = dataclasses.replace(network.copy(), scales=dict(network.scales), quantization=network.quantization)
     known: dict[str, Any] = {**graph.tensors, **dict(zip(graph.inputs, inputs, strict=True))}
     graph(*inputs, hook=lambda node, value: known.setdefault(node.name, value))
     for node in list(graph.nodes):
@@ -25,7 +25,21 @@ def for_xnnpack(network: Network, inputs: Sequence[Tensor], fixed: bool) -> Netw
     graph.drop_unused()
     if fixed:
         _precompute(graph, inputs)
+    _unshare(graph)
     return graph
+
+
+def _unshare(graph: Network) -> None:
+    """The quantizer passes over a convolution whose weight or bias it has met before. The file stores equals once."""
+    seen = set()
+    for layer in graph.layers:
+        for key in ("weight", "bias") if layer.kind in CONVOLUTIONS else ():
+            if (name := layer.args[key]) in seen:
+                layer.args[key] = graph.add_tensor(name, graph.tensors[name].clone())
+                if name in graph.scales:
+                    graph.scales[layer.args[key]] = graph.scales[name]
+            elif name in graph.tensors:
+                seen.add(name)
 
 
 def _any_shape(graph: Network, node: Node, known: dict[str, Any]) -> Ref | None:
@@ -102,7 +116,7 @@ def _precompute(graph: Network, inputs: Sequence[Tensor]) -> None:
     graph(*inputs, hook=note)
     for node in list(graph.nodes):
         value = values.get(node.name)
-        if isinstance(value, Tensor) and node.name not in graph.outputs:
+        if isinstance(value, Tensor) and node.name not in graph.outputs and not value.is_complex():
             graph.tensors[node.name] = value.clone(memory_format=torch.contiguous_format)
             graph.nodes.remove(node)
         elif isinstance(value, int | float):

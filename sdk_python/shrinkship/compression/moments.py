@@ -83,4 +83,4 @@ def _moments(value: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _few(inputs: Sequence[Tensor]) -> list[Tensor]:
-    return [each[: max(2**20 // inputs[0][0].numel(), 8)] for each in inputs]
+    return [each[: max(2**20 // max(inputs[0][0].numel(), 1), 8)] for each in inputs]

@@ -18,6 +18,7 @@ import msgspec
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from shrinkship.compression.precision import Quantization
 from shrinkship_bridge.errors import FormatError
@@ -27,9 +28,21 @@ CONVOLUTIONS = ("conv1d", "conv2d")
 LAYERS = (*CONVOLUTIONS, "linear")
 
 # Arithmetic on sizes, and picking one of an operator's several results. They take their arguments by position.
+_ARITHMETIC = ("add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "pos", "abs", "pow", "lshift", "rshift")
+_LOGIC = ("eq", "ne", "lt", "le", "gt", "ge", "and_", "or_")
+_SYMBOLIC = ("sym_max", "sym_min", "sym_float", "sym_int", "sym_not", "sym_ite", "sym_sum")
 PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
-    name: getattr(operator, name) for name in ("getitem", "add", "sub", "mul", "floordiv", "truediv", "mod", "neg")
-} | {"sym_max": torch.sym_max, "sym_min": torch.sym_min, "sym_float": torch.sym_float, "trunc": math.trunc}
+    **{name: getattr(operator, name) for name in ("getitem", *_ARITHMETIC, *_LOGIC)},
+    **{name: getattr(math, name) for name in ("trunc", "ceil", "floor")},
+    **{name: getattr(torch, name) for name in _SYMBOLIC},
+    **{name: getattr(torch, name) for name in ("_sym_sqrt", "_sym_log2", "_sym_sin", "_sym_cos", "_sym_tanh")},
+    "round": round,
+}
+# The same results as operators for which PyTorch has no derivative. An assignment is traced as a copy.
+_DIFFERENTIABLE: dict[str, Callable[..., Tensor]] = {
+    "copy.default": lambda self, src, non_blocking: src.to(self.dtype).expand_as(self),
+    "floor_divide.default": lambda self, other: torch.div(self, other, rounding_mode="floor"),
+}
 _REACH_OUTSIDE = ("from_file", "_print")
 TAILS = ("softmax", "log_softmax")
 
@@ -62,9 +75,11 @@ class Node:
             return True
         return not self.op.startswith("python.") and torch.Tag.pointwise in resolve(self.op).tags
 
+    def arguments(self, values: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+        return {key: _look_up(value, values, device) for key, value in self.args.items()}
+
     def call(self, values: Mapping[str, Any], device: torch.device) -> Any:
-        args = {key: _look_up(value, values, device) for key, value in self.args.items()}
-        return resolve(self.op)(*args.values()) if self.op.startswith("python.") else resolve(self.op)(**args)
+        return apply(self.op, self.arguments(values, device))
 
 
 # Sees each node's result, and returns what takes its place.
@@ -78,7 +93,8 @@ class Network:
 
     `scales` has a step for each row of a quantized weight: the weight's values are whole multiples of it.
     `ranges` has the calibrated range of each activation, once the network has been exported as static int8.
-    `output_names` are the teacher's own keys or fields, one for each output, if it has any. They are not saved.
+    `output_names` are the teacher's own keys or fields, one for each output, if it has any. `squeezed` has the
+    outputs from which the teacher drops the batch dimension when it is given one row. Neither is saved.
     """
 
     inputs: list[str]
@@ -90,16 +106,23 @@ class Network:
     ranges: list[tuple[float, float]] = field(default_factory=list)
     quantization: Quantization = field(default_factory=Quantization)
     output_names: list[str] = field(default_factory=list)
+    squeezed: list[int] = field(default_factory=list)
     _named: int = 0
 
-    def __call__(self, *inputs: Tensor, tensors: Mapping[str, Tensor] | None = None, hook: Hook | None = None) -> Any:
+    def __call__(
+        self,
+        *inputs: Tensor,
+        tensors: Mapping[str, Tensor] | None = None,
+        hook: Hook | None = None,
+        call: Callable[[Node, Mapping[str, Any], torch.device], Any] = Node.call,
+    ) -> Any:
         """One tensor, or a tuple if there are several outputs. `tensors` stand in for the network's own."""
         values: dict[str, Any] = {**self.tensors, **(tensors or {}), **dict(zip(self.inputs, inputs, strict=True))}
         device = inputs[0].device
         reads = [node.refs for node in self.nodes]
         last_use = {ref: index for index, refs in enumerate(reads) for ref in refs}
         for index, node in enumerate(self.nodes):
-            result = node.call(values, device)
+            result = call(node, values, device)
             values[node.name] = hook(node, result) if hook else result
             for ref in reads[index]:
                 if last_use[ref] == index and ref not in self.outputs:
@@ -111,7 +134,9 @@ class Network:
         """A float network to edit. Tensors are shared, so they are replaced and never changed in place."""
         nodes = [Node(node.name, node.op, dict(node.args)) for node in self.nodes]
         tensors, names = dict(self.tensors), list(self.output_names)
-        return Network(self.inputs, list(self.outputs), nodes, tensors, self.tail, output_names=names)
+        return Network(
+            self.inputs, list(self.outputs), nodes, tensors, self.tail, output_names=names, squeezed=self.squeezed
+        )
 
     def shapes(self, inputs: Sequence[Tensor]) -> Shapes:
         """The shape of every tensor value."""
@@ -243,6 +268,21 @@ def resolve(op: str) -> Any:
     if packet in _REACH_OUTSIDE or not torch._C._dispatch_has_kernel(f"aten::{op.removesuffix('.default')}"):
         raise ValueError(f"{op} is no tensor operator")
     return getattr(getattr(torch.ops.aten, packet), overload)
+
+
+def apply(op: str, args: Mapping[str, Any]) -> Any:
+    if op.startswith("python."):
+        return resolve(op)(*args.values())
+    run = _DIFFERENTIABLE.get(op) or resolve(op)
+    try:
+        return run(**args)
+    except RuntimeError:
+        # Under autocast, many operators lack a bfloat16 kernel, refuse mixed types, or overflow on a mask's value.
+        tensors = [each for each in tree_leaves(args) if isinstance(each, Tensor)]
+        if not any(each.dtype == torch.bfloat16 for each in tensors):
+            raise
+    with torch.autocast(tensors[0].device.type, enabled=False):
+        return run(**tree_map_only(Tensor, lambda each: each.float() if each.dtype == torch.bfloat16 else each, args))
 
 
 def defaults(op: str) -> dict[str, Any]:

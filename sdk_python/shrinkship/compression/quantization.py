@@ -8,6 +8,7 @@ from torch import Tensor
 
 from shrinkship.compression.balance import balanced
 from shrinkship.compression.grid import Grid, on_grid
+from shrinkship.compression.joins import evened
 from shrinkship.compression.moments import measure_moments, restore_means
 from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network, Node, as_tuple
 from shrinkship.compression.parts import parts_of, worst_part
@@ -20,6 +21,8 @@ def quantized(network: Network, how: Quantization, bits: float, inputs: Sequence
 
     One that was `trained` for its grid has already made up for the rounding.
     """
+    if how.integer:
+        network = evened(network, inputs)
     if how.precision in ("dynamic", "int4"):
         network = balanced(network, inputs)
     result = on_grid(network, grid_for(how, bits), how.wide) if how.integer else network.copy()

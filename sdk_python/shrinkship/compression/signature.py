@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from shrinkship.compression.capture import Dynamic
+from shrinkship.compression.errors import first_line
 from shrinkship.compression.network import Network, as_tuple
 from shrinkship.compression.tasks import Task
 from shrinkship_bridge.arrays import Array, check_inputs
@@ -37,14 +39,25 @@ def read_dynamic(declared: Any, inputs: Sequence[Tensor], keywords: Sequence[str
 
 
 def _bounds(dim: int, size: Any, tensor: Tensor) -> tuple[int, int]:
-    match size if isinstance(size, tuple | list) else (getattr(size, "min", None), getattr(size, "max", None)):
-        case (int(least), int(greatest)) if dim in range(tensor.ndim) and max(least, 1) <= greatest:
-            if dim and not least <= tensor.shape[dim] <= greatest:
-                raise InputError(
-                    f"the data has size {tensor.shape[dim]} in dimension {dim}, outside {least} to {greatest}"
-                )
-            return max(least, 1), greatest
-    raise InputError("each entry of dynamic_shapes needs a dimension of the input, and its least and greatest size")
+    if isinstance(size, torch.export.Dim):  # its least size is 0 when none was given, so that cannot mean "empty"
+        size = max(size.min, 1), size.max
+    elif not isinstance(size, tuple | list):
+        size = getattr(size, "min", None), getattr(size, "max", None)
+    if len(size) != 2 or not all(map(_is_size, (dim, *size))) or dim >= tensor.ndim or not max(size[0], 1) <= size[1]:
+        raise InputError(
+            "each entry of dynamic_shapes needs a dimension of the input, and its least and greatest size, "
+            f"as whole numbers in that order: not {dim!r}: {size!r}"
+        )
+    least, greatest = map(int, size)
+    if not dim and not least:
+        raise InputError("a call takes one row or more, so dimension 0 of dynamic_shapes cannot start at 0")
+    if dim and not least <= tensor.shape[dim] <= greatest:
+        raise InputError(f"the data has size {tensor.shape[dim]} in dimension {dim}, outside {least} to {greatest}")
+    return least, greatest
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(0 <= value < 2**31)
 
 
 def contract_of(
@@ -71,7 +84,15 @@ def contract_of(
         with torch.no_grad():
             small, large = (as_tuple(network(*example(Contract(tuple(specs), ()), least))) for least in (True, False))
     except (RuntimeError, IndexError) as error:
-        raise InputError(f"the model does not run on all the shapes that dynamic_shapes declares: {error}") from error
+        raise InputError(
+            f"the model does not run on all the shapes that dynamic_shapes declares: {first_line(error)}"
+        ) from error
+    for high, low in zip(large, small, strict=True):
+        if (
+            0 in (size for spec in specs for size in spec.min_shape or ())
+            and high.isfinite().all() > low.isfinite().all()
+        ):
+            raise InputError("the model gives NaN or infinity on an empty input: start dynamic_shapes at 1")
     outputs = (
         TensorSpec(name, _dtype(high), tuple(high.shape), tuple(low.shape) if low.shape != high.shape else None)
         for name, low, high in zip(numbered("output", len(large)), small, large, strict=True)

@@ -4,6 +4,7 @@ Afterwards weights sit directly in `conv2d`, `linear` and `embedding` calls, wit
 what pruning, quantization and XNNPACK all look for. A rule gets a node, and returns the value that replaces it.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,15 +12,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkship.compression.network import LAYERS, Network, Node, Ref, Shapes
+from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network, Node, Ref, Shapes
 from shrinkship.compression.recurrent import open_cell, unroll
 
 _SYNONYMS = {"subtract.Tensor": "sub.Tensor", "multiply.Tensor": "mul.Tensor", "divide.Tensor": "div.Tensor"}
+_FIRST_ALONE = {
+    "max.dim": "amax.default",
+    "min.dim": "amin.default",
+    "max_pool1d_with_indices.default": "max_pool1d.default",
+    "max_pool2d_with_indices.default": "max_pool2d.default",
+    "max_pool3d_with_indices.default": "max_pool3d.default",
+    "native_layer_norm.default": "layer_norm.default",
+}
 
 
 def simplify(network: Network, inputs: Sequence[Tensor], fixed_shapes: bool) -> None:
     """Rewrite in place. With `fixed_shapes`, only the batch size may differ from that of `inputs` from now on."""
-    rules = [_rename, _skip_no_op, _fold_constant, _split_to_slice, _expand_batch_norm, _to_linear, _sink_permute]
+    rules = [
+        _rename,
+        _skip_no_op,
+        _fold_constant,
+        _fold_weight,
+        _first_result,
+        _split_to_slice,
+        _expand_batch_norm,
+        _to_linear,
+        _sink_permute,
+    ]
     rules += [_fold_affine, _merge_affine, _select_early, open_cell]
     rules += [unroll, _select_from_cat, _crop_kernel] if fixed_shapes else []
     changed = True
@@ -43,11 +62,20 @@ def _rename(network: Network, node: Node, shapes: Shapes) -> Ref | None:
         order, first, second = list(range(len(shapes[node.name]))), node.args["dim0"], node.args["dim1"]
         order[first], order[second] = order[second], order[first]
         return network.insert(node, "permute.default", self=node.args["self"], dims=order)
-    if node.op == "conv2d.padding" and node.args["padding"] == "same":
-        sizes = zip(network.tensors[node.args["weight"]].shape[2:], node.args["dilation"], strict=True)
-        reach = [(size - 1) * dilation for size, dilation in sizes]
-        if not any(each % 2 for each in reach):
-            return network.insert(node, "conv2d.default", **node.args | {"padding": [each // 2 for each in reach]})
+    if node.kind in CONVOLUTIONS and isinstance(node.args["padding"], str) and node.args["weight"] in shapes:
+        sizes = zip(shapes[node.args["weight"]][2:], itertools.cycle(node.args["dilation"]))
+        reach = [(size - 1) * dilation * (node.args["padding"] == "same") for size, dilation in sizes]
+        plain: dict[str, Any] = {"padding": [each // 2 for each in reach]}
+        if any(each % 2 for each in reach):
+            extra = [side for each in reversed(reach) for side in (0, each % 2)]
+            plain["input"] = network.insert(node, "pad.default", self=node.args["input"], pad=extra)
+        return network.insert(node, f"{node.kind}.default", **node.args | plain)
+    if node.op in ("empty.memory_format", "empty_like.default", "new_empty.default"):  # calibration reads every value
+        kept = {key: value for key, value in node.args.items() if key != "memory_format"}
+        return network.insert(node, f"{node.kind.replace('empty', 'zeros')}.default", **kept)
+    if node.kind == "convolution" and not node.args["transposed"]:  # as a program that was decomposed has it
+        kept = {key: value for key, value in node.args.items() if key not in ("transposed", "output_padding")}
+        return network.insert(node, f"conv{len(shapes[node.name]) - 2}d.default", **kept)
     if node.kind == "glu" and node.name in shapes:
         half, cut = shapes[node.name][node.args["dim"]], node.args
         value, gate = (network.insert(node, "slice.Tensor", **cut, start=at, end=at + half) for at in (0, half))
@@ -75,7 +103,35 @@ def _fold_constant(network: Network, node: Node, shapes: Shapes) -> Ref | None:
         return None
     if math.prod(shapes[node.name]) > sum(network.tensors[ref].numel() for ref in node.refs):
         return None
-    return network.add_tensor(node.refs[0], node.call(network.tensors, torch.device("cpu")))
+    value = node.call(network.tensors, torch.device("cpu"))
+    return None if value.is_complex() else network.add_tensor(node.refs[0], value)
+
+
+def _fold_weight(network: Network, node: Node, _: Shapes) -> Ref | None:
+    """A layer whose weight is worked out from other weights, as an adapter's is, gets the result to store."""
+    if node.kind not in LAYERS or network.producer(node.args["weight"]) is None:
+        return None
+    recipe = network.copy()
+    recipe.outputs = [node.args["weight"]]
+    recipe.drop_unused()
+    if any(ref in network.inputs for step in recipe.nodes for ref in step.refs):
+        return None
+    if any(user.kind == "embedding" for name in recipe.tensors for user in network.users(name)):
+        return None
+    values: dict[str, Any] = dict(recipe.tensors)
+    for step in recipe.nodes:
+        values[step.name] = step.call(values, torch.device("cpu"))
+    network.redirect(node.args["weight"], network.add_tensor("weight", values[node.args["weight"]]))
+    return network.insert(node, node.op, **node.args)
+
+
+def _first_result(network: Network, node: Node, _: Shapes) -> Ref | None:
+    """An operator of several results, of which only the first is read, has a twin that gives just that."""
+    source = network.producer(node.args["0"]) if node.kind == "getitem" else None
+    if source is None or source.op not in _FIRST_ALONE or any(n.args["1"] for n in network.users(source.name)):
+        return None
+    dims = {"dim": [source.args["dim"]]} if "dim" in source.args else {}
+    return network.insert(node, _FIRST_ALONE[source.op], **source.args | dims)
 
 
 def _split_to_slice(network: Network, node: Node, shapes: Shapes) -> Ref | None:

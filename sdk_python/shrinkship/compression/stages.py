@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from shrinkship.compression.agreement import MOST_ELEMENTS
-from shrinkship.compression.capture import Dynamic
+from shrinkship.compression.capture import Dynamic, squeezed_like_teacher
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.export import check_other_shape, runtime_of, write_model
 from shrinkship.compression.hardware import Forward, pick_device, seeded
@@ -149,6 +149,8 @@ def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dy
     call = given or rows[:1]
     dynamic = _dynamic(model, dynamic_shapes, call)
     network = network_of(model, rows, Task(), dynamic, role="model")
+    if len(call) == 1 and not any(0 in sizes for sizes in dynamic):
+        network = squeezed_like_teacher(network)
     contract = contract_of(network, call.inputs, rows.keywords, dynamic, Task())
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_stem(f"{path.stem}.part")

@@ -15,25 +15,33 @@ from torch.export import Dim, ExportedProgram
 from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+from shrinkship.compression.activations import int8_nodes
 from shrinkship.compression.calibration import calibrate
-from shrinkship.compression.deployed import Deployed
+from shrinkship.compression.capture import resized
+from shrinkship.compression.deployed import INT8_SCOPE, Deployed
+from shrinkship.compression.half import in_float16
 from shrinkship.compression.lowering import for_xnnpack
 from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network
 from shrinkship.compression.segments import without_repeats
 from shrinkship.compression.signature import example, varying
+from shrinkship.compression.substitutes import FOR_EXECUTORCH
 from shrinkship_bridge.contract import Contract
 
 
 def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> float:
     """Returns the share of the operators that XNNPACK took. Leaves calibrated ranges in `network.ranges`."""
     how, inputs, dims = network.quantization, example(contract), varying(contract)
-    module: nn.Module = Deployed(for_xnnpack(network, inputs, fixed=not any(dims) and how.precision != "int8"))
-    if how.precision == "int8":  # calibrated in batches, whatever the file will take
-        rows = tuple(each[torch.arange(2) % len(each)] for each in calibration)
-        any_batch = tuple(dict.fromkeys((0, *(each or ())), Dim.AUTO) for each in dims)
-        module = _quantized(torch.export.export(module, rows, dynamic_shapes=(any_batch,)), network, calibration)
-    elif how.integer:
-        module = _quantized(torch.export.export(module, inputs, dynamic_shapes=(dims,)), network, calibration)
+    graph = for_xnnpack(network, inputs, fixed=not any(dims) and how.precision != "int8")
+    int8 = int8_nodes(graph, calibration) if how.precision == "int8" else ()
+    module: nn.Module = Deployed(in_float16(graph, inputs) if how.precision == "fp16" else graph, FOR_EXECUTORCH, int8)
+    if how.integer:
+        rows, shapes = inputs, dims
+        if how.precision == "int8":  # calibrated in batches, whatever the file will take
+            rows = tuple(resized(each, {0: max(len(each), 2)}) for each in inputs)
+            shapes = tuple(dict.fromkeys((0, *(each or ())), Dim.AUTO) for each in dims)
+        graph.ranges = network.ranges
+        module = _quantized(torch.export.export(module, rows, dynamic_shapes=(shapes,)), graph, calibration)
+        network.ranges = graph.ranges
     program = torch.export.export(module, inputs, dynamic_shapes=dims if how.integer else (dims,))
     # The copy that keeps dimension order walks index by index, which for a table's rows takes as long as a GRU step.
     plain_copies = all(layer.kind not in CONVOLUTIONS for layer in network.layers)
@@ -75,8 +83,11 @@ def _quantizer(network: Network) -> Any:
 
     def wanted(node: fx.Node) -> bool:
         kind = getattr(node.target, "__name__", "").partition(".")[0]
+        scopes = (path for path, _ in node.meta.get("nn_module_stack", {}).values())
+        if how.precision == "int8" and node.op == "call_function" and INT8_SCOPE not in scopes:
+            return False
         if not kind.startswith(("conv", "linear")):
-            return not how.layers_only or kind in ("relu", "hardtanh")
+            return True
         weight = getattr(node.args[1], "target", None)
         # XNNPACK has no 4-bit convolution, and says so only when the file is loaded.
         return kind in (("linear",) if limits else LAYERS) and weight in network.scales

@@ -1,6 +1,6 @@
 """Writes a network as an `.onnx` file, for the phones that ExecuTorch is not built for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,14 @@ import onnx
 import torch
 from torch.onnx.ops import symbolic, symbolic_multi_out
 
-from shrinkship.compression.deployed import Deployed, quantized_parts
+from shrinkship.compression.activations import int8_nodes
+from shrinkship.compression.deployed import INT8_SCOPE, Deployed, quantized_parts
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.grid import codes_of
+from shrinkship.compression.half import in_float16
 from shrinkship.compression.network import Network, Node
 from shrinkship.compression.signature import calls, example, varying
+from shrinkship.compression.substitutes import FOR_ONNX
 from shrinkship_bridge import engines
 from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.contract import Contract
@@ -28,9 +31,11 @@ def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch
     if how.precision == "int4":
         raise ExportError("4-bit weights are for ExecuTorch only")
     names = [spec.name for spec in contract.inputs]
+    inputs, int8 = example(contract), int8_nodes(network, calibration) if how.precision == "int8" else set()
+    graph = in_float16(network, inputs) if how.precision == "fp16" else network
     program = torch.onnx.export(
-        (_DynamicInt8 if how.precision == "dynamic" else Deployed)(network).eval(),
-        example(contract),
+        (_DynamicInt8(graph) if how.precision == "dynamic" else Deployed(graph, FOR_ONNX, int8)).eval(),
+        inputs,
         input_names=names,
         output_names=[spec.name for spec in contract.outputs],
         dynamic_shapes=(varying(contract),),
@@ -41,12 +46,14 @@ def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch
     model = program.model_proto
     if how.precision == "int8":
         feeds = (dict(zip(names, call, strict=True)) for call in calls(contract, calibration))
-        _calibrate(_stripped(model), network, feeds, path)
+        _calibrate(model, network, int8, feeds, path)
         model = onnx.load(path)
     onnx.save(_stripped(model), path)
 
 
-def _calibrate(model: onnx.ModelProto, network: Network, feeds: Iterator[dict[str, Array]], path: Path) -> None:
+def _calibrate(
+    model: onnx.ModelProto, network: Network, int8: set[str], feeds: Iterator[dict[str, Array]], path: Path
+) -> None:
     engines.start("onnxruntime")  # which turns its telemetry off
     from onnxruntime import quantization
 
@@ -55,24 +62,36 @@ def _calibrate(model: onnx.ModelProto, network: Network, feeds: Iterator[dict[st
             return next(feeds, None)
 
     origins = _origins(model, network)
-    wide = {stored for stored, (name, _) in origins.items() if name in network.quantization.wide}
+    narrow = {layer.args["weight"] for layer in network.layers if layer.name in int8}
+    weights = {stored for stored, (name, _) in origins.items() if name in narrow}
+    # A layer is known by its weight too, since the exporter drops the notes of some nodes that it fuses.
+    chosen = [
+        node
+        for node in model.graph.node
+        if weights.intersection(node.input) or any(INT8_SCOPE in note.value for note in node.metadata_props)
+    ]
+    if not chosen:
+        onnx.save(model, path)
+        return
     coarse = {  # keep the grid that the weights are on, and with it the small download
         stored: [
             {"axis": axis, "scale": np.array(step), "zero_point": np.zeros((), np.int8)}
             for step in network.scales[name].numpy()
         ]
         for stored, (name, axis) in origins.items()
-        if name in network.scales and codes_of(network, name).abs().max() <= _SAFE_CODE
+        if stored in weights and codes_of(network, name).abs().max() <= _SAFE_CODE
     }
+    names, kinds = [node.name for node in chosen], {node.op_type for node in chosen}
+    known = {*quantization.registry.QLinearOpsRegistry, *quantization.registry.QDQRegistry}
     quantization.quantize_static(
-        model,
+        _stripped(model),
         path,
         Reader(),
         per_channel=True,
         reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,
-        nodes_to_exclude=[node.name for node in model.graph.node if wide.intersection(node.input)],
-        op_types_to_quantize=[*_LAYERS, "Relu", "Clip"] if network.quantization.layers_only else None,
+        nodes_to_quantize=names,
+        op_types_to_quantize=sorted(kinds & known),
         extra_options={"TensorQuantOverrides": coarse},
     )
 
@@ -97,7 +116,7 @@ class _DynamicInt8(Deployed):
     """Linear layers as integer products of the network's own codes, which a tied table then shares."""
 
     def __init__(self, network: Network) -> None:
-        super().__init__(network)
+        super().__init__(network, FOR_ONNX)
         linear = {node.args["weight"] for node in network.layers if node.kind == "linear"}
         self.parts = {
             name: [self.stored(*part) for part in quantized_parts(network, name).items()]
@@ -105,24 +124,15 @@ class _DynamicInt8(Deployed):
             if name in linear
         }
         self.fine = {name for name in self.parts if codes_of(network, name).abs().max() > _SAFE_CODE}
-        self.values: dict[str, Any] = {}
 
-    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        self.values = {name: getattr(self, name) for name in self.network.tensors}
-        self.values |= zip(self.network.inputs, inputs, strict=True)
-        try:
-            return super().forward(*inputs)
-        finally:
-            self.values = {}
+    def call(self, node: Node, values: Mapping[str, Any], device: torch.device) -> Any:
+        result = super().call(node, values, device)
+        integer = node.kind == "linear" and node.args["weight"] in self.parts
+        return self._product(node, values, result.shape) if integer else result
 
-    def after(self, node: Node, value: Any) -> Any:
-        if node.kind == "linear" and node.args["weight"] in self.parts:
-            value = self._product(node, value.shape)
-        return self.values.setdefault(node.name, value)
-
-    def _product(self, layer: Node, shape: torch.Size) -> torch.Tensor:
-        source, bias = self.values[layer.args["input"]], self.values.get(layer.args["bias"])
-        codes, steps = (self.values[part] for part in self.parts[layer.args["weight"]])
+    def _product(self, layer: Node, values: Mapping[str, Any], shape: torch.Size) -> torch.Tensor:
+        source, bias = values[layer.args["input"]], values.get(layer.args["bias"])
+        codes, steps = (values[part] for part in self.parts[layer.args["weight"]])
         kinds, shapes = (torch.uint8, torch.float32, torch.uint8), (source.shape, (), ())
         narrow, step, zero = symbolic_multi_out("DynamicQuantizeLinear", [source], dtypes=kinds, shapes=shapes)
         operands = [narrow, codes.T, zero]

@@ -1,0 +1,64 @@
+"""Arithmetic on a size that varies, in the few forms that ExecuTorch has for it."""
+
+import math
+from typing import Any
+
+import torch
+from torch import SymBool, SymFloat, SymInt, Tensor
+
+from shrinkship.compression.network import Node, apply, resolve
+
+_SYMBOLS = (SymInt, SymFloat, SymBool)
+_ON_TENSORS = {  # a result that is no whole number goes on as a tensor
+    **{f"_sym_{name}": getattr(torch, name) for name in ("sqrt", "log2", "sin", "cos", "tanh")},
+    **{name: getattr(torch, name) for name in ("pow", "ceil", "floor", "trunc", "round")},
+    "sym_float": Tensor.float,
+    "sym_int": torch.trunc,
+    "sym_max": torch.maximum,
+    "sym_min": torch.minimum,
+}
+
+
+def call_on_sizes(node: Node, args: dict[str, Any]) -> Any:
+    """A Python operator."""
+    values = list(args.values())
+    if node.kind == "getitem" or not any(isinstance(each, (*_SYMBOLS, Tensor)) for each in values):
+        return apply(node.op, args)
+    if node.kind == "pow" and isinstance(values[1], int) and values[1] > 0:
+        return math.prod([values[0]] * values[1])
+    inexact = node.kind == "pow" or node.kind.startswith("_sym_") or any(isinstance(each, Tensor) for each in values)
+    if inexact and node.kind in _ON_TENSORS:
+        return _ON_TENSORS[node.kind](*(_tensor(each, torch.float32) for each in values))
+    if inexact:
+        return resolve(node.op)(*(_tensor(each, torch.float32) for each in values))
+    match node.kind:
+        case "floor":
+            return -math.ceil(-values[0])
+        case "abs":
+            return torch.sym_max(values[0], -values[0])
+        case "ne":
+            return torch.sym_not(values[0] == values[1])
+    return apply(node.op, args)
+
+
+def with_tensors_for_sizes(node: Node, args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """An element-wise call, with a tensor in place of each size that it takes as an operand."""
+    key, op = "other" if "other" in args else "exponent", node.op
+    if node.kind in ("full", "scalar_tensor"):
+        value = args.get("fill_value", args.get("s"))
+        if isinstance(value, Tensor):
+            return "expand.default", {"self": value.to(args.get("dtype") or value.dtype), "size": args.get("size", [])}
+    if not node.pointwise or not isinstance(args.get("self"), Tensor):
+        return op, args
+    if isinstance(value := args.get(key), _SYMBOLS):
+        whole = torch.float32 if isinstance(value, SymFloat) else torch.int64
+        args = args | {key: _tensor(value, args["self"].dtype if args["self"].is_floating_point() else whole)}
+    if isinstance(args.get(key), Tensor) and op.endswith("Scalar"):
+        op = op.replace("Scalar", "Tensor")
+    return op, args
+
+
+def _tensor(value: Any, dtype: torch.dtype) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    return torch.full((), torch.sym_ite(value, 1, 0) if isinstance(value, SymBool) else value, dtype=dtype)
