@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ from shrinkship.compression.model_files import describe
 from shrinkship.compression.signature import calls
 from shrinkship.compression.tasks import Task
 from shrinkship.compression.trial_bounds import TOLERANCE
-from shrinkship.compression.trial_sample import make_sample
+from shrinkship.compression.trial_sample import MOST_ELEMENTS, make_sample
 from shrinkship.lab import Running, running
 from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.contract import Contract
@@ -34,7 +35,7 @@ from shrinkship_registry.delta import make_patch
 from shrinkship_registry.records import Score, Stage
 
 ROWS_AT_ONCE = 256
-SCALE_ROWS = 8  # whose outputs show the trial's sample how large the model's numbers are
+SAMPLE_ROWS = 64  # that show the trial's sample the range of real inputs, and outputs that must not pass for its own
 
 
 @dataclass(frozen=True)
@@ -117,14 +118,15 @@ class Examiner:
 
     def _sample(self, model: Running) -> Sample:
         """A sample that the file has passed as it will on a device, which runs it fewer times beforehand."""
-        real_outputs = [each.numpy() for each in self.run(model, self.val[:SCALE_ROWS])]
+        size = sum(math.prod(spec.shape) for spec in self.contract.outputs)
+        rows = self.val[:: len(self.val) // min(SAMPLE_ROWS, MOST_ELEMENTS // max(size, 1) + 2) + 1]
+        real_inputs, real_outputs = ([each.numpy() for each in side] for side in (rows.inputs, self.run(model, rows)))
         [again] = model.run([sample_inputs(self.contract, 0)])
         if not all(map(_repeats, model.first_outputs, again)):
             raise ExportError(
                 "the file gives other outputs when it is called again: it is random, or keeps state between calls. "
                 "Export it in eval mode, with any state as an input and an output."
             )
-        real_inputs = [each.numpy() for each in self.val[:: len(self.val) // 64 + 1].inputs]
         sample = make_sample(self.contract, model.run, real_inputs, real_outputs)
         [first] = model.run([sample_inputs(self.contract, sample.seed)]) if sample.seed else [model.first_outputs]
         if not passes(sample, self.contract, first, lambda inputs: model.run([inputs])[0]):

@@ -52,7 +52,7 @@ class MetricProbe:
         # The two towers of a retrieval model share their axes, so they are also tried together.
         towers = {tuple(index for index in widths if widths[index] == width) for width in widths.values()}
         for group in sorted({(index,) for index in widths} | towers, key=len):
-            if found.isdisjoint(group) and self._compares_vectors(group):
+            if not found.issuperset(group) and self._compares_vectors(group):
                 found.update(group)
         return tuple(sorted(found))
 

@@ -17,6 +17,7 @@ from shrinkship.compression.planning import Goal
 from shrinkship.compression.selection import Candidate, Demand
 from shrinkship.compression.updates import nudge
 from shrinkship.family import Family
+from shrinkship_registry.meaning import declared
 from shrinkship_registry.records import VariantRecord
 
 # The share of the numbers that may move, and of the tier's time for the try. What is left is for a new student.
@@ -28,7 +29,7 @@ def renew(
 ) -> bool:
     """Whether the tier now has a candidate for each runtime. If not, a note says why."""
     job, tier = workshop.job, demand.tier.name
-    if previous.contract != job.examiner.contract:
+    if declared(previous.contract) != job.examiner.contract:
         job.note("The contract has changed, so the students are new.")
         return False
     for runtime in runtimes:

@@ -16,16 +16,16 @@ TOLERANCE = 0.15
 MOST_LOG_ODDS = 0.7  # that a probability may move by, which is a factor of two
 WIDE = 8  # values: with so many, one call shows the part's range
 BLOCKS = 3  # that a call's values are cut into, so that bounds lie all over the output
-FEWEST_BOUNDS, MOST_BOUNDS = 10, 64
+FEWEST_BOUNDS, MOST_BOUNDS = 10, 96
 BOUNDS_A_MISS, DISCRETE_BOUNDS_A_MISS = 10, 4  # a class number flips at a near tie, however sound the runtime
-DECOYS, MOST_PASSING = 20_000, 3e-4
+DECOYS, MOST_PASSING = 20_000, 2e-4
 
 
 @dataclass(frozen=True)
 class Responses:
     """A part's `values` for the calls that a trial may make, with a row for each, and the `noise` in each value.
 
-    `pool` has the values for all the inputs that were tried, and `real` the whole output's for real rows.
+    `pool` has the values for all the inputs that were tried, and `real` those for real rows.
     """
 
     values: Array
@@ -33,6 +33,10 @@ class Responses:
     pool: Array
     real: Array
     discrete: bool
+
+    @property
+    def probabilities(self) -> bool:
+        return bool(self.pool.min() >= 0 and self.pool.max() <= 1)
 
     @functools.cached_property
     def ranges(self) -> Array:
@@ -44,7 +48,7 @@ class Responses:
         """A few steps of a quantized output, or for floats what is too small to mean anything."""
         distinct = np.unique(self.pool.ravel()[:: self.pool.size // 2**16 + 1])
         step = np.diff(distinct).min() if len(distinct) >= 8 else 0
-        return max(2.5 * float(step), 1e-5 * min(float(np.abs(self.real.astype(float)).max()), 1), 1e-30)
+        return max(2.5 * float(step), 1e-5 * min(float(np.abs(self.real).max()), 1), 1e-30)
 
 
 def margins(responses: Responses) -> Array:
@@ -54,7 +58,7 @@ def margins(responses: Responses) -> Array:
         return np.full_like(values, np.ptp(pool))
     typical = np.sqrt(np.square(noise, dtype=float).mean(1, keepdims=True))
     margin: Array = np.maximum(3 * np.maximum(noise, typical), np.abs(values) / 256 + responses.resolution)
-    if pool.min() >= 0 and pool.max() <= 1:  # the errors of a probability are its logit's
+    if responses.probabilities:  # their errors are those of their logits
         odds, pooled = (logit(each.astype(float).clip(1e-7, 1 - 1e-7)) for each in (values, pool))
         reach = np.minimum(TOLERANCE * _ranges(odds, pooled), MOST_LOG_ODDS)
         margin = np.maximum(margin, np.maximum(expit(odds + reach) - values, values - expit(odds - reach)))
@@ -66,14 +70,21 @@ def make_check(output: int, places: Array, responses: Responses) -> tuple[Check,
 
     `places` are the part's flat positions in the output.
     """
-    widths = (
-        np.where(responses.noise > 0, np.ptp(responses.pool), 0) + 0.5
-        if responses.discrete
-        else np.maximum(margins(responses), TOLERANCE * responses.ranges)
-    )
+    if responses.discrete:
+        return _check(output, places, responses, np.where(responses.noise > 0, np.ptp(responses.pool), 0) + 0.5)
+    least = margins(responses)
+    check, proven = _check(output, places, responses, np.maximum(least, TOLERANCE * responses.ranges))
+    # Beside one likely event, all the unlikely ones lie within a share of the range. Their odds still tell them apart.
+    if not proven and responses.probabilities and responses.noise.any():
+        narrow, proven = _check(output, places, responses, least)
+        check = narrow if proven else check
+    return check, proven
+
+
+def _check(output: int, places: Array, responses: Responses, widths: Array) -> tuple[Check, bool]:
     decoys, usual = _Decoys(responses), responses.pool.mean(0)
     bounds: list[Bound] = []
-    best: tuple[tuple[bool, ...], Check] | None = None
+    best: tuple[tuple[bool, bool, bool, float], Check] | None = None
     for call, (values, width) in enumerate(zip(responses.values, widths, strict=True)):
         added = [_bound(call, at, float(values[at]), float(width[at])) for at in _telling(values, width, usual)]
         if len(bounds) + len(added) > MOST_BOUNDS:
@@ -81,16 +92,19 @@ def make_check(output: int, places: Array, responses: Responses) -> tuple[Check,
         bounds += added
         decoys.add(added)
         constant_misses = _constant_misses(bounds)
-        misses = len(bounds) // (DISCRETE_BOUNDS_A_MISS if responses.discrete else BOUNDS_A_MISS)
-        misses = min(misses, constant_misses - 1) if constant_misses else misses
-        unrelated, other_inputs = decoys.passing(misses)
-        proven = constant_misses > 0 and unrelated <= MOST_PASSING
+        usual_misses = len(bounds) // (DISCRETE_BOUNDS_A_MISS if responses.discrete else BOUNDS_A_MISS)
+        options = range(min(usual_misses + 1, constant_misses))
+        proving = [misses for misses in options if decoys.passing(misses)[0] <= MOST_PASSING]
+        proven, misses = bool(proving), max(proving or options or [usual_misses])
+        other_inputs = decoys.passing(misses)[1]
         enough = len(bounds) >= FEWEST_BOUNDS * (2 if responses.discrete else 1)
-        merits = proven, constant_misses > 0, enough and misses > 0, other_inputs <= MOST_PASSING
+        # To some models all inputs look alike. More bounds are then worth their bytes only for a tenfold gain.
+        rarity = int(-math.log10(other_inputs)) if other_inputs else math.inf
+        merits = proven, constant_misses > 0, enough and misses > 0, rarity
         if best is None or merits > best[0]:
             placed = (Bound(each.call, int(places[each.index]), each.low, each.high) for each in bounds)
             best = merits, Check(output, misses, tuple(placed))
-        if all(merits):
+        if all(merits) and not other_inputs:
             break
     assert best is not None
     return best[1], best[0][0]
@@ -135,12 +149,13 @@ class _Decoys:
     """Counts the bounds that broken outputs miss. They are made of the model's own values, which is the hardest case.
 
     An unrelated output is another call's values, or this call's own, moved to other places. A model that ignores or
-    garbles its input gives other calls' values in their places: one call's each time, or always the same one's.
+    garbles its input gives other calls' values in their places: another's each time, always the same one's, or a
+    real row's.
     """
 
     def __init__(self, responses: Responses) -> None:
         self._responses, self._random = responses, np.random.default_rng(0)
-        self._misses = np.zeros((4, DECOYS), int)
+        self._misses = np.zeros((5, DECOYS), int)
 
     def add(self, bounds: list[Bound]) -> None:
         """One call's bounds."""
@@ -149,7 +164,8 @@ class _Decoys:
         others, stuck = self._random.integers(len(pool), size=(DECOYS, 1)), np.arange(DECOYS)[:, None] % len(pool)
         moved = (places + self._random.integers(len(own), size=(DECOYS, 1))) % len(own)
         shuffled = own[moved] if len(own) >= WIDE else pool[others, moved]
-        values = np.stack([pool[others, moved], shuffled, pool[others, places], pool[stuck, places]])
+        real = self._responses.real[self._random.integers(len(self._responses.real), size=(DECOYS, 1)), places]
+        values = np.stack([pool[others, moved], shuffled, pool[others, places], pool[stuck, places], real])
         self._misses += ((values < low) | (values > high)).sum(2)
 
     def passing(self, misses: int) -> tuple[float, float]:

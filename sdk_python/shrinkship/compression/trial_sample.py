@@ -25,7 +25,7 @@ Run = Callable[[list[list[Array]]], list[list[Array]]]
 
 
 def make_sample(contract: Contract, run: Run, real_inputs: Sequence[Array], real_outputs: Sequence[Array]) -> Sample:
-    """`run` calls the file on each of several inputs. The real rows give only the sizes of numbers.
+    """`run` calls the file on each of several inputs. Of the real rows, only their range reaches the sample.
 
     Raises ExportError unless every constant fails the sample, and unrelated outputs nearly always do.
     """
@@ -36,7 +36,8 @@ def make_sample(contract: Contract, run: Run, real_inputs: Sequence[Array], real
             return sample
     raise ExportError(
         "the file gives nearly the same output for every synthetic input, so a device could not tell it from a broken "
-        "one. If it ends in a sigmoid or a threshold, export the score from before that step."
+        "one. If it ends in a sigmoid or a threshold, leave that step in float, or export the score from "
+        "before it."
     )
 
 
@@ -69,7 +70,10 @@ def _proven_sample(
     for output, places, discrete in parts:
         values = stacked[output].reshape(len(calls), -1)[:, places].astype(np.float32)
         moved = np.stack([each[output][places] for each in noise])
-        responses = Responses(values[order], moved, values, real_outputs[output].ravel(), discrete)
+        # Real rows may have another length than the contract's greatest, and are then cut or repeated to fit.
+        real = real_outputs[output].reshape(len(real_outputs[output]), -1).astype(np.float32)
+        real = real.take(places, 1, mode="wrap") if real.size else values
+        responses = Responses(values[order], moved, values, real, discrete)
         checks.append(make_check(output, places, responses))
         floors[output] = max(floors.get(output, 0), float(margins(responses)[0].max()))
     if not any(proven for _, proven in checks):
@@ -157,7 +161,7 @@ def _noise(
 
 
 def _tolerance(output: Array, margin: float) -> float:
-    """For the evenly spaced values, which are all that the first bridges check."""
+    """For the evenly spaced values, which are all that the first bridges check. None may miss, so it is wide."""
     values = output.astype(float)
     size = max(np.ptp(values), np.abs(values).max(), 1e-3) if values.size else 0
-    return float(f"{max(TOLERANCE * size, 1.05 * margin):.2g}")
+    return float(f"{max(TOLERANCE * size, 2 * margin):.2g}")
