@@ -141,8 +141,8 @@ def test_two_publishes_at_once(pair, traffic, versions, tmp_path):
         with locked(pair[0], "teachers") as waiting:  # a publish writes to it first
             publishes = [pool.submit(traffic.publish, *each) for each in zip(pair, families, strict=True)]
             wait_for(lambda: waiting() == 2, "both to have signed release 2")
-        assert sorted(each.result() for each in publishes) == [2, 3]
-    traffic.roll_out(pair[0], 3)
+        assert sorted(each.result() for each in publishes) == list(versions)
+    traffic.roll_out(pair[0], max(versions))
     traffic.settle()
 
 

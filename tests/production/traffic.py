@@ -107,8 +107,7 @@ class Traffic:
 
     def publish(self, replica, family):
         number = int(replica.client.publish(self.model, family, signing_key=replica.signing_key, quiet=True))
-        assert number not in self.published
-        self.published[number] = family.record.hash
+        assert self.published.setdefault(number, family.record.hash) == family.record.hash
         return number
 
     def roll_out(self, replica, number):
