@@ -13,7 +13,7 @@ import msgspec
 from shrinkship.summary import summarise
 from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.disk import newer_format
-from shrinkship_bridge.errors import FormatError, InputError
+from shrinkship_bridge.errors import FormatError, InputError, refuse_secrets
 from shrinkship_bridge.wire import File, decode
 from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.records import FamilyRecord, Score, Stage, VariantRecord
@@ -76,6 +76,7 @@ class Family:
         """Write the trade-off plot and the stage tables as one HTML file that needs no other."""
         from shrinkship.report import write_report
 
+        refuse_secrets(path=path)
         write_report(self.record, Path(path).expanduser())
 
     def __repr__(self) -> str:
@@ -83,6 +84,7 @@ class Family:
 
     def save(self, folder: str | Path) -> None:
         """Write the family into `folder`. One saved there before stays whole until this one is, and then goes."""
+        refuse_secrets(folder=folder)
         folder, files = Path(folder).expanduser(), layout(self.record)
         if refusal := newer_format(folder / RECORD):
             raise FormatError(f"{folder} holds a family that would be lost: its {refusal}")
@@ -101,6 +103,7 @@ class Family:
     @classmethod
     def load(cls, folder: str | Path) -> "Family":
         """Open a saved family and check its files. Nothing is unpickled or run."""
+        refuse_secrets(folder=folder)
         folder = Path(folder).expanduser().resolve()
         if folder.name == RECORD and folder.is_file():
             folder = folder.parent
@@ -132,6 +135,7 @@ class Family:
         one. `previous` is the shipped family: an embedding model that still agrees with it keeps users' templates.
         `max_deviation` is how far the files may differ in the outputs that the metric does not read.
         """
+        refuse_secrets(paths=paths)
         with needs_extra("compress"):
             from shrinkship.compression.imported import from_files
 

@@ -1,12 +1,14 @@
 """Numbers that would give a wrong result, or none, are refused by name."""
 
 import math
+import traceback
 
 import pytest
 import safetensors.torch
 import torch
 
 import shrinkship as ss
+from shrinkship.keys import make_key
 from shrinkship_bridge.errors import InputError
 from tests.compression.digits import TRAIN, VAL, compress, trained
 
@@ -122,3 +124,20 @@ def test_a_tilde_is_the_home_folder(teacher, tmp_path, monkeypatch):
     family = ss.Family.from_files(["~/out/m.onnx"], val=VAL, assets={"notes.txt": "~/notes"})
     assert family.assets["notes.txt"].read_text() == "text"
     assert not (tmp_path / "~").exists()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda key, teacher: ss.export(teacher, f"{key}.pte", example_inputs=VAL[0][:1]),
+        lambda key, teacher: compress(teacher, assets={"notes.txt": key}),
+        lambda key, _: ss.NextWord(vocabulary=key),
+        lambda key, _: ss.Family.load(key),
+        lambda key, _: ss.Family.from_files([key], val=VAL),
+    ],
+)
+def test_a_key_in_place_of_a_path_is_in_no_traceback(teacher, tmp_path, call):
+    key = make_key(tmp_path / "key.pem").read_text()
+    with pytest.raises(InputError, match="holds a private key") as raised:
+        call(key, teacher)
+    assert key.splitlines()[1][-20:] not in "".join(traceback.format_exception(raised.value))

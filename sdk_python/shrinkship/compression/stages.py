@@ -28,7 +28,7 @@ from shrinkship.compression.students import STUDENTS, derive
 from shrinkship.compression.tasks import Classification, Task
 from shrinkship.compression.training import RATE, Cycle
 from shrinkship.compression.training import train as train_cycle
-from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.errors import InputError, refuse_secrets
 
 CALIBRATION_ROWS = 256
 
@@ -140,6 +140,7 @@ def quantize(
 
 def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dynamic_shapes: Any = None) -> Path:
     """Write a `.pte` or `.onnx` file, and check it. Without `example_inputs`, a `Student`'s file takes one row."""
+    refuse_secrets(path=path)
     path = Path(path).expanduser()
     runtime_of(path)
     given = None if example_inputs is None else Split(example_inputs, "example_inputs", labelled=False).first

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils._pytree import tree_map
 
-from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_bridge.wire import NAME_RULE, File, Name
 from shrinkship_registry.records import Score
 
@@ -175,6 +175,7 @@ class NextWord(Classification):
 
 def gather_assets(task: Task, files: Mapping[str, str | Path] | None) -> dict[str, bytes]:
     """The task's own assets, and the user's files."""
+    refuse_secrets(assets=files)
     try:
         given = {name: Path(path).expanduser().read_bytes() for name, path in (files or {}).items()}
         assets = {**task.assets, **given}
@@ -198,6 +199,7 @@ def _first(outputs: Any) -> Tensor:
 
 def _read_words(path: Path) -> list[str]:
     """Blanks after a word or after the last line are an editor's. Those before a word, or alone, may be a token's."""
+    refuse_secrets(vocabulary=path)
     try:
         lines = path.read_text("utf-8-sig").rstrip(" \t\n").split("\n")
     except OSError as error:
