@@ -7,10 +7,12 @@ It prints each step that does not pass, and exits with 1 if any of them gave a w
 
 import argparse
 import collections
+import functools
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -19,12 +21,12 @@ import shrinkship as ss
 from tests.compression.layers import LAYERS, build
 from tests.compression.specimens import Lambda, error, run_file
 
-ROWS, UNSEEN = 128, 8
+ROWS, UNSEEN = 256, 32
 TRAINING = {"distill": 0.9, "prune": 0.9}  # the weights are random, so this only shows that a student is sane
 FILES = {"fp32.pte": 1e-3, "fp32.onnx": 1e-3, "int8.pte": 0.1, "int8.onnx": 0.1}
 OTHER_FILES = {"fp16.pte": 0.02, "fp16.onnx": 0.02, "dynamic.pte": 0.1, "dynamic.onnx": 0.1}
 LIMITS = TRAINING | FILES | OTHER_FILES
-TOGETHER = 8  # layers in one file, since most of a small export's time is fixed
+TOGETHER = 12  # layers in one file, since most of a small export's time is fixed
 
 
 class Match(ss.Task):
@@ -34,8 +36,9 @@ class Match(ss.Task):
         return (student - teacher).square().mean()
 
 
-def errors(names: Sequence[str], step: str, folder: Path) -> list[float]:
-    """For each layer, how far the step's result is from eager PyTorch on rows that the step has not seen."""
+@functools.cache
+def captured(*names: str) -> tuple[nn.Module, dict[str, Any], list[torch.Tensor], Sequence[torch.Tensor]]:
+    """The layers side by side as a float student, its data, other rows, and what eager PyTorch gives for those."""
     models, inputs = nn.ModuleList(), []
     for name in names:
         torch.manual_seed(0)
@@ -45,6 +48,12 @@ def errors(names: Sequence[str], step: str, folder: Path) -> list[float]:
     model = Lambda(lambda m, *given: tuple(each(x) for each, x in zip(m.models, given, strict=True)), models=models)
     unseen = [each[ROWS:] for each in inputs]
     options = {"train": (tuple(each[:ROWS] for each in inputs), torch.zeros(ROWS)), "task": Match()}
+    return ss.quantize(model, precision="fp32", **options), options, unseen, model(*unseen)
+
+
+def errors(names: Sequence[str], step: str, folder: Path) -> list[float]:
+    """For each layer, how far the step's result is from eager PyTorch on rows that the step has not seen."""
+    model, options, unseen, expected = captured(*names)
     if step == "distill":
         got = [ss.distill(model, epochs=1, **options)(*unseen)]
     elif step == "prune":
@@ -52,7 +61,7 @@ def errors(names: Sequence[str], step: str, folder: Path) -> list[float]:
     else:
         student = ss.quantize(model, precision=step.partition(".")[0], **options)
         got = run_file(ss.export(student, folder / step), *unseen)
-    return list(map(error, got, model(*unseen)))
+    return list(map(error, got, expected))
 
 
 def outcomes(names: Sequence[str], step: str, folder: Path) -> dict[str, tuple[str, str]]:

@@ -2,7 +2,7 @@
 # DATA is the folder of data sets. docs/timings.md says which page has each benchmark's figures.
 
 QUICK := bridge percentiles features selection guard analytics dashboard upload server faults
-SLOW := patches architectures soak compression ablation updates pretrained
+SLOW := patches architectures operators soak compression ablation updates pretrained
 BENCHMARKS := $(addprefix bench-,$(QUICK) $(SLOW))
 RUN = $(BIN)/python -m benchmarks.$(@:bench-%=%)
 FLEET := build/fleet
@@ -26,7 +26,7 @@ bench: $(READY)
 
 $(BENCHMARKS): $(READY)
 
-bench-bridge bench-percentiles bench-features bench-faults bench-architectures:
+bench-bridge bench-percentiles bench-features bench-faults bench-architectures bench-operators:
 	$(RUN) $(ARGS)
 
 bench-selection:

@@ -153,7 +153,7 @@ functions(
     standardize=lambda x: (x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True),
     var_mean=lambda x: torch.stack([*torch.var_mean(x, 1), *torch.std_mean(x, 1), x.var(1)], 1),
     logsumexp=lambda x: x - x.logsumexp(1, keepdim=True),
-    prod=lambda x: x + (x + 1).prod(1, keepdim=True),
+    prod=lambda x: x + x.sigmoid().prod(1, keepdim=True),
     cumsum=lambda x: x.cumsum(1),
     cumprod=lambda x: x.sigmoid().cumprod(1),
     cummax=lambda x: x.cummax(1)[0],

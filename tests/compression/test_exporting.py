@@ -146,8 +146,12 @@ def test_a_failed_export_leaves_the_old_file(tmp_path):
 
 
 def test_an_operator_that_the_runtime_lacks_is_named_and_no_file_is_left(tmp_path):
-    with pytest.raises(ExportError, match="cummax"):
-        ss.export(Lambda(lambda _, x: x.cummax(1)[0]), tmp_path / "model.pte", example_inputs=torch.randn(1, 4))
+    with pytest.raises(ExportError, match=r"no operator for .*(det|linalg).*other torch functions"):
+        ss.export(
+            Lambda(lambda _, x: torch.linalg.det(x.view(-1, 2, 2))),
+            tmp_path / "model.pte",
+            example_inputs=torch.randn(1, 4),
+        )
     assert not list(tmp_path.iterdir())
 
 

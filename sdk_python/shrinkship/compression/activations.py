@@ -1,4 +1,4 @@
-"""Which operators of a static int8 file work on int8 values. Both exporters follow this one choice."""
+"""Which operators of a quantized file work on int8 values. Both exporters follow this one choice."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,15 +20,18 @@ _TOLERANT = (
 
 
 def int8_nodes(network: Network, rows: Sequence[Tensor]) -> set[str]:
-    """The layers, and the operators that carry values from one layer to another.
+    """The layers and, in static int8, the operators that carry values from one layer to another.
 
     What comes before the first layer or after the last stays float, and so does what leads only to a softmax, a
     logarithm or the like: there int8 saves little time, and loses the small values that matter.
     """
     how, mixtures = network.quantization, find_mixtures(network, rows)
-    kept_float = {*mixtures.harmed, *_uneven_last_layers(network, rows)}
+    static = how.precision == "int8"
+    kept_float = {*mixtures.harmed, *(_uneven_last_layers(network, rows) if static else ())}
     layers = {n.name for n in network.nodes if is_layer(n) and n.args["weight"] not in how.wide} - kept_float
     layers -= {node.name for node in network.nodes if is_layer(node) and node.args["weight"] not in network.tensors}
+    if not static:
+        return layers
     after_layer: set[str] = set()
     for node in network.nodes:
         if is_layer(node) or node.kind == "embedding" or after_layer.intersection(node.refs):

@@ -31,6 +31,8 @@ def calibrate(prepared: nn.Module, observers: Sequence[Any], rows: Sequence[Tens
 
 def best_range(counts: Tensor, low: float, high: float) -> tuple[float, float]:
     """The range with the least error from rounding and clipping together."""
+    if low == high == 0:  # a recurrence's first state: with the least step, its layer's int32 bias would overflow
+        return 0, 1
     values = torch.linspace(low, high, 2 * BINS + 1)[1::2]
     shares = 0.85 ** torch.arange(16.0)[:, None]
     clipped = (values - values.clamp(min(low, 0) * shares, max(high, 0) * shares)).square()

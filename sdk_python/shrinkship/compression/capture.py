@@ -12,7 +12,15 @@ from torch.export import Dim
 from torch.utils import _pytree
 
 from shrinkship.compression.causes import TORCHSCRIPT, cause_of
-from shrinkship.compression.eager import OTHER_FLOATS, Float32, as_module, isolated, traceable_encoders, unwrapped
+from shrinkship.compression.eager import (
+    OTHER_FLOATS,
+    Float32,
+    as_module,
+    isolated,
+    traceable_encoders,
+    traceable_math,
+    unwrapped,
+)
 from shrinkship.compression.errors import ExportError, first_line
 from shrinkship.compression.network import TAILS, Network, Ref, as_tuple
 from shrinkship.compression.programs import network_from
@@ -196,7 +204,7 @@ def _checked_network(flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic, role
     fault = _fault(network, flat, rows, dynamic)
     if fault is None:
         return network
-    # len(x), float(n) and math.sqrt(n) turn a size into a constant, unless the slower tracer reads the bytecode.
+    # len(x), int(n) and float(n) turn a size into a constant, unless the slower tracer reads the bytecode.
     with contextlib.suppress(Exception):
         network = _traced(flat, rows, dynamic, strict=True)
         if _fault(network, flat, rows, dynamic) is None:
@@ -206,7 +214,8 @@ def _checked_network(flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic, role
 
 def _traced(flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic, strict: bool) -> Network:
     varying = tuple(dict.fromkeys((0, *sizes), Dim.AUTO) for sizes in dynamic)
-    program = torch.export.export(flat, tuple(rows), dynamic_shapes=(varying,), strict=strict)
+    with traceable_math() if any(map(any, dynamic)) and not strict else contextlib.nullcontext():
+        program = torch.export.export(flat, tuple(rows), dynamic_shapes=(varying,), strict=strict)
     network, rows = network_from(program.run_decompositions({})), [each.cpu() for each in rows]
     network = _in_float32(network, rows)
     simplify(network, rows, fixed_shapes=not any(map(any, dynamic)))
@@ -262,7 +271,8 @@ def _fault(network: Network, flat: _Flat, rows: Sequence[Tensor], dynamic: Dynam
         if not _reproduces(network, sized, expected):
             return (
                 f"its graph holds for the data's size, but not for inputs of shape {[list(e.shape) for e in sized]}, "
-                "as happens when Python code branches or loops on a size. Narrow dynamic_shapes, or pad to one size."
+                "as happens when Python code branches on a size, loops over it or hands it to another library. "
+                "Narrow dynamic_shapes, or pad to one size."
             )
     return None
 

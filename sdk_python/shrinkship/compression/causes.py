@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.nn.utils.rnn import PackedSequence
 
 from shrinkship.compression.errors import first_line
 from shrinkship.compression.programs import UnsupportedError
@@ -20,6 +21,7 @@ _PACKED = (
     "it uses a packed sequence, whose shape depends on the lengths in the data. "
     "Run the recurrent layer on the padded batch, and pick each row's last step with gather."
 )
+_PACKING = ("pack_padded_sequence", "pad_packed_sequence", "pack_sequence")
 _ON_VALUES = (
     "it branches, loops or sets a shape on a tensor's values{where}. A file holds one fixed graph: "
     "choose with torch.where, mask in place of selecting, or do that step in the app."
@@ -33,7 +35,8 @@ def cause_of(error: Exception, model: nn.Module) -> str:
     if isinstance(error, UnsupportedError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
-    if any("pack_" in frame.name and "sequence" in frame.name for frame in frames) or "_pack_padded" in str(error):
+    values = [value for frame, _ in traceback.walk_tb(error.__traceback__) for value in frame.f_locals.values()]
+    if any(type(each) is PackedSequence for each in values) or any(each.name in _PACKING for each in frames):
         return _PACKED
     if any(isinstance(each, torch.jit.ScriptModule) for each in model.modules()):
         return f"a part of {TORCHSCRIPT}"

@@ -50,6 +50,14 @@ class Units:
             grouped.setdefault(tuple(where), []).append(unit)
         return [np.array(units) for units in grouped.values()]
 
+    def leaving_none_empty(self, keep: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """`keep`, and one unit of each slice that would lose them all."""
+        keep = keep.copy()
+        for units in (each for dims in self.of.values() for each in dims if each is not None):
+            if not keep[units].any():
+                keep[units[:1]] = True
+        return keep
+
 
 def find_units(network: Network, shapes: Shapes) -> Units:
     flow = _Flow(network, shapes)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -106,6 +107,32 @@ class Float32(TorchFunctionMode):
 
         args, kwargs = tree_map(widened, (args, kwargs or {}))
         return (Tensor.float if function in _CASTS else function)(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def traceable_math() -> Iterator[None]:
+    """Functions that would turn a size into a constant keep it symbolic, as `torch.export` arranges for `math.pow`."""
+
+    def log(size: Any, base: float = math.e) -> Any:
+        return torch.full((), size, dtype=torch.float32).log() / math.log(base)  # a graph has none for sizes
+
+    def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
+        return start + torch.arange(steps, **options) * ((end - start) / torch.sym_max(steps - 1, 1))
+
+    def for_symbols(symbolic: Callable[..., Any], plain: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        varies = any(isinstance(each, torch.SymInt | torch.SymFloat) for each in (*args, *options.values()))
+        return (symbolic if varies else plain)(*args, **options)
+
+    with contextlib.ExitStack() as stack:
+        for owner, name, symbolic in (
+            (math, "sqrt", torch.sym_sqrt),
+            (math, "log", log),
+            (math, "log2", functools.partial(log, base=2)),
+            (torch, "linspace", linspace),
+        ):
+            either = functools.partial(for_symbols, symbolic, getattr(owner, name))
+            stack.enter_context(mock.patch.object(owner, name, either))
+        yield
 
 
 @contextlib.contextmanager

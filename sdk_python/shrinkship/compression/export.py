@@ -1,5 +1,6 @@
 """A network to a file, for either runtime."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -53,19 +54,34 @@ def write_model(network: Network, contract: Contract, calibration: Sequence[Tens
 
 
 def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tensor], path: Path) -> None:
-    """Real data has one shape. Hold the file to the network on the least that the contract allows, too."""
-    least = (spec.min_shape or spec.shape for spec in contract.inputs)
-    inputs = [resized(real, dict(enumerate(shape))) for real, shape in zip(rows, least, strict=True)]
-    arrays = [each.numpy() for each in inputs]
-    empty = "" if all(each.size for each in arrays) else _EMPTY
+    """Real data has one shape. Hold the file to the network on the least that the contract allows, and the next."""
+    ends = [list(zip(spec.min_shape or spec.shape, spec.shape, strict=True)) for spec in contract.inputs]
+    calls = [
+        [
+            resized(real, {dim: min(least + more, most) for dim, (least, most) in enumerate(sizes)})
+            for real, sizes in zip(rows, ends, strict=True)
+        ]
+        for more in (0, 1)
+    ]
+    forward, expected = Forward(network, torch.device("cpu")), []
+    for inputs in calls if any(spec.min_shape for spec in contract.inputs) else calls[:1]:
+        # The model itself may take only some sizes, such as multiples of a patch. The least is known to be one.
+        with contextlib.suppress(RuntimeError, IndexError) if expected else contextlib.nullcontext():
+            expected.append(as_tuple(forward(inputs)))
+    arrays = [[each.numpy() for each in inputs] for inputs in calls[: len(expected)]]
+    empty = "" if all(each.size for each in arrays[0]) else _EMPTY
     try:
-        with running(runtime_of(path), path, arrays) as model:
-            [outputs] = model.run([arrays])
+        with running(runtime_of(path), path, arrays[0]) as model:
+            results = model.run(arrays)
     except EngineError as error:
         raise missing_operator(error) or ExportError(f"{error}{empty}") from error
-    expected = as_tuple(Forward(network, torch.device("cpu"))(inputs))
-    for got, wanted in zip(map(torch.from_numpy, outputs), (each.double() for each in expected), strict=True):
-        if got.shape != wanted.shape or not (got - wanted).norm() <= _DISAGREEMENT * wanted.norm() + 1e-3:
-            advice = ": leave sensitive layers wide, or try another precision" if network.quantization.integer else ""
-            shapes = [each.shape for each in arrays]
+    advice = ": leave sensitive layers wide, or try another precision" if network.quantization.integer else ""
+    for inputs, outputs, wanted in zip(arrays, results, expected, strict=True):
+        if not all(map(_close, map(torch.from_numpy, outputs), wanted)):
+            shapes = [each.shape for each in inputs]
             raise ExportError(f"the file disagrees with the model on inputs of shape {shapes}{empty or advice}")
+
+
+def _close(got: Tensor, wanted: Tensor) -> bool:
+    wanted = wanted.double()
+    return got.shape == wanted.shape and bool((got.double() - wanted).norm() <= _DISAGREEMENT * wanted.norm() + 1e-3)

@@ -15,7 +15,8 @@ HUGE = 1e4  # a constant of this size is a mask, whether or not the rows at hand
 HARMFUL = 0.05  # the error that one range for a layer's input adds to some slice of its result
 _JOINS = ("cat", "stack", "hstack", "vstack", "dstack", "column_stack", "concat", "concatenate", "where", "index_put")
 _JOINS += ("slice_scatter", "select_scatter", "scatter", "index_copy", "masked_scatter")
-_BOUNDED = ("softmax", "_softmax", "sigmoid", "tanh", "scaled_dot_product_attention")
+_BOUNDED = ("softmax", "_softmax", "sigmoid", "tanh", "sin", "cos", "scaled_dot_product_attention")
+_BOUNDED += ("layer_norm", "rms_norm", "group_norm")
 _NUMBERS = ("self", "other", "value", "fill_value", "s", "min", "max")
 
 
@@ -50,7 +51,7 @@ def find_mixtures(network: Network, inputs: Sequence[Tensor]) -> Mixtures:
     def call(node: Node, values: Any, device: torch.device) -> Any:
         result = node.call(values, device)
         ratio = max((found.ratios.get(ref, 1) for ref in node.refs), default=1)
-        if node in masks:
+        if node in masks and isinstance(result, Tensor) and result.is_floating_point():
             ratio = math.inf
         elif node.kind in _JOINS:
             parts = [ref for ref in node.refs if isinstance(values[ref], Tensor) and values[ref].is_floating_point()]
@@ -72,12 +73,14 @@ def find_mixtures(network: Network, inputs: Sequence[Tensor]) -> Mixtures:
 
 
 @torch.no_grad()
-def evened(network: Network, inputs: Sequence[Tensor]) -> Network:
+def evened(network: Network, inputs: Sequence[Tensor]) -> tuple[Network, set[str]]:
     """The same function, with the large channels of a join scaled down ahead of each layer that they would ruin.
 
-    The layer's weights for them are scaled up to match, which also keeps those from being rounded to zero.
+    The layer's weights for them are scaled up to match, which also keeps those from being rounded to zero. Also
+    returns the layers for which that cannot be done, whose results are as uneven as their inputs.
     """
     result, found = network.copy(), find_mixtures(network, inputs)
+    left = set(found.harmed)
     for layer in network.layers:
         peaks, name = found.harmed.get(layer.name), layer.args["weight"]
         ratio = found.ratios.get(layer.args.get("input", ""), math.inf)
@@ -92,7 +95,8 @@ def evened(network: Network, inputs: Sequence[Tensor]) -> Network:
         result.tensors[name] = (weight.unflatten(0, (groups, -1)) * factors.view(groups, 1, -1, *ones)).flatten(0, 1)
         down = result.add_tensor("even", 1 / factors.view(-1, *ones))
         node.args["input"] = result.insert(node, "mul.Tensor", self=node.args["input"], other=down)
-    return result
+        left.remove(layer.name)
+    return result, left
 
 
 def _peak(value: Tensor) -> float:

@@ -30,11 +30,15 @@ def for_xnnpack(network: Network, inputs: Sequence[Tensor], fixed: bool) -> Netw
 
 
 def _unshare(graph: Network) -> None:
-    """The quantizer passes over a convolution whose weight or bias it has met before. The file stores equals once."""
+    """Give each call its own copy of a shared tensor. The file stores equal ones once.
+
+    The quantizer passes over a convolution whose weight it has met before, and an int32 bias suits one input range.
+    """
     seen = set()
+    biases = ("bias",) if graph.quantization.precision == "int8" else ()
     for layer in graph.layers:
-        for key in ("weight", "bias") if layer.kind in CONVOLUTIONS else ():
-            if (name := layer.args[key]) in seen:
+        for key in ("weight", "bias") if layer.kind in CONVOLUTIONS else biases:
+            if (name := layer.args.get(key)) in seen:
                 layer.args[key] = graph.add_tensor(name, graph.tensors[name].clone())
                 if name in graph.scales:
                     graph.scales[layer.args[key]] = graph.scales[name]

@@ -35,7 +35,7 @@ PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("getitem", *_ARITHMETIC, *_LOGIC)},
     **{name: getattr(math, name) for name in ("trunc", "ceil", "floor")},
     **{name: getattr(torch, name) for name in _SYMBOLIC},
-    **{name: getattr(torch, name) for name in ("_sym_sqrt", "_sym_log2", "_sym_sin", "_sym_cos", "_sym_tanh")},
+    "_sym_sqrt": torch.sym_sqrt,
     "round": round,
 }
 # The same results as operators for which PyTorch has no derivative. An assignment is traced as a copy.

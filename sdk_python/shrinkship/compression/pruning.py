@@ -84,6 +84,7 @@ def prune_weights(network: Network, sparsity: float | None = None, threshold: fl
 
 
 def _without(network: Network, inputs: Sequence[Tensor], units: Units, keep: NDArray[np.bool_]) -> Network:
+    keep = units.leaving_none_empty(keep)
     pruned, moments = remove_units(network, units, keep), measure_moments(network, inputs)
     for name, (variance, mean) in moments.items():
         if (channels := units.of[name][1]) is not None:

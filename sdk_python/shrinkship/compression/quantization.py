@@ -21,13 +21,13 @@ def quantized(network: Network, how: Quantization, bits: float, inputs: Sequence
 
     One that was `trained` for its grid has already made up for the rounding.
     """
-    if how.integer:
-        network = evened(network, inputs)
+    network, uneven = evened(network, inputs) if how.integer else (network, set())
     if how.precision in ("dynamic", "int4"):
         network = balanced(network, inputs)
     result = on_grid(network, grid_for(how, bits), how.wide) if how.integer else network.copy()
     if how.integer and not trained:
-        restore_means(result, inputs, measure_moments(network, inputs))
+        moments = measure_moments(network, inputs)  # an offset that suits a join's large part would swamp its small one
+        restore_means(result, inputs, {name: each for name, each in moments.items() if name not in uneven})
     result.quantization = how
     return result
 

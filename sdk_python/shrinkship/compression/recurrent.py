@@ -16,8 +16,8 @@ def unroll(network: Network, node: Node, shapes: Shapes) -> Ref | None:
     layer = network.producer(node.args["0"]) if node.kind == "getitem" else None
     if layer is None or layer.op not in RECURRENT or layer.args["input"] not in shapes:
         return None
-    if len(layer.args["params"]) != _cells(layer) * (4 if layer.args["has_biases"] else 2):
-        return None  # an LSTM with projections
+    if not all(each in network.tensors for each in layer.args["params"]):
+        return None  # not before a reparametrized weight has been folded
     return _hand_out(network, layer, node, _unrolled(network, layer, shapes))
 
 
@@ -64,14 +64,16 @@ def _unrolled(network: Network, layer: Node, shapes: Shapes) -> list[Ref]:
         sides = []
         for backward in range(directions):
             cell = depth * directions + backward
-            w_in, w_state, *biases = args["params"][cell * each : (cell + 1) * each]
-            b_in, b_state = biases or (None, None)
-            width = network.tensors[w_state].shape[1]
+            w_in, w_state, *rest = args["params"][cell * each : (cell + 1) * each]
+            b_in, b_state, *projection = rest if args["has_biases"] else (None, None, *rest)
+            width = network.tensors[projection[0] if projection else w_state].shape[1]
             driven = emit("linear.default", input=sequence, weight=w_in, bias=b_in)
             state, steps = [_piece(emit, start, 1, cell, 1) for start in starts], {}
             for time in reversed(range(length)) if backward else range(length):
                 recurred = emit("linear.default", input=state[0], weight=w_state, bias=b_state)
                 state = _step(layer.kind, emit, _piece(emit, driven, 1, time, 1), recurred, state, width)
+                if projection:
+                    state[0] = emit("linear.default", input=state[0], weight=projection[0])
                 steps[time] = state[0]
             sides.append(_join(emit, [steps[time] for time in range(length)], 1))
             finals.append(state)

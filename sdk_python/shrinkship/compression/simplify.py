@@ -97,6 +97,9 @@ def _fold_constant(network: Network, node: Node, shapes: Shapes) -> Ref | None:
     """Only where that does not add bytes, or part a tied weight from its twin."""
     if node.kind == "full" and not node.args["size"]:  # how Keras writes a number
         return network.add_tensor("number", node.call({}, torch.device("cpu")))
+    if node.kind == "embedding_renorm" and node.args["self"] in network.tensors:  # of all rows, not only those read
+        table = network.tensors[node.args["self"]]
+        return network.add_tensor(node.args["self"], table.renorm(node.args["norm_type"], 0, node.args["max_norm"]))
     if not node.refs or node.name not in shapes or any(ref not in network.tensors for ref in node.refs):
         return None
     if node.kind in ("permute", "t") and any(user.kind == "embedding" for user in network.users(node.refs[0])):

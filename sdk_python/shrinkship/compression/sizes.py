@@ -1,16 +1,18 @@
-"""Arithmetic on a size that varies, in the few forms that ExecuTorch has for it."""
+"""Arithmetic on a size that varies, in the few forms that both runtimes have for it."""
 
 import math
 from typing import Any
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
+from torch.utils._pytree import tree_leaves
 
+from shrinkship.compression.errors import MissingOperatorError
 from shrinkship.compression.network import Node, apply, resolve
 
 _SYMBOLS = (SymInt, SymFloat, SymBool)
 _ON_TENSORS = {  # a result that is no whole number goes on as a tensor
-    **{f"_sym_{name}": getattr(torch, name) for name in ("sqrt", "log2", "sin", "cos", "tanh")},
+    "_sym_sqrt": torch.sqrt,
     **{name: getattr(torch, name) for name in ("pow", "ceil", "floor", "trunc", "round")},
     "sym_float": Tensor.float,
     "sym_int": torch.trunc,
@@ -26,7 +28,7 @@ def call_on_sizes(node: Node, args: dict[str, Any]) -> Any:
         return apply(node.op, args)
     if node.kind == "pow" and isinstance(values[1], int) and values[1] > 0:
         return math.prod([values[0]] * values[1])
-    inexact = node.kind == "pow" or node.kind.startswith("_sym_") or any(isinstance(each, Tensor) for each in values)
+    inexact = node.kind in ("pow", "_sym_sqrt") or any(isinstance(each, Tensor) for each in values)
     if inexact and node.kind in _ON_TENSORS:
         return _ON_TENSORS[node.kind](*(_tensor(each, torch.float32) for each in values))
     if inexact:
@@ -34,6 +36,11 @@ def call_on_sizes(node: Node, args: dict[str, Any]) -> Any:
     match node.kind:
         case "floor":
             return -math.ceil(-values[0])
+        case "round" if len(values) == 1:  # halves go to the even neighbour
+            up, down = -math.ceil(-values[0] - 0.5), math.ceil(values[0] - 0.5)
+            return up - (up - down) * (up % 2)
+        case "mod":  # ExecuTorch's has the sign of the dividend, as in C
+            return values[0] - values[0] // values[1] * values[1]
         case "abs":
             return torch.sym_max(values[0], -values[0])
         case "ne":
@@ -43,6 +50,10 @@ def call_on_sizes(node: Node, args: dict[str, Any]) -> Any:
 
 def with_tensors_for_sizes(node: Node, args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """An element-wise call, with a tensor in place of each size that it takes as an operand."""
+    for argument in resolve(node.op)._schema.arguments:
+        whole = str(argument.type) in ("int", "Optional[int]", "List[int]")
+        if whole and any(isinstance(each, Tensor) for each in tree_leaves(args.get(argument.name))):
+            raise MissingOperatorError("a size that is a root of another size")
     key, op = "other" if "other" in args else "exponent", node.op
     if node.kind in ("full", "scalar_tensor"):
         value = args.get("fill_value", args.get("s"))
@@ -51,8 +62,8 @@ def with_tensors_for_sizes(node: Node, args: dict[str, Any]) -> tuple[str, dict[
     if not node.pointwise or not isinstance(args.get("self"), Tensor):
         return op, args
     if isinstance(value := args.get(key), _SYMBOLS):
-        whole = torch.float32 if isinstance(value, SymFloat) else torch.int64
-        args = args | {key: _tensor(value, args["self"].dtype if args["self"].is_floating_point() else whole)}
+        exact = torch.float32 if isinstance(value, SymFloat) else torch.int64
+        args = args | {key: _tensor(value, args["self"].dtype if args["self"].is_floating_point() else exact)}
     if isinstance(args.get(key), Tensor) and op.endswith("Scalar"):
         op = op.replace("Scalar", "Tensor")
     return op, args

@@ -103,6 +103,17 @@ def _distances(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Te
     return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)  # type: ignore[no-any-return]
 
 
+def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None, **options: Any) -> Tensor:
+    """On four dimensions, which ONNX needs. ExecuTorch mistakes the result's strides unless it is copied."""
+    if options.pop("enable_gqa"):
+        key, value = (each.repeat_interleave(query.shape[-3] // each.shape[-3], -3) for each in (key, value))
+    batch, parts = query.shape[:-2], [query, key, value, attn_mask]
+    if len(batch) != 2:
+        parts = [e if e is None else e.expand(*batch, -1, -1).reshape(-1, 1, *e.shape[-2:]) for e in parts]
+    result = torch.ops.aten.scaled_dot_product_attention(*parts, **options).clone(memory_format=torch.contiguous_format)
+    return result if len(batch) == 2 else result.reshape(*batch, *result.shape[-2:])  # type: ignore[no-any-return]
+
+
 _BOTH: Substitutes = {
     **{f"adaptive_max_pool{rank}d": _adaptive_max_pool for rank in (1, 2, 3)},
     **{f"adaptive_avg_pool{rank}d": _adaptive_avg_pool for rank in (1, 2, 3)},
@@ -115,6 +126,10 @@ _BOTH: Substitutes = {
     "quantile.scalar": _quantile,
     "bilinear": _bilinear,
     "embedding_bag": _embedding_bag,
+    "scaled_dot_product_attention": _attention,
+    "rrelu": lambda self, lower, upper, **_: F.leaky_relu(self, (lower + upper) / 2),
+    "fmax": lambda self, other: torch.where(other.isnan() | (self > other), self, other),
+    "fmin": lambda self, other: torch.where(other.isnan() | (self < other), self, other),
     "hypot": lambda self, other: (self * self + other * other).sqrt(),
     "erfc": lambda self: 1 - self.erf(),
     "exp2": lambda self: (self * math.log(2)).exp(),

@@ -14,6 +14,7 @@ from torch import Tensor, fx, nn
 from torch.export import Dim, ExportedProgram
 from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from shrinkship.compression.activations import int8_nodes
 from shrinkship.compression.calibration import calibrate
@@ -27,12 +28,23 @@ from shrinkship.compression.signature import example, varying
 from shrinkship.compression.substitutes import FOR_EXECUTORCH
 from shrinkship_bridge.contract import Contract
 
+_READ_INT8_WELL = ("hardswish", "silu", "sigmoid", "gelu", "tanh", "leaky_relu", "softmax", "layer_norm", "mean")
+_READ_INT8_WELL += (
+    "max_pool1d",
+    "avg_pool2d",
+    "upsample_nearest2d",
+    "upsample_bilinear2d",
+    "reshape",
+    "permute",
+    "cat",
+)
+
 
 def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> float:
     """Returns the share of the operators that XNNPACK took. Leaves calibrated ranges in `network.ranges`."""
     how, inputs, dims = network.quantization, example(contract), varying(contract)
     graph = for_xnnpack(network, inputs, fixed=not any(dims) and how.precision != "int8")
-    int8 = int8_nodes(graph, calibration) if how.precision == "int8" else ()
+    int8 = int8_nodes(graph, calibration) if how.integer else ()
     module: nn.Module = Deployed(in_float16(graph, inputs) if how.precision == "fp16" else graph, FOR_EXECUTORCH, int8)
     if how.integer:
         rows, shapes = inputs, dims
@@ -66,8 +78,40 @@ def _quantized(program: ExportedProgram, network: Network, calibration: Sequence
     for source, observer in observed:
         if isinstance(observer, _GridObserver):
             observer.steps = network.scales[source.target]
-    converted: nn.Module = convert_pt2e(prepared)
+    converted: fx.GraphModule = convert_pt2e(prepared)
+    _separate_float_steps(converted)
     return converted
+
+
+def _separate_float_steps(module: fx.GraphModule) -> None:
+    """Multiply by one between an int8 value and the float steps that read it.
+
+    XNNPACK takes a clamp, a pad or a 1-D convolution there for an int8 one, and fails. If several steps read the value,
+    it changes the layout for all of them when one needs that, and the others silently give wrong numbers.
+    """
+    dequantize = torch.ops.quantized_decomposed.dequantize_per_tensor.default
+    for value in module.graph.find_nodes(op="call_function", target=dequantize):
+        readers = [
+            user for user in value.users if not getattr(user.meta.get(Q_ANNOTATION_KEY), "input_qspec_map", None)
+        ]
+        if len(value.users) == 1 and all(map(_reads_int8_well, readers)):
+            continue
+        with module.graph.inserting_after(value):
+            copy = module.graph.call_function(torch.ops.aten.mul.Tensor, (value, 1.0))
+        for reader in readers:
+            reader.replace_input_with(value, copy)
+    module.graph.eliminate_dead_code()
+    module.recompile()
+
+
+def _reads_int8_well(node: fx.Node) -> bool:
+    if _kind(node) == "pad":
+        return all(_kind(user) == "quantize_per_tensor" for user in node.users)
+    return node.op == "output" or _kind(node) in _READ_INT8_WELL
+
+
+def _kind(node: fx.Node) -> str:
+    return getattr(node.target, "__name__", "").partition(".")[0]
 
 
 def _quantizer(network: Network) -> Any:
@@ -82,9 +126,9 @@ def _quantizer(network: Network) -> Any:
         changes |= {"input_activation": ranged, "output_activation": ranged}
 
     def wanted(node: fx.Node) -> bool:
-        kind = getattr(node.target, "__name__", "").partition(".")[0]
+        kind = _kind(node)
         scopes = (path for path, _ in node.meta.get("nn_module_stack", {}).values())
-        if how.precision == "int8" and node.op == "call_function" and INT8_SCOPE not in scopes:
+        if node.op == "call_function" and INT8_SCOPE not in scopes:
             return False
         if not kind.startswith(("conv", "linear")):
             return True

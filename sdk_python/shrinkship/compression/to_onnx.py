@@ -31,10 +31,10 @@ def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch
     if how.precision == "int4":
         raise ExportError("4-bit weights are for ExecuTorch only")
     names = [spec.name for spec in contract.inputs]
-    inputs, int8 = example(contract), int8_nodes(network, calibration) if how.precision == "int8" else set()
+    inputs, int8 = example(contract), int8_nodes(network, calibration) if how.integer else set()
     graph = in_float16(network, inputs) if how.precision == "fp16" else network
     program = torch.onnx.export(
-        (_DynamicInt8(graph) if how.precision == "dynamic" else Deployed(graph, FOR_ONNX, int8)).eval(),
+        (_DynamicInt8(graph, int8) if how.precision == "dynamic" else Deployed(graph, FOR_ONNX, int8)).eval(),
         inputs,
         input_names=names,
         output_names=[spec.name for spec in contract.outputs],
@@ -115,8 +115,8 @@ def _origins(model: onnx.ModelProto, network: Network) -> dict[str, tuple[str, i
 class _DynamicInt8(Deployed):
     """Linear layers as integer products of the network's own codes, which a tied table then shares."""
 
-    def __init__(self, network: Network) -> None:
-        super().__init__(network, FOR_ONNX)
+    def __init__(self, network: Network, int8: set[str]) -> None:
+        super().__init__(network, FOR_ONNX, int8)
         linear = {node.args["weight"] for node in network.layers if node.kind == "linear"}
         self.parts = {
             name: [self.stored(*part) for part in quantized_parts(network, name).items()]
@@ -127,7 +127,7 @@ class _DynamicInt8(Deployed):
 
     def call(self, node: Node, values: Mapping[str, Any], device: torch.device) -> Any:
         result = super().call(node, values, device)
-        integer = node.kind == "linear" and node.args["weight"] in self.parts
+        integer = node.kind == "linear" and node.name in self.int8 and node.args["weight"] in self.parts
         return self._product(node, values, result.shape) if integer else result
 
     def _product(self, layer: Node, values: Mapping[str, Any], shape: torch.Size) -> torch.Tensor:
