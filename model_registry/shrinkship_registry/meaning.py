@@ -1,7 +1,7 @@
 """What a family's outputs stand for, and how a contract records that. No I/O.
 
-A contract's hash leaves out labels and the names of outputs, and installed apps pin that hash. So publishing compares
-them with the earlier releases'. A family that differs gets a contract of its own, by marks at the end of the
+A contract's hash leaves out labels and the names of inputs and outputs, and installed apps pin that hash. So publishing
+compares them with the earlier releases'. A family that differs gets a contract of its own, by marks at the end of the
 contract's `meaning`, such as " #labels=<SHA-256>".
 """
 
@@ -18,7 +18,13 @@ from shrinkship_registry.records import FamilyRecord
 
 # The assets whose line numbers are class or token numbers, by the names of their marks.
 LISTS = {"labels": "labels.txt", "vocabulary": "vocabulary.txt"}
-OUTPUTS = "outputs"
+# What else people call them, as in classes.txt, label_map.json and tokenizer.json.
+_OTHER_NAMES = {
+    "labels": re.compile(r"(?i)label|class(es|.?names|.?list)|categor(y|ies)|synset"),
+    "vocabulary": re.compile(r"(?i)vocab|token(s|izer)\."),
+}
+OUTPUTS = "outputs"  # the mark for the order of inputs and outputs
+INPUT = "input:"
 MAX_LIST_BYTES = 32 * 2**20
 
 _NONE = "none"
@@ -30,10 +36,11 @@ Reader = Callable[[File], bytes | None]
 
 
 class Meaning(NamedTuple):
-    """One family's. `lists` has the lines of those of `LISTS` that it ships."""
+    """One family's. `lists` has the lines of those of `LISTS` that it ships, and `assets` their names."""
 
     lists: Mapping[str, Names]
-    output_names: Names = ()
+    ordered_names: Names = ()
+    assets: Mapping[str, str] = {}
 
 
 def declared(contract: Contract) -> Contract:
@@ -41,12 +48,28 @@ def declared(contract: Contract) -> Contract:
     return replace(contract, meaning=_MARKS.sub("", contract.meaning))
 
 
+def list_names(family: FamilyRecord) -> dict[str, str]:
+    """For each kind of list that the family ships, the asset that holds it."""
+    names = sorted(family.assets, key=lambda name: (name not in LISTS.values(), name))
+    found = {kind: next(filter(pattern.search, names), None) for kind, pattern in _OTHER_NAMES.items()}
+    return {kind: name for kind, name in found.items() if name}
+
+
 def list_files(family: FamilyRecord) -> dict[str, File]:
-    return {kind: family.assets[name] for kind, name in LISTS.items() if name in family.assets}
+    return {kind: family.assets[name] for kind, name in list_names(family).items()}
+
+
+def ordered_names(family: FamilyRecord) -> Names:
+    """The model's own names for its outputs and then its inputs, which apps pass and read by position."""
+    if not family.input_names:
+        return family.output_names
+    outputs = family.output_names or ("",) * len(family.contract.outputs)
+    return (*outputs, *(INPUT + name for name in family.input_names))
 
 
 def meaning_of(family: FamilyRecord, read: Reader) -> Meaning:
-    return Meaning({kind: lines_of(file, read) for kind, file in list_files(family).items()}, family.output_names)
+    lists = {kind: lines_of(file, read) for kind, file in list_files(family).items()}
+    return Meaning(lists, ordered_names(family), list_names(family))
 
 
 def lines_of(file: File, read: Reader) -> Names:
@@ -74,5 +97,21 @@ def with_marks(contract: Contract, meaning: Meaning, kinds: Iterable[str]) -> Co
 
 
 def digest(meaning: Meaning, kind: str) -> str:
-    names = meaning.output_names if kind == OUTPUTS else meaning.lists.get(kind)
+    names = meaning.ordered_names if kind == OUTPUTS else meaning.lists.get(kind)
     return File.of_bytes(json.dumps(names).encode()).sha256 if names else _NONE
+
+
+def moved_name(old: Names, new: Names) -> str | None:
+    """A name that both have, in different places. Names that an exporter has only numbered anew have not moved."""
+    if _numbering(old) == _numbering(new):
+        return None
+    return next((name for at, name in enumerate(new) if name and name in old and old[at : at + 1] != (name,)), None)
+
+
+def _numbering(names: Names) -> list[tuple[str, int]]:
+    """Each name without its number, and that number's rank: ("linear_1", "linear_2") is as ("linear_2", "linear_3")."""
+    ends = [re.search(r"(?:^|_)([0-9]{1,9})\Z", name) for name in names]
+    numbers = [int(end[1]) if end else 0 for end in ends]
+    stems = [name[: end.start()] if end else name for name, end in zip(names, ends, strict=True)]
+    ranks = {number: rank for rank, number in enumerate(sorted(set(numbers)))}
+    return [(stem, ranks[number]) for stem, number in zip(stems, numbers, strict=True)]

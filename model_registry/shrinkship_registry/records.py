@@ -61,7 +61,8 @@ class VariantRecord(Struct, frozen=True, omit_defaults=True):
 class FamilyRecord(Struct, frozen=True, kw_only=True):
     """`parent` is the hash of the family that this one updates. `notes` say what the search gave up.
 
-    `output_names` are the teacher's or the imported file's own names for the contract's outputs, if it has any.
+    `input_names` and `output_names` are the teacher's or the imported file's own names for the contract's inputs and
+    outputs, where it has names that the contract lacks.
     """
 
     contract: Contract
@@ -73,6 +74,7 @@ class FamilyRecord(Struct, frozen=True, kw_only=True):
     teacher: TeacherRecord | None = None
     parent: Sha256 | None = None
     notes: tuple[str, ...] = ()
+    input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
     format: int = FORMAT
 

@@ -48,6 +48,12 @@ class Tier(Struct, frozen=True, omit_defaults=True):
 
 def check_tiers(tiers: Sequence[Tier], is_share: bool = False) -> tuple[Tier, ...]:
     """The tiers from lowest to highest, if they make sense together. A metric that `is_share` runs from 0 to 1."""
+    if not isinstance(tiers, Sequence) or not all(isinstance(each, Tier) for each in tiers):
+        raise InputError('tiers is a list of ss.Tier, such as [ss.Tier("all")]')
+    # NumPy's numbers, as a floor that was worked out often is, have no JSON form.
+    tiers = [
+        Tier(*(each.item() if hasattr(each, "item") else each for each in msgspec.structs.astuple(t))) for t in tiers
+    ]
     if not 0 < len(tiers) <= MAX_TIERS:
         raise InputError(f"give between 1 and {MAX_TIERS} tiers, not {len(tiers)}")
     for tier in tiers:

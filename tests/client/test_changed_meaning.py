@@ -39,7 +39,7 @@ def ship(server, model):
     return lambda family, **options: server.ship(model, family, **options).info.contract
 
 
-@pytest.mark.parametrize("name", ["labels.txt", "vocabulary.txt"])
+@pytest.mark.parametrize("name", ["labels.txt", "vocabulary.txt", "Classes.txt", "tokens.txt"])
 def test_an_installed_app_never_gets_another_order(server, model, family, ship, name, tmp_path):
     family = partial(family, name=name)
 

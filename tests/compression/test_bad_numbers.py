@@ -11,6 +11,7 @@ import shrinkship as ss
 from shrinkship.keys import make_key
 from shrinkship_bridge.errors import InputError
 from tests.compression.digits import TRAIN, VAL, compress, trained
+from tests.compression.specimens import Lambda
 
 
 class OwnAccuracy(ss.Task):
@@ -87,6 +88,7 @@ def test_a_rare_batch_with_no_gradient_is_skipped(teacher):
             for stage in (ss.distill, ss.prune, ss.quantize)
             for bad in (-1, math.nan, math.inf)
         ),
+        (ss.prune, {"seed": math.nan}),
         (ss.prune, {"rounds": 1.5}),
         (ss.prune, {"threshold": math.nan}),
         (ss.prune, {"sparsity": math.nan}),
@@ -131,6 +133,7 @@ def test_a_tilde_is_the_home_folder(teacher, tmp_path, monkeypatch):
     [
         lambda key, teacher: ss.export(teacher, f"{key}.pte", example_inputs=VAL[0][:1]),
         lambda key, teacher: compress(teacher, assets={"notes.txt": key}),
+        lambda key, teacher: compress(teacher, device=key),
         lambda key, _: ss.NextWord(vocabulary=key),
         lambda key, _: ss.Family.load(key),
         lambda key, _: ss.Family.from_files([key], val=VAL),
@@ -141,3 +144,14 @@ def test_a_key_in_place_of_a_path_is_in_no_traceback(teacher, tmp_path, call):
     with pytest.raises(InputError, match="holds a private key") as raised:
         call(key, teacher)
     assert key.splitlines()[1][-20:] not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_private_key_is_no_asset(teacher, tmp_path):
+    with pytest.raises(InputError, match=r"the asset key\.pem holds a private key"):
+        compress(teacher, assets={"key.pem": make_key(tmp_path / "key.pem")})
+
+
+def test_a_model_that_gives_only_its_decision_is_told_why_it_cannot_be_trained(teacher):
+    decisions = Lambda(lambda m, x: (m.scores(x) > 0).float(), scores=teacher)
+    with pytest.raises(InputError, match="return the scores from before that step"):
+        ss.distill(decisions, train=TRAIN)

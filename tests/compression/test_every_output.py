@@ -10,9 +10,10 @@ from torch import nn
 from torch.nn import functional as F
 
 import shrinkship as ss
-from shrinkship.compression.agreement import Deviation, capped_metric, default_limit
+from shrinkship.compression.agreement import Agreement, Deviation, capped_metric, default_limit
 from shrinkship.compression.augmentation import find_augmentations
 from shrinkship.compression.capture import capture
+from shrinkship.compression.data import Rows
 from shrinkship.compression.hardware import Forward
 from shrinkship.compression.metric_probe import MetricProbe
 from shrinkship.compression.parts import parts_of, worst_part
@@ -148,6 +149,9 @@ def test_embeddings_are_known_by_what_the_metric_does_with_them():
         assert found(accuracy, scores) == ()
     assert found(lambda o, y: -F.cross_entropy(o, y), logits) == ()
     assert found(lambda o, y: ((o > 0) == y).float().mean(), vectors, labels=centres[people] > 0) == ()
+    assert found(lambda o, y: ((o.sigmoid() > 0.5) == y).float().mean(), vectors, labels=centres[people] > 0) == ()
+    assert found(lambda o, y: nearest_neighbour(o.flatten(1), y), vectors[..., None, None]) == (0,)
+    assert found(lambda o, y: nearest_neighbour(o.float(), y), (20 * vectors).to(torch.int8)) == (0,)
     assert found(lambda o, y: -(o - y).abs().mean(), vectors, labels=centres[people]) == ()
     assert found(lambda o, y: -(o.sum(1) - y).abs().mean(), vectors, labels=centres[people].sum(1)) == ()
 
@@ -185,3 +189,38 @@ def test_images_keep_their_cached_outputs_only_under_changes_that_move_none_of_t
         image[:, top : top + 4, left : left + 4] = 0.1 + torch.rand(3, 1, 1)
     teacher = Forward(capture(Lambda(lambda _, x: outputs(x)), [images]), torch.device("cpu"))
     assert len(find_augmentations(teacher, ss.Task() if own else ss.Classification(), images)[1]) == invariant
+
+
+def test_a_class_whose_mirror_image_is_another_class_rules_out_flips():
+    def scores(x):
+        side = centre_of_brightness(x) > 15.5
+        return torch.cat(
+            [40 * x[:, :2].mean((2, 3)), x[:, 2, 0, :1].add(x[:, 2, 0, -1:]) * torch.cat([side, ~side], 1)], 1
+        )
+
+    images = torch.rand(128, 3, 1, 1).mul(0.1).expand(128, 3, 32, 32).clone()
+    images[:, 2] = 0
+    teacher = Forward(capture(Lambda(lambda _, x: scores(x)), [images]), torch.device("cpu"))
+    assert len(find_augmentations(teacher, ss.Classification(), images)[1]) == 2
+    images[:2, 2, :, :8] = 2
+    assert [len(each) for each in find_augmentations(teacher, ss.Classification(), images)] == [2, 1]
+
+
+def test_five_heads_that_a_metric_reads_alike_are_all_read():
+    labels = torch.randint(4, (200, 5))
+    heads = [F.one_hot(each) + 0.1 * torch.randn(200, 4) for each in labels.T]
+    metric = task(lambda o, y: sum(map(accuracy, o, y.T)) / 5)
+    assert MetricProbe(metric, heads, labels).unread_parts() == []
+
+
+@pytest.mark.parametrize(
+    ("finish", "named", "held"),
+    [(lambda x: x, (), ["columns 3 to 6 of output 0"]), (lambda x: x.softmax(1), (), []), (lambda x: x, "abcdefg", [])],
+)
+def test_the_default_task_holds_a_box_that_is_joined_to_its_scores(finish, named, held):
+    scores, boxes, labels = joined_outputs()
+    rows = Rows((torch.cat([9 * scores, boxes / 640], 1),), labels)
+    found = Agreement.find(
+        ss.Classification(labels=list(named)), rows, lambda r: (finish(r.inputs[0]),), 0.05, ((), ())
+    )
+    assert [part.describe() for part in found.held] == held

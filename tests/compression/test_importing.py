@@ -76,16 +76,15 @@ def test_a_pte_file_is_bound_by_its_names_or_refused_if_another_order_is_better(
 @given(st.permutations("abcd"), st.permutations("abcd"), st.integers(1, 4))
 def test_binding_follows_the_names_whatever_their_order(keywords, names, count):
     assert bind(keywords, [name.upper() for name in names[:count]]) == tuple(names[:count])
-    assert bind(keywords, ["other", *names[1:]]) == tuple(names)
     assert bind(keywords, ["w", "x", "y", "z"]) is None
     with pytest.raises(InputError, match="it takes the inputs"):
-        bind(keywords, ["y", "z", *names[2:]])
+        bind(keywords, ["z", *names[1:]])
 
 
 @pytest.mark.parametrize(
     ("names", "weights", "message"),
     [
-        (["scores", "eyes", "boxes"], [SCORES, EYES, BOXES], "export 'boxes' at one position"),
+        (["scores", "eyes", "boxes"], [SCORES, EYES, BOXES], "export 'eyes' at one position"),
         (["p", "q", "r"], [SCORES, EYES, BOXES], "give their outputs in different orders"),
         (["scores", "boxes", "eyes"], [SCORES, BOXES, 0.7 * EYES], "disagree.*output 'eyes' is off by"),
     ],
@@ -135,3 +134,30 @@ def test_a_phone_with_an_older_runtime_than_the_publishers_is_served(server, tmp
 def test_ranges_that_make_no_sense_are_refused(tmp_path, ranges):
     with pytest.raises(InputError, match="ranges="):
         ss.Family.from_files([linear_file(tmp_path / "m.onnx", SCORES)], val=(X, Y), ranges=ranges)
+
+
+def test_inputs_that_change_places_between_releases_do_not_reach_installed_apps(server, tmp_path):
+    def family(order, **options):
+        val = tuple(NAMED[name] for name in order), Y
+        return ss.Family.from_files([linear_file(tmp_path / "m.onnx", SCORES, inputs=list(order))], val=val, **options)
+
+    shipped = family("abc")
+    server.ship("moved", shipped)
+    with pytest.raises(InputError, match="its input 'b' has another position than in release 1"):
+        server.publish("moved", family("bac"))
+    with pytest.raises(InputError, match="the input 'b' has another position than in `previous`"):
+        family("bac", previous=shipped)
+
+
+def test_unnamed_outputs_that_change_places_are_found_beside_the_previous_family(tmp_path):
+    shipped = ss.Family.from_files([linear_file(tmp_path / "1.onnx", [SCORES, BOXES, EYES], outputs="abc")], val=(X, Y))
+    with pytest.raises(InputError, match="output 1 is what output 2 was in `previous`"):
+        ss.Family.from_files(
+            [linear_file(tmp_path / "2.onnx", [SCORES, EYES, BOXES], outputs="pqr")], val=(X, Y), previous=shipped
+        )
+
+
+def test_an_output_with_no_dimension_for_rows_is_kept(tmp_path):
+    model = scorer(lambda m, x: (x @ m.weights, x.view(3, 1, 4) * 2))
+    family = ss.Family.from_files([plain_pte(tmp_path / "state.pte", model, X[:1])], val=(X, Y))
+    assert ([each.shape for each in family.contract.outputs], family.variants[0].metric) == ([(1, 4), (3, 1, 4)], 1)

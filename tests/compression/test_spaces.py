@@ -6,6 +6,7 @@ import torch
 
 import shrinkship as ss
 from shrinkship_bridge import Bridge
+from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import File
 from tests.compression.onnx_files import linear_file
 
@@ -67,3 +68,11 @@ def test_a_face_model_that_moved_a_little_gets_a_threshold_for_the_old_templates
 def test_a_classifier_has_no_space(tmp_path):
     val = VAL[0], torch.tensor((VAL[0].numpy() @ WEIGHTS).argmax(1))
     assert signed(ss.Family.from_files([linear_file(tmp_path / "m.onnx", WEIGHTS)], val=val)).space is None
+
+
+def test_other_vectors_cannot_follow_a_family_that_has_no_space(tmp_path):
+    """0.1.0 gave none to an embedder with its own task, and its apps would take any update without asking."""
+    shipped = imported(tmp_path / "old.onnx", WEIGHTS, type("Spaceless", (Retrieval,), {"embeddings": ()})())
+    assert signed(imported(tmp_path / "same.onnx", WEIGHTS, Retrieval(), shipped)).space
+    with pytest.raises(InputError, match="has no embedding space"):
+        imported(tmp_path / "new.onnx", OTHER, Retrieval(), shipped)

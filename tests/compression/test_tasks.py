@@ -1,4 +1,5 @@
 import hypothesis.strategies as st
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -102,3 +103,22 @@ def test_a_vocabulary_file_gives_the_same_contract_however_it_was_saved(tmp_path
         ss.NextWord(vocabulary=tmp_path / "absent.txt")
     with pytest.raises(InputError, match="as a list"):
         ss.Classification(labels="labels.txt")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [{"live": 1, "spoof": 0}, {1: "live", 0: "spoof"}, {"1": "live", "0": "spoof"}, np.array(["spoof", "live"])],
+)
+def test_labels_go_by_their_numbers_in_any_form(labels):
+    assert ss.Classification(labels=labels).assets == {"labels.txt": b"spoof\nlive\n"}
+
+
+@pytest.mark.parametrize("labels", [{"spoof", "live"}, {"spoof": 0, "live": 2}, ["spoof\r", "live"]])
+def test_labels_with_no_clear_numbers_are_refused(labels):
+    with pytest.raises(InputError):
+        ss.Classification(labels=labels)
+
+
+def test_labels_must_name_every_class_of_the_data():
+    with pytest.raises(InputError, match="names 2 classes, the model scores 5, and val has class 4"):
+        ss.Classification(labels=["spoof", "live"]).check(logits(0), torch.tensor([4]), "val")

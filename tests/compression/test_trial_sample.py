@@ -33,6 +33,7 @@ KINDS = {
     "10 logits": (FEATURES, 10, lambda logits: 3 * logits),
     "two classes": (FEATURES, 2, lambda logits: softmax(6 * logits)),
     "one rare event": (FEATURES, 1, lambda logits: expit(3 * logits - 8)),
+    "yes or no": (FEATURES, 2, lambda logits: logits.argmax(keepdims=True)),
     "a class number": (FEATURES, 30, lambda logits: logits.argmax(keepdims=True)),
     "word logits": (TOKENS, 20_000, lambda logits: 3 * logits - 100 + np.linspace(8, -8, len(logits))),
     "word probabilities": (TOKENS, 8000, lambda logits: softmax(3 * logits + np.linspace(4, -4, len(logits)))),
@@ -94,6 +95,18 @@ def test_scores_of_zero_do_not_hide_behind_sound_boxes():
     model = Model("boxes beside scores", 0)
     sample, calls = model.signed()
     assert not passes(sample, [[model(call)[0] * (np.arange(6) < 4)[:, None]] for call in calls])
+
+
+def test_a_score_that_noise_hardly_ever_raises_is_still_checked_beside_its_box():
+    model = Model("boxes beside scores", 0)
+    model.rows[::2, :, 0] += 30
+    model.__class__ = type(
+        "Quiet", (Model,), {"__call__": lambda _, x: [np.c_[99 + x[0][:, 1:5], expit(x[0][:, :1] - 25)]]}
+    )
+    model.real = [model([row])[0] for row in model.rows]
+    model.contract = Contract((FEATURES,), (TensorSpec("y", "float32", (1, 5)),))
+    sample, calls = model.signed()
+    assert not passes(sample, [[model(call)[0] * (np.arange(5) < 4)] for call in calls])
 
 
 def test_a_model_that_answers_every_input_alike_gets_no_sample():

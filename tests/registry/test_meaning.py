@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import File
-from shrinkship_registry.meaning import Meaning, declared, lines_of, may_sign, with_marks
-from shrinkship_registry.releases.settling import Established, moved_output, settle
+from shrinkship_registry.meaning import Meaning, declared, lines_of, may_sign, moved_name, with_marks
+from shrinkship_registry.releases.settling import Established, settle
 from tests.families import CONTRACT
 
 words = st.lists(st.text("aé \x85\u2028\x0b\x0c\x1c", min_size=1), min_size=1)
@@ -48,13 +48,13 @@ def test_any_bytes_are_a_list(data):
     ],
 )
 def test_only_a_name_in_another_place_has_moved(old, new, moved):
-    assert moved_output(tuple(old.split()), tuple(new.split())) == moved
+    assert moved_name(tuple(old.split()), tuple(new.split())) == moved
 
 
 def established(contract, releases):
     found = {kind: (1, lines) for each in releases for kind, lines in each.lists.items()}
     return Established(
-        contract, found, dict.fromkeys(releases[-1].lists, 1), {each.output_names: 1 for each in releases}
+        contract, found, dict.fromkeys(releases[-1].lists, 1), {each.ordered_names: 1 for each in releases}
     )
 
 
@@ -72,7 +72,7 @@ def test_no_history_puts_two_meanings_under_one_contract(publications):
         assert contract in contracts or allowed or contract == CONTRACT
         for before in contracts.setdefault(contract, []):
             assert before.lists.items() <= meaning.lists.items()
-            assert not moved_output(before.output_names, meaning.output_names)
+            assert not moved_name(before.ordered_names, meaning.ordered_names)
         contracts[contract].append(meaning)
 
 

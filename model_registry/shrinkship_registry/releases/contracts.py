@@ -71,6 +71,6 @@ def _established(family: FamilyRecord, releases: Sequence[ReleaseInfo], read: me
         contract,
         lists={kind: (number, meaning.lines_of(file, read)) for kind, (number, file) in files.items()},
         required=dict.fromkeys(meaning.list_files(releases[0].family), releases[0].number),
-        output_names={each.family.output_names: each.number for each in releases[::-1]},
+        ordered_names={meaning.ordered_names(each.family): each.number for each in releases[::-1]},
         has_family=replace(family, contract=contract) in (each.family for each in releases),
     )

@@ -1,18 +1,29 @@
 """Which of a model's contracts a family belongs to, by what its outputs stand for. No I/O."""
 
-import re
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
 from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import InputError
-from shrinkship_registry.meaning import LISTS, OUTPUTS, Meaning, Names, declared, digest, marks_of, may_sign, with_marks
+from shrinkship_registry.meaning import (
+    INPUT,
+    LISTS,
+    OUTPUTS,
+    Meaning,
+    Names,
+    declared,
+    digest,
+    marks_of,
+    may_sign,
+    moved_name,
+    with_marks,
+)
 
 _WAY = "publish with new_contract=True (--new-contract), and give the next app a new device.json"
 _AMBIGUOUS = (
-    "the model's contracts differ in the order of their outputs, and this family's names do not say which order it "
-    f"has; name its outputs as an earlier release does, or {_WAY}"
+    "the model's contracts differ in the order of their inputs or outputs, and this family's names do not say "
+    f"which order it has; name them as an earlier release does, or {_WAY}"
 )
 
 
@@ -25,7 +36,7 @@ class Established(NamedTuple):
     contract: Contract
     lists: Mapping[str, tuple[int, Names]]
     required: Mapping[str, int]
-    output_names: Mapping[Names, int]
+    ordered_names: Mapping[Names, int]
     has_family: bool = False
 
 
@@ -50,22 +61,6 @@ def settle(own: Contract, meaning: Meaning, earlier: Sequence[Established], new_
     return with_marks(own, meaning, {kind for found in differences for kind in found} | ({OUTPUTS} if best else set()))
 
 
-def moved_output(old: Names, new: Names) -> str | None:
-    """A name that both have, in different places. Names that an exporter has only numbered anew have not moved."""
-    if _numbering(old) == _numbering(new):
-        return None
-    return next((name for at, name in enumerate(new) if name and name in old and old[at : at + 1] != (name,)), None)
-
-
-def _numbering(names: Names) -> list[tuple[str, int]]:
-    """Each name without its number, and that number's rank: ("linear_1", "linear_2") is as ("linear_2", "linear_3")."""
-    ends = [re.search(r"(?:^|_)([0-9]{1,9})\Z", name) for name in names]
-    numbers = [int(end[1]) if end else 0 for end in ends]
-    stems = [name[: end.start()] if end else name for name, end in zip(names, ends, strict=True)]
-    ranks = {number: rank for rank, number in enumerate(sorted(set(numbers)))}
-    return [(stem, ranks[number]) for stem, number in zip(stems, numbers, strict=True)]
-
-
 def _unlike_any(kind: str, meaning: Meaning, earlier: Sequence[Established]) -> bool:
     return any(kind in each.lists and each.lists[kind][1] != meaning.lists.get(kind) for each in earlier)
 
@@ -73,7 +68,7 @@ def _unlike_any(kind: str, meaning: Meaning, earlier: Sequence[Established]) -> 
 def _differences(meaning: Meaning, contract: Established, suspect: set[str]) -> dict[str, str]:
     """Why the family does not belong to this contract, in words for each kind of mark."""
     found = {}
-    for kind, asset in LISTS.items():
+    for kind, asset in (LISTS | dict(meaning.assets)).items():
         lines, before = meaning.lists.get(kind), contract.lists.get(kind)
         if lines is None:
             if kind in contract.required:
@@ -83,20 +78,24 @@ def _differences(meaning: Meaning, contract: Established, suspect: set[str]) -> 
                 found[kind] = f"it has a {asset}, and the earlier releases have none"
         elif lines != before[1]:
             found[kind] = _first_change(asset, lines, *before)
-    for names, release in contract.output_names.items():
-        if name := moved_output(names, meaning.output_names):
-            at, was = meaning.output_names.index(name), names.index(name)
-            found[OUTPUTS] = f"{_quoted(name)} is its output {at}, and output {was} of release {release}"
+    for names, release in contract.ordered_names.items():
+        if name := moved_name(names, meaning.ordered_names):
+            at, was = meaning.ordered_names.index(name), names.index(name)
+            found[OUTPUTS] = (
+                f"its input {_quoted(name.removeprefix(INPUT))} has another position than in release {release}"
+                if name.startswith(INPUT)
+                else f"{_quoted(name)} is its output {at}, and output {was} of release {release}"
+            )
     return found
 
 
 def _evidence(meaning: Meaning, contract: Established) -> tuple[bool, int, int, bool]:
     """For choosing among contracts that all fit, since their releases say too little to rule each other out."""
-    placed = {each for names in contract.output_names for each in enumerate(names)}
+    placed = {each for names in contract.ordered_names for each in enumerate(names)}
     marks = marks_of(contract.contract)
     return (
         contract.has_family,
-        len(placed.intersection(enumerate(meaning.output_names))) + len(meaning.lists.keys() & contract.lists.keys()),
+        len(placed.intersection(enumerate(meaning.ordered_names))) + len(meaning.lists.keys() & contract.lists.keys()),
         len(marks.keys() & LISTS.keys()),
         marks.get(OUTPUTS) == digest(meaning, OUTPUTS),
     )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from shrinkship.compression.data import Rows
 from shrinkship.compression.metric_probe import MetricProbe
-from shrinkship.compression.parts import Part, worst_part
+from shrinkship.compression.parts import Part, parts_among, worst_part
 from shrinkship.compression.tasks import Task
 from shrinkship_bridge.errors import InputError
 
@@ -38,7 +38,7 @@ class Deviation:
 
 @dataclass(frozen=True)
 class Agreement:
-    """The `held` parts may deviate by `limit` from the `reference` outputs for `rows`. `names` are the outputs'.
+    """The `held` parts may deviate by `limit` from the `reference` outputs for `rows`. The names are the model's own.
 
     `embeddings` are the outputs that an app may store, to compare with later ones.
     """
@@ -48,41 +48,46 @@ class Agreement:
     held: tuple[Part, ...]
     embeddings: tuple[int, ...]
     limit: float
-    names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    input_names: tuple[str, ...]
 
     @classmethod
     def find(
-        cls, task: Task, val: Rows, run: Callable[[Rows], Outputs], limit: float, names: Sequence[str]
+        cls,
+        task: Task,
+        val: Rows,
+        run: Callable[[Rows], Outputs],
+        limit: float,
+        names: tuple[Sequence[str], Sequence[str]],
+        train_labels: Tensor | None = None,
     ) -> "Agreement":
-        """`run` gives the reference model's outputs."""
-        first = run(val[:1])
-        rows = _subset(val, MOST_ELEMENTS // max(sum(each.numel() for each in first), 1))
+        """`run` gives the reference model's outputs, and `names` are those of its outputs and of its inputs."""
+        assert val.labels is not None
+        first, labels = run(val[:1]), val.labels if train_labels is None else torch.cat([val.labels, train_labels])
+        rows = val.sample(min(MOST_ELEMENTS // max(sum(each.numel() for each in first), 1), MOST_ROWS), NEIGHBOURS)
         if any(index not in range(len(first)) for index in task.embeddings or ()):
             raise InputError(f"the task's embeddings must be positions among the model's {len(first)} output(s)")
-        if len(first) == 1 and task.scores_first_output:
-            return cls(rows, (), (), tuple(task.embeddings or ()), limit, tuple(names))
+        output_names, input_names = map(tuple, names)
+        spare = task.spare_columns(first[0], labels)
+        if len(first) == 1 and task.scores_first_output and not spare:
+            return cls(rows, (), (), tuple(task.embeddings or ()), limit, output_names, input_names)
         assert rows.labels is not None
         probe = MetricProbe(task, run(rows), rows.labels)
-        held = probe.unread_parts() if math.isfinite(limit) else []
-        return cls(rows, probe.outputs, tuple(held), probe.embeddings(names), limit, tuple(names))
+        held = [*parts_among(probe.outputs, spare), *probe.unread_parts()] if math.isfinite(limit) else []
+        return cls(rows, probe.outputs, tuple(held), probe.embeddings(output_names), limit, output_names, input_names)
 
     def deviation(self, run: Callable[[Rows], Outputs]) -> Deviation:
         """Of the model that `run` calls, which is not called if nothing is held."""
         if not self.held:
             return Deviation()
         share, part = worst_part(self.held, run(self.rows), self.reference)
-        return Deviation(share, self.limit, part.describe(self.names))
+        return Deviation(share, self.limit, part.describe(self.output_names))
 
     def note(self) -> str | None:
         if not self.held:
             return None
-        parts = "; ".join(part.describe(self.names) for part in self.held)
+        parts = "; ".join(part.describe(self.output_names) for part in self.held)
         return f"Held within {self.limit:.1%} of their spread, as the metric does not read them: {parts}."
-
-
-def check_limit(max_deviation: float | None) -> None:
-    if max_deviation is not None and not (0 < max_deviation < 1 or max_deviation == math.inf):
-        raise InputError(f"max_deviation is a share between 0 and 1, such as 0.05, or math.inf; not {max_deviation}")
 
 
 def default_limit(reference_metric: float, highest_floor: float) -> float:
@@ -102,10 +107,3 @@ def capped_metric(metric: float, deviation: Deviation, lowest_floor: float, span
     """
     ratio = min(deviation.share / deviation.limit, 1e3)
     return min(metric, lowest_floor + span * (1 - ratio ** (2 if ratio > 1 else 8))) if ratio else metric
-
-
-def _subset(val: Rows, room: int) -> Rows:
-    runs = torch.arange(len(val)).split(NEIGHBOURS)
-    chosen = torch.randperm(len(runs), generator=torch.Generator().manual_seed(0))
-    count = max(min(room, MOST_ROWS) // NEIGHBOURS, 2)
-    return val[torch.cat([runs[index] for index in sorted(chosen[:count].tolist())])]

@@ -75,7 +75,8 @@ class Assembly:
                 teacher=teacher,
                 parent=previous.record.hash if previous else None,
                 notes=tuple(notes),
-                output_names=self.examiner.agreement.names,
+                input_names=self.examiner.agreement.input_names,
+                output_names=self.examiner.agreement.output_names,
             )
             family = Family(record, self.paths)
         if unmet:

@@ -9,34 +9,38 @@ from torch.nn import functional as F
 from shrinkship.compression.agreement import LEAST_LIMIT
 from shrinkship.compression.hardware import Forward
 from shrinkship.compression.network import as_tuple
-from shrinkship.compression.parts import parts_of, worst_part
+from shrinkship.compression.parts import Part, parts_of, worst_part
 from shrinkship.compression.tasks import Task
 
 Augmentation = Callable[[Tensor], Tensor]
 
 
-def find_augmentations(teacher: Forward, task: Task, images: Tensor) -> tuple[list[Augmentation], list[Augmentation]]:
+def find_augmentations(
+    teacher: Forward, task: Task, images: Tensor, held: Sequence[Part] = ()
+) -> tuple[list[Augmentation], list[Augmentation]]:
     """The augmentations that suit the data, and those among them that leave every output as it was.
 
     Only the latter may reuse an image's labels and cached outputs: a shift that no class notices still moves a box.
     """
     plain = as_tuple(teacher((images,)))
-    exact = [part for part in parts_of(plain) if part.output or not task.scores_first_output]
+    exact = [*held, *(part for part in parts_of(plain) if part.output or not task.scores_first_output)]
     suitable: list[Augmentation] = []
     invariant: list[Augmentation] = []
-    for augmentation in (_shift, _flip):
-        changed = as_tuple(teacher((augmentation(images),)))
-        if _moves_little(plain, changed):
+    for augmentation, of_every_row in ((_shift, _shift), (_flip, _mirror)):
+        changed = as_tuple(teacher((of_every_row(images),)))
+        moves = _moves(plain[0], changed[0])
+        if moves.mean() < (0.2 if augmentation is _flip else 0.1):  # only half of a batch is flipped
             suitable.append(augmentation)
-            if not exact or worst_part(exact, changed, plain)[0] < LEAST_LIMIT / 2:
+            # A few rows that move as far as another image would are a class whose mirror image is another class.
+            if moves.max() < 1 and (not exact or worst_part(exact, changed, plain)[0] < LEAST_LIMIT / 2):
                 invariant.append(augmentation)
     return suitable, invariant
 
 
-def _moves_little(plain: Sequence[Tensor], changed: Sequence[Tensor]) -> bool:
-    """Does the first output move far less than it would for another image?"""
-    before, after = (each[0].reshape(len(each[0]), -1).float() for each in (plain, changed))
-    return bool((before - after).square().mean() < 0.1 * before.var(0).mean())
+def _moves(plain: Tensor, changed: Tensor) -> Tensor:
+    """For each row, the squared change of an output, as a share of its variance between images."""
+    before, after = (each.reshape(len(each), -1).float() for each in (plain, changed))
+    return (before - after).square().mean(1) / before.var(0).mean()
 
 
 def _as_channels_first(images: Tensor) -> Tensor:
@@ -57,5 +61,9 @@ def _shift(images: Tensor) -> Tensor:
 def _flip(images: Tensor) -> Tensor:
     """Batches are shuffled, so every other row is a random half."""
     result = images.clone()
-    _as_channels_first(result)[::2] = _as_channels_first(images)[::2].flip(3)
+    result[::2] = _mirror(images[::2])
     return result
+
+
+def _mirror(images: Tensor) -> Tensor:
+    return images.flip(3 if _as_channels_first(images) is images else 2)

@@ -1,4 +1,4 @@
-"""Which of the data's inputs goes to which of an imported file's, and whether files agree on their outputs' order."""
+"""Which of the data's inputs goes to which of an imported file's."""
 
 from collections.abc import Sequence
 
@@ -14,14 +14,6 @@ def bind(keywords: Sequence[str], names: Sequence[str]) -> tuple[str, ...] | Non
     found = [name if name in keywords else by_case.get(name.casefold()) for name in names]
     if not any(found):
         return None
-    spare = [key for key in keywords if key not in found]
-    if found.count(None) == len(spare) == 1:
-        return tuple(key or spare[0] for key in found)
     if None in found:
         raise InputError(f"it takes the inputs {', '.join(names)}, and val has {', '.join(keywords)}")
     return tuple(filter(None, found))
-
-
-def moved_name(ours: Sequence[str], theirs: Sequence[str]) -> str | None:
-    """A name that stands at different positions in two lists. Names that merely differ are no evidence of anything."""
-    return next((name for name in ours if name in theirs and ours.index(name) != theirs.index(name)), None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,10 +13,12 @@ import torch
 from rich.console import Console
 from torch import nn
 
-from shrinkship.compression.agreement import Agreement, check_limit, default_limit
+from shrinkship.compression.agreement import Agreement, default_limit
+from shrinkship.compression.arguments import checked
 from shrinkship.compression.assembly import Assembly
 from shrinkship.compression.candidates import Finisher, Workshop
 from shrinkship.compression.certification import Certifier
+from shrinkship.compression.comparing import check_follows
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.eager import as_module
 from shrinkship.compression.errors import ExportError
@@ -31,13 +34,13 @@ from shrinkship.compression.search import Search
 from shrinkship.compression.selection import demands_of
 from shrinkship.compression.signature import contract_of, read_dynamic
 from shrinkship.compression.student import as_student_of, network_of, with_window
-from shrinkship.compression.tasks import Classification, Task, gather_assets
+from shrinkship.compression.tasks import Task, gather_assets
 from shrinkship.compression.workfolder import work_folder
 from shrinkship.family import Family
 from shrinkship_bridge.engines import RUNTIMES
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.records import Score, Stage, TeacherRecord
-from shrinkship_registry.tiers import Tier, check_tiers
+from shrinkship_registry.tiers import Tier
 
 WEIGHTS_PER_ROW = 300  # a network with more weights than this for each row that there is time for is only quantized
 
@@ -64,9 +67,8 @@ def compress(
     progress: bool = True,
 ) -> Family:
     """Find, for each tier, the smallest and fastest student that still reaches its floor. See docs/compression.md."""
-    started, task = time.monotonic(), task or Classification()
-    tiers = check_tiers(tiers, task.is_share)
-    check_limit(max_deviation)
+    started = time.monotonic()
+    task, tiers = checked(task, tiers, previous, max_deviation)
     if not 0 < max_minutes < float("inf"):
         raise InputError(f"max_minutes must be above zero, not {max_minutes}")
     if not runtimes or not set(runtimes) <= set(RUNTIMES):
@@ -95,8 +97,11 @@ def compress(
         score, scoring_s = examiner.score(answers, val_rows), time.monotonic() - scoring_started
         demands = demands_of(tiers, task, score.value)
         limit = max_deviation or default_limit(score.value, max(each.floor for each in demands))
-        agreement = Agreement.find(task, val_rows, functools.partial(outputs_of, forward), limit, network.output_names)
+        names = network.output_names, () if call.keywords else _parameter_names(teacher, len(call.inputs))
+        run, labels = functools.partial(outputs_of, forward), (first.whole or first.first).labels
+        agreement = Agreement.find(task, val_rows, run, limit, names, labels)
         assembly = Assembly(dataclasses.replace(examiner, agreement=agreement), files)
+        check_follows(assembly.examiner, previous)
         lessons = Lessons(network, forward.device, task, splits, agreement.held, limit)
         data = [split.fingerprint for split in splits], val_rows.fingerprint
         settings = {key: value for key, value in vars(task).items() if isinstance(value, int | float | str)}
@@ -195,6 +200,13 @@ def _checked(teacher: Forward, task: Task, splits: Sequence[Split], held: Sequen
         assert rows.labels is not None
         task.check(outputs, rows.labels, split.name)
     return whole
+
+
+def _parameter_names(teacher: nn.Module, count: int) -> list[str]:
+    """What `forward` calls the inputs that it gets by position, if there are several and it names them all."""
+    parameters = inspect.signature(getattr(teacher, "forward", lambda: None)).parameters.values()
+    names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD][:count]
+    return names if len(names) == count > 1 else []
 
 
 def _reporter(wanted: bool, started: float) -> Callable[[str], None]:

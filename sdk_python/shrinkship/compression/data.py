@@ -35,6 +35,12 @@ class Rows:
             tuple(each[rows] for each in self.inputs), None if self.labels is None else self.labels[rows], self.keywords
         )
 
+    def sample(self, count: int, run: int = 1) -> "Rows":
+        """About `count` rows, drawn in runs of neighbours, and the same ones each time."""
+        runs = torch.arange(len(self)).split(run)
+        chosen = torch.randperm(len(runs), generator=torch.Generator().manual_seed(0))[: max(count // run, 2)]
+        return self[torch.cat([runs[index] for index in sorted(chosen.tolist())])]
+
     def chunks(self, size: int) -> Iterator["Rows"]:
         return (self[start : start + size] for start in range(0, len(self), size))
 

@@ -105,13 +105,14 @@ class Examiner:
 
     def run(self, model: Running, rows: Rows) -> Outputs:
         results = model.run(list(calls(self.contract, rows.inputs)))
-        forms = {tuple((each.dtype.name, each.shape[1:]) for each in result) for result in results}
+        forms = {tuple((each.dtype.name, each.shape) for each in result) for result in results}
         if len(forms) > 1:
             raise ExportError("the shape of the file's outputs depends on the data: pad them to a fixed shape")
         wanted, given = [spec.dtype for spec in self.contract.outputs], [dtype for dtype, _ in forms.pop()]
         if given != wanted:
             raise ExportError(f"the file gives {', '.join(given)}, and the contract has {', '.join(wanted)}")
-        return as_outputs([np.concatenate(column)[: len(rows)] for column in zip(*results, strict=True)])
+        batch = (self.contract.inputs[0].min_shape or self.contract.inputs[0].shape)[0]
+        return tuple(each[: len(rows)] for each in as_outputs(results, batch))
 
     def _answers(self, model: Running, rows: Rows) -> Any:
         return joined(self.task.answer(for_task(self.run(model, chunk))) for chunk in rows.chunks(ROWS_AT_ONCE))
@@ -119,7 +120,7 @@ class Examiner:
     def _sample(self, model: Running) -> Sample:
         """A sample that the file has passed as it will on a device, which runs it fewer times beforehand."""
         size = sum(math.prod(spec.shape) for spec in self.contract.outputs)
-        rows = self.val[:: len(self.val) // min(SAMPLE_ROWS, MOST_ELEMENTS // max(size, 1) + 2) + 1]
+        rows = self.val.sample(min(SAMPLE_ROWS, MOST_ELEMENTS // max(size, 1)))
         real_inputs, real_outputs = ([each.numpy() for each in side] for side in (rows.inputs, self.run(model, rows)))
         [again] = model.run([sample_inputs(self.contract, 0)])
         if not all(map(_repeats, model.first_outputs, again)):
@@ -145,7 +146,10 @@ def alone(path: Path, inputs: list[Array]) -> Iterator[Running]:
             raise ExportError(str(error)) from error
 
 
-def as_outputs(arrays: list[Array]) -> Outputs:
+def as_outputs(results: list[list[Array]], batch: int = 1) -> Outputs:
+    """The results of calls on `batch` rows each. An output with no dimension for rows, such as a state, gets one."""
+    columns = zip(*results, strict=True)
+    arrays = [np.concatenate(each) if each[0].shape[:1] == (batch,) else np.stack(each) for each in columns]
     if not all(np.isfinite(each).all() for each in arrays):
         raise ExportError("the file gives NaN or infinity on real data")
     outputs: Outputs = widened(tuple(map(torch.from_numpy, arrays)))

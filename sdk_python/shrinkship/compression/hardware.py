@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -10,12 +11,13 @@ from torch.utils._pytree import tree_map
 
 from shrinkship.compression.errors import first_line
 from shrinkship.compression.network import Network, as_tuple
-from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.errors import InputError, refuse_secrets
 
 CHUNK_ELEMENTS = 2**17  # of input at a time: small enough that a CPU's activations stay in its cache
 
 
 def pick_device(name: str | torch.device) -> torch.device:
+    refuse_secrets(device=name)
     try:
         torch.zeros(1, device=name)
     except (RuntimeError, AssertionError) as error:
@@ -36,8 +38,10 @@ def half_precision(device: torch.device, wanted: bool = True) -> contextlib.Abst
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """The caller's own random state is left as it was."""
+    if not isinstance(seed, Integral) or not -(2**63) <= seed < 2**64:
+        raise InputError(f"seed is a whole number that fits in 64 bits, not {seed!r}")
     with torch.random.fork_rng(devices=[]), torch.no_grad():
-        torch.default_generator.manual_seed(seed)
+        torch.default_generator.manual_seed(int(seed))
         yield
 
 

@@ -15,26 +15,28 @@ from typing import Any
 
 import numpy as np
 
-from shrinkship.compression.agreement import Agreement, Outputs, check_limit, default_limit
+from shrinkship.compression.agreement import Agreement, default_limit
+from shrinkship.compression.arguments import checked
 from shrinkship.compression.assembly import Assembly
-from shrinkship.compression.binding import bind, moved_name
+from shrinkship.compression.binding import bind
+from shrinkship.compression.comparing import check_follows, swapped_outputs
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import Examiner, alone, as_outputs, for_task
 from shrinkship.compression.export import runtime_of
 from shrinkship.compression.model_files import describe
 from shrinkship.compression.onnx_import import write_self_contained
-from shrinkship.compression.parts import Part
 from shrinkship.compression.selection import Candidate, Demand, demands_of
 from shrinkship.compression.signature import numbered
-from shrinkship.compression.tasks import Classification, Task, gather_assets
+from shrinkship.compression.tasks import Task, gather_assets
 from shrinkship.family import Family
 from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.contract import Contract, TensorSpec
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.sample import sample_inputs
 from shrinkship_bridge.wire import File
-from shrinkship_registry.tiers import Tier, check_tiers
+from shrinkship_registry.meaning import moved_name
+from shrinkship_registry.tiers import Tier
 
 Range = tuple[float, float] | None
 MOST_ORDERS, ORDER_ROWS = 24, 256  # that a file with no names for its inputs is tried on
@@ -46,6 +48,7 @@ class _Import:
 
     source: Path
     stored: Path
+    inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     by_name: bool
 
@@ -60,17 +63,16 @@ def from_files(
     previous: Family | None,
     max_deviation: float | None,
 ) -> Family:
-    task, tiers = task or Classification(), check_tiers(tiers, (task or Classification()).is_share)
+    task, tiers = checked(task, tiers, previous, max_deviation)
     sources = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if (missing := [str(path) for path in sources if not path.is_file()]) or not sources:
         raise InputError(f"no such model file: {', '.join(missing)}" if sources else "give at least one model file")
     if len({_variant_name(each) for each in sources}) < len(sources):
         raise InputError("the files need different names")
-    check_limit(max_deviation)
-    given = Split(val, "val").read()
+    asset_files, given = gather_assets(task, assets), Split(val, "val").read()
     with TemporaryDirectory() as folder:
         rows, files = _bound(sources, given, Path(folder), previous)
-        output_names = _output_names(files)
+        own_names = _output_names(files), () if rows.keywords else next((f.inputs for f in files if f.inputs), ())
         examiner = Examiner(_contract(files[0], rows, task, _ranges(ranges, given, rows)), task, rows)
         candidates = {_candidate(examiner, each): each for each in files}
         # Of files that score alike, the largest has most likely lost the least.
@@ -78,12 +80,12 @@ def from_files(
         demands = demands_of(tiers, task, best.metric)
         limit = max_deviation or default_limit(best.metric, max(each.floor for each in demands))
         with alone(best.measured.path, sample_inputs(examiner.contract, 0)) as model:
-            agreement = Agreement.find(task, rows, functools.partial(examiner.run, model), limit, output_names)
+            agreement = Agreement.find(task, rows, functools.partial(examiner.run, model), limit, own_names)
         examiner = dataclasses.replace(examiner, agreement=agreement)
+        check_follows(examiner, previous)
         notes = _compared(examiner, candidates, best, demands)
         names = {candidate: _variant_name(file.source) for candidate, file in candidates.items()}
-        assembly = Assembly(examiner, gather_assets(task, assets))
-        return assembly.family(demands, list(names), notes, previous=previous, names=names)
+        return Assembly(examiner, asset_files).family(demands, list(names), notes, previous=previous, names=names)
 
 
 @contextlib.contextmanager
@@ -110,6 +112,8 @@ def _bound(sources: Sequence[Path], given: Rows, folder: Path, previous: Family 
     shipped = tuple(spec.name for spec in previous.contract.inputs) if previous else ()
     if named and given.keywords and set(shipped) == set(named[0]):
         named.insert(0, shipped)
+    if named and given.keywords and any(runtime_of(path) == "executorch" and not own for path, own in orders.items()):
+        named.insert(0, tuple(key for key in given.keywords if key in named[0]))  # which is all that says its order
     order = (*fixed, *named, given.keywords)[0] if given.keywords else (*named, None)[0]
     files = []
     for index, path in enumerate(sources):
@@ -122,7 +126,9 @@ def _bound(sources: Sequence[Path], given: Rows, folder: Path, previous: Family 
             else:
                 inputs = described[path].inputs
                 write_self_contained(path, stored, [inputs[own.index(key)] for key in order] if own and order else ())
-        files.append(_Import(path, stored, described[path].outputs, by_name=bool(own and given.keywords)))
+        files.append(
+            _Import(path, stored, described[path].inputs, described[path].outputs, by_name=bool(own and given.keywords))
+        )
     if not given.keywords or order is None:
         return given, files
     return Rows(tuple(given.inputs[given.keywords.index(key)] for key in order), given.labels, order), files
@@ -141,6 +147,7 @@ def _output_names(files: Sequence[_Import]) -> tuple[str, ...]:
 def _ranges(ranges: Sequence[Range] | Mapping[str, Range] | None, given: Rows, rows: Rows) -> list[Range]:
     """For each input of `rows`. A list is in the order in which the data was `given`."""
     keys = given.keywords or numbered("input", len(given.inputs))
+    ranges = ranges.tolist() if isinstance(ranges, np.ndarray) else ranges
     if not isinstance(ranges, Mapping):
         if ranges and len(ranges) != len(keys):
             raise InputError(f"ranges= has {len(ranges)} entries, and val has {len(keys)} input(s)")
@@ -170,11 +177,8 @@ def _contract(file: _Import, rows: Rows, task: Task, ranges: Sequence[Range]) ->
             outputs = model.first_outputs
     except ExportError as error:
         raise ExportError(f"{file.source.name} does not run alone on one row of val, {rows.form}: {error}") from error
-    if any(each.shape[:1] != (1,) for each in outputs):
-        shapes = ", ".join(str(list(each.shape)) for each in outputs)
-        raise ExportError(f"{file.source.name} gives {shapes}, and each output needs the row as its first dimension")
     assert rows.labels is not None
-    task.check(for_task(as_outputs(outputs)), rows.labels, "val")
+    task.check(for_task(as_outputs([outputs])), rows.labels, "val")
     inputs = map(_spec, rows.keywords or numbered("input", len(call)), call, ranges)
     return Contract(
         tuple(inputs), tuple(map(_spec, numbered("output", len(outputs)), outputs)), task.meaning, tuple(task.outcomes)
@@ -197,7 +201,7 @@ def _candidate(examiner: Examiner, file: _Import) -> Candidate:
 
 def _check_input_order(examiner: Examiner, path: Path) -> None:
     """Inputs of one shape can change places with no error. Refuse a file that scores clearly better if they do."""
-    rows, specs = examiner.val[:: len(examiner.val) // ORDER_ROWS + 1], examiner.contract.inputs
+    rows, specs = examiner.val.sample(ORDER_ROWS), examiner.contract.inputs
     forms = [(spec.dtype, spec.shape) for spec in specs]
     alike = [[at for at, each in enumerate(forms) if each == form] for form in dict.fromkeys(forms)]
     orders = (
@@ -235,24 +239,14 @@ def _compared(
         elif candidate is not best and agreement.reference:
             outputs, pair = examiner.outputs(file.stored, agreement.rows), (file, candidates[best])
             both = " and ".join(each.source.name for each in pair)
-            if swapped := _swapped(outputs, agreement.reference):
-                raise InputError(f"{both} give their outputs in different orders: {swapped}")
+            if swapped := swapped_outputs(outputs, agreement.reference):
+                raise InputError(f"{both} give their outputs in different orders: {swapped[0]} and {swapped[1]}")
             if (deviation := agreement.deviation(lambda _: outputs)).too_far:  # noqa: B023
                 raise InputError(
                     f"{both} disagree where the metric does not look: {deviation}. Give a task whose metric "
                     "reads every output, or a larger max_deviation."
                 )
     return notes
-
-
-def _swapped(ours: Outputs, theirs: Outputs) -> str | None:
-    """Which of our outputs is far more like another of theirs than like its own, if any is."""
-    for one, other in itertools.permutations(range(len(ours)), 2):
-        if ours[one].shape == theirs[other].shape:
-            own, crossed = (Part.measured(theirs, at).deviation(ours[one], theirs[at]) for at in (one, other))
-            if crossed < 0.5 < own:
-                return f"output {one} of the first is output {other} of the second"
-    return None
 
 
 def _variant_name(path: Path) -> str:

@@ -98,7 +98,7 @@ class Lessons:
             self._grow()
         inputs = self.pools[0].draw(128)[0]
         if len(inputs) == 1 and inputs[0].ndim == 4 and inputs[0].is_floating_point():
-            self._suitable, self._invariant = find_augmentations(self.teacher, self.task, inputs[0])
+            self._suitable, self._invariant = find_augmentations(self.teacher, self.task, inputs[0], self._held)
             self._may_blend = timed
 
     @property
@@ -132,6 +132,11 @@ class Lessons:
 
     def loss(self, outputs: Any, answer: Any, labels: Tensor | None) -> Tensor:
         """For a student's `outputs` on a drawn batch."""
+        if not any(each.requires_grad for each in as_tuple(outputs)):
+            raise InputError(
+                "no gradient reaches the model's outputs, as after an argmax or a threshold, so no student can learn "
+                "them: make it return the scores from before that step, or only quantize it with ss.quantize"
+            )
         lesson, held = answer
         loss = self.task.loss(outputs, lesson, labels)
         if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:

@@ -9,7 +9,7 @@ from torch import Tensor
 from shrinkship.compression.parts import Part, parts_of
 from shrinkship.compression.tasks import Task
 
-READ_SHARE = 0.25  # of what the metric loses when all outputs are shuffled: a part that costs less is hardly read
+READ_SHARE = 0.5  # of an even share in what the metric loses when all is shuffled: a part with less is hardly read
 MOST_COLUMNS = 128  # a longer dimension holds positions, unless it is the only one
 SINGLE_COLUMNS, BLOCKS = 8, 8  # tried at each end of a dimension, and between the ends
 LEAST_WIDTH, LEAST_PLAIN_WIDTH = 3, 16  # of an embedding; a shorter vector of length one is more likely a direction
@@ -27,12 +27,12 @@ class MetricProbe:
     def unread_parts(self) -> list[Part]:
         """The parts that could go wrong while the metric stayed over its floor."""
         everything = self._effect({index: each[self._order] for index, each in enumerate(self.outputs)})
-        unread = []
-        for part in parts_of(self.outputs):
+        parts, unread = parts_of(self.outputs), []
+        for part in parts:
             if part.output == 0 and self.task.scores_first_output:
                 continue
             effect = self._effect(self._replaced(part, part.of(self.outputs)[self._order]))
-            if not effect or effect < READ_SHARE * everything:
+            if not effect or effect < READ_SHARE * everything / len(parts):
                 unread.append(part)
             elif ignored := self._ignored_columns(part):
                 unread.append(ignored)
@@ -44,8 +44,8 @@ class MetricProbe:
             return tuple(self.task.embeddings)
         widths = {
             index: each.shape[-1]
-            for index, each in enumerate(self.outputs)
-            if each.is_floating_point() and each.ndim > 1 and each.shape[-1] >= LEAST_WIDTH
+            for index, each in enumerate(map(_as_vectors, self.outputs))
+            if each.dtype not in (torch.int32, torch.int64) and each.ndim > 1 and each.shape[-1] >= LEAST_WIDTH
             if index or not self.task.scores_first_output
         }
         found = {index for index in widths if self._looks_like_embedding(index, names[index] if names else "")}
@@ -58,24 +58,25 @@ class MetricProbe:
 
     def _compares_vectors(self, group: Sequence[int]) -> bool:
         """Whether the metric needs all vectors to share their axes, but does not care which axis is which."""
-        order = torch.randperm(self.outputs[group[0]].shape[-1], generator=self._random)
+        order = torch.randperm(_as_vectors(self.outputs[group[0]]).shape[-1], generator=self._random)
         together = self._changed(group, lambda each: each[..., order.argsort().roll(1)[order]])
         apart = self._changed(group, lambda each: each.gather(-1, self._noise(each).argsort(-1)))
         return math.isfinite(apart) and together < 0.02 * apart and apart > 1e-3 * abs(self._metric)
 
     def _looks_like_embedding(self, index: int, name: str) -> bool:
         """By its name, by its length of one, or by a metric that reads its direction alone, as a cosine does."""
-        vectors = self.outputs[index]
+        vectors = _as_vectors(self.outputs[index])
         if "embed" in name.lower():
             return True
-        if vectors.shape[-1] < LEAST_PLAIN_WIDTH:
+        if vectors.shape[-1] < LEAST_PLAIN_WIDTH or not vectors.is_floating_point():
             return False
         one_hot = vectors.amax(-1).mean() > 0.9  # as a confident softmax nearly is
         if (vectors.norm(dim=-1) - 1).abs().max() < 0.05 and not one_hot:
             return True
         stretched = self._changed([index], lambda each: each * self._noise(each[..., :1]).exp())
-        # An odd power keeps each sign and each ranking, and with them the metric of a classifier.
-        bent = self._changed([index], lambda each: (each / each.abs().amax(-1, keepdim=True).clamp(min=1e-9)) ** 9)
+        # This turns each vector towards its largest value, but keeps the signs and rankings that a classifier reads.
+        largest = vectors.abs().amax(-1, keepdim=True).clamp(min=1e-9)
+        bent = self._changed([index], lambda each: each * (0.02 + (each / largest) ** 8))
         return math.isfinite(bent) and stretched < 0.02 * bent and bent > 0.01 * abs(self._metric)
 
     def _ignored_columns(self, part: Part) -> Part | None:
@@ -101,7 +102,8 @@ class MetricProbe:
         return {part.output: self.outputs[part.output].index_copy(part.dim, torch.tensor(part.columns), values)}
 
     def _changed(self, group: Sequence[int], change: Callable[[Tensor], Tensor]) -> float:
-        return self._effect({index: change(self.outputs[index]) for index in group})
+        outputs = self.outputs
+        return self._effect({at: change(_as_vectors(outputs[at])).reshape(outputs[at].shape) for at in group})
 
     def _noise(self, like: Tensor) -> Tensor:
         return torch.randn(like.shape, generator=self._random)
@@ -117,6 +119,11 @@ class MetricProbe:
     def _score(self, changes: Mapping[int, Tensor]) -> float:
         outputs = tuple(changes.get(index, each).clone() for index, each in enumerate(self.outputs))
         return float(self.task.metric(self.task.answer(outputs if len(outputs) > 1 else outputs[0]), self.labels))
+
+
+def _as_vectors(output: Tensor) -> Tensor:
+    """Without the dimensions of size one that a global pooling leaves at the end."""
+    return _as_vectors(output[..., 0]) if output.ndim > 2 and output.shape[-1] == 1 else output
 
 
 def _blocks(columns: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

@@ -15,9 +15,11 @@ def write_self_contained(source: Path, target: Path, inputs: Sequence[str]) -> N
     """Write `source` with its weights folded in, and the named `inputs` in the order in which bridges feed them."""
     model = read_onnx(source)
     try:
-        load_external_data_for_model(model, str(source.parent))
+        load_external_data_for_model(model, str(source.resolve().parent))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise ExportError(f"its weights are in another file, which cannot be read: {first_line(error)}") from error
+        raise ExportError(
+            f"its weights are in another file, which must be beside it and be no link: {first_line(error)}"
+        ) from error
     places = [index for index, each in enumerate(model.graph.input) if each.name in inputs]
     ordered = sorted((model.graph.input[at] for at in places), key=lambda each: inputs.index(each.name))
     for place, content in zip(places, [each.SerializeToString() for each in ordered], strict=True):

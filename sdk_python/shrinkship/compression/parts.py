@@ -70,6 +70,12 @@ def parts_of(outputs: Sequence[Tensor]) -> list[Part]:
     return parts
 
 
+def parts_among(outputs: Sequence[Tensor], columns: Sequence[int]) -> list[Part]:
+    """The parts that some `columns` of a flat first output make."""
+    found = parts_of([outputs[0][:, list(columns)]]) if columns else []
+    return [Part.measured(outputs, 0, 1, [columns[at] for at in each.columns] or columns) for each in found]
+
+
 def worst_part(parts: Sequence[Part], ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> tuple[float, Part]:
     """The greatest deviation among the parts, and the part that has it. NaN counts as infinitely far."""
     found = [(float(part.deviation(part.of(ours), part.of(theirs)).nan_to_num(torch.inf)), part) for part in parts]

@@ -80,7 +80,7 @@ def demands_of(tiers: Sequence[Tier], task: Task, metric: float) -> list[Demand]
     for tier in tiers:
         if tier.min_metric is None and 0 < metric <= 1:  # whatever the task, a drop of 3 was meant as three points
             check_floor(tier, is_share=True)
-        if tier.min_metric is None and task.is_share and tier.floor(metric) <= 0:
+        if tier.min_metric is None and (task.is_share or metric > 1) and tier.floor(metric) <= 0:
             raise InputError(
                 f"tier {tier.name!r} lets {task.name} drop from {metric:.4f} to zero, so that anything would pass: "
                 "check the model and the labels of val, or give a smaller max_drop"

@@ -1,7 +1,7 @@
 """What a model is for: the loss that a student learns by, and the metric that its floor is set in."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,15 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_map
 
 from shrinkship_bridge.errors import InputError, refuse_secrets
+from shrinkship_bridge.redaction import KEY, secret_in
 from shrinkship_bridge.wire import NAME_RULE, File, Name
 from shrinkship_registry.records import Score
 
 RESAMPLES = 200
+MOST_KEY_BYTES = 20_000
+
+# Names in the order of their numbers, or a mapping between names and numbers in either direction.
+Labels = Sequence[str] | Mapping[str, int] | Mapping[int, str]
 
 
 class Task:
@@ -51,6 +56,10 @@ class Task:
     def check(self, outputs: Any, labels: Tensor, split: str) -> None:
         """Raise InputError if the teacher's outputs for a few rows, or a split's labels, do not suit the task."""
 
+    def spare_columns(self, first: Tensor, labels: Tensor) -> Sequence[int]:
+        """The columns of a scored `first` output that no metric on such `labels` reads."""
+        return ()
+
     def lesson(self, teacher: Any) -> Any:
         """What `loss` needs of the teacher's outputs, which is all that is cached."""
         return teacher
@@ -74,11 +83,11 @@ class Classification(Task):
     is_share = scores_first_output = True
     top_k = 1
 
-    def __init__(self, temperature: float = 4.0, hard_weight: float = 0.3, labels: Sequence[str] = ()) -> None:
+    def __init__(self, temperature: float = 4.0, hard_weight: float = 0.3, labels: Labels = ()) -> None:
         if not 0 < temperature < math.inf or not 0 <= hard_weight <= 1:
             raise InputError("temperature must be above 0, and hard_weight from 0 to 1")
         self.temperature, self.hard_weight = temperature, hard_weight
-        self.assets = {"labels.txt": _lines(labels)} if labels else {}
+        self.assets = {"labels.txt": text} if (text := _lines(labels)) else {}
 
     def check(self, outputs: Any, labels: Tensor, split: str) -> None:
         logits = _first(outputs)
@@ -90,11 +99,28 @@ class Classification(Task):
             raise InputError(
                 f"the labels of {split} must be one class number a row, not {labels.dtype}{list(labels.shape[1:])}"
             )
+        named = self.assets.get("labels.txt", b"").count(b"\n")
+        if named and not labels.max() < named <= logits.shape[1]:
+            raise InputError(
+                f"the task names {named} classes, the model scores {logits.shape[1]}, "
+                f"and {split} has class {labels.max()}"
+            )
         if labels.min() < 0 or labels.max() >= logits.shape[1]:
             raise InputError(
                 f"the labels of {split} run from {labels.min()} to {labels.max()}, "
                 f"and the model has classes 0 to {logits.shape[1] - 1}"
             )
+
+    def spare_columns(self, first: Tensor, labels: Tensor) -> Sequence[int]:
+        """Those before and after all the classes, such as a box that is joined to the scores.
+
+        They are too many to be classes that the labels lack by chance, and no softmax ties them to the others.
+        """
+        width = first.shape[1]
+        spare = [*range(int(labels.min())), *range(int(labels.max()) + 1, width)]
+        named = self.assets.get("labels.txt", b"").count(b"\n")
+        softmax = any(abs(float(each[0].sum()) - 1) < 0.02 for each in (first.float().abs(), first.float().exp()))
+        return () if softmax or named == width or (1 - len(spare) / width) ** len(labels) > 1e-6 else spare
 
     def loss(self, student: Any, teacher: Any, labels: Tensor | None) -> Tensor:
         heat = self.temperature
@@ -135,7 +161,7 @@ class NextWord(Classification):
     def __init__(
         self,
         top_k: int = 3,
-        vocabulary: Sequence[str] | Path | None = None,
+        vocabulary: Labels | Path | None = None,
         tokenizer: str = "",
         hard_weight: float = 0.3,
     ) -> None:
@@ -156,6 +182,10 @@ class NextWord(Classification):
             raise InputError(f"the model scores {tokens} words, so the next one is always among its top {self.top_k}")
         if self.assets and (words := self.assets["vocabulary.txt"].count(b"\n")) != tokens:
             raise InputError(f"the vocabulary has {words} words, and the model scores {tokens}")
+
+    def spare_columns(self, first: Tensor, labels: Tensor) -> Sequence[int]:
+        """Every column is a word, however rare."""
+        return ()
 
     def lesson(self, teacher: Any) -> tuple[Tensor, ...]:
         logits = _first(teacher)
@@ -184,6 +214,8 @@ def gather_assets(task: Task, files: Mapping[str, str | Path] | None) -> dict[st
         raise InputError(f"cannot read the asset {error.filename}: {error.strerror}") from error
     except msgspec.ValidationError as error:
         raise InputError(f"name assets and outcomes with {NAME_RULE}") from error
+    if keys := [name for name, each in assets.items() if len(each) < MOST_KEY_BYTES and secret_in(each) == KEY]:
+        raise InputError(f"the asset {keys[0]} holds a private key, and every device would get it")
     return assets
 
 
@@ -209,9 +241,17 @@ def _read_words(path: Path) -> list[str]:
     return [line.rstrip(" \t") or line for line in lines]
 
 
-def _lines(words: Sequence[str]) -> bytes:
-    if isinstance(words, str):
-        raise InputError(f"give the labels as a list, not as the text {words[:40]!r}")
+def _lines(given: Labels) -> bytes:
+    if isinstance(given, str | Set):
+        raise InputError(f"give the labels as a list in the order of their numbers, not as a {type(given).__name__}")
+    words = [str(each) for each in given]
+    if isinstance(given, Mapping):
+        numbered = {str(b): str(a) for a, b in given.items()}
+        if not all(each.isdecimal() for each in numbered):
+            numbered = {str(a): str(b) for a, b in given.items()}
+        if numbered.keys() != {str(number) for number in range(len(given))}:
+            raise InputError(f"a mapping of {len(given)} labels must number them from 0 to {len(given) - 1}")
+        words = [numbered[str(number)] for number in range(len(given))]
     if any("\n" in word or "\r" in word for word in words):
         raise InputError("a word or label cannot hold a line break")
     return "".join(f"{word}\n" for word in words).encode()

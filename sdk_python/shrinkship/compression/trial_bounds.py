@@ -71,7 +71,7 @@ def make_check(output: int, places: Array, responses: Responses) -> tuple[Check,
     `places` are the part's flat positions in the output.
     """
     if responses.discrete:
-        return _check(output, places, responses, np.where(responses.noise > 0, np.ptp(responses.pool), 0) + 0.5)
+        return _check(output, places, responses, np.where(responses.noise > 0, np.ptp(responses.pool), 0) + 0.4)
     least = margins(responses)
     check, proven = _check(output, places, responses, np.maximum(least, TOLERANCE * responses.ranges))
     # Beside one likely event, all the unlikely ones lie within a share of the range. Their odds still tell them apart.

@@ -18,7 +18,7 @@ MOST_CALLS = 24  # in a trial: so many answers of yes or no are needed to rule o
 TRIED, TRIED_IF_NARROW = 24, 96  # inputs to choose those from; one value a call seldom has both answers among few
 NARROW = 16  # values in all outputs
 MOST_ELEMENTS = 2**24  # of outputs, held at one time
-GAINS = (1, 4, 1 / 4)  # on the range of the real inputs, until the outputs vary enough
+GAINS = (1, 4, 16, 1 / 4)  # on the range of the real inputs, until the outputs vary enough
 _CONTINUOUS = ("float32", "float16", "int16", "int8", "uint8")  # the other inputs are tokens, lengths and masks
 
 Run = Callable[[list[list[Array]]], list[list[Array]]]
@@ -30,14 +30,20 @@ def make_sample(contract: Contract, run: Run, real_inputs: Sequence[Array], real
     Raises ExportError unless every constant fails the sample, and unrelated outputs nearly always do.
     """
     seed, first = _first_call(contract, run)
+    attempts: dict[Ranges, tuple[Sample, list[bool]]] = {}
     for gain in GAINS:
         ranges = tuple(_range(spec, real, gain) for spec, real in zip(contract.inputs, real_inputs, strict=True))
-        if sample := _proven_sample(contract, run, (seed, first), ranges, real_outputs):
-            return sample
+        if ranges not in attempts:
+            attempts[ranges] = _attempt(contract, run, (seed, first), ranges, real_outputs)
+        sample, proofs = max(attempts.values(), key=lambda each: (any(each[1]), -each[1].count(False)))
+        if proofs and all(proofs):
+            break
+    if any(proofs):
+        return sample
     raise ExportError(
         "the file gives nearly the same output for every synthetic input, so a device could not tell it from a broken "
-        "one. If it ends in a sigmoid or a threshold, leave that step in float, or export the score from "
-        "before it."
+        "one. If it ends in a sigmoid or a threshold, export the score from before that step, or give that "
+        "score as a further output."
     )
 
 
@@ -51,9 +57,10 @@ def _first_call(contract: Contract, run: Run) -> tuple[int, list[Array]]:
     raise ExportError("the file gives NaN or infinity on synthetic input, so no device could try it")
 
 
-def _proven_sample(
+def _attempt(
     contract: Contract, run: Run, first: tuple[int, list[Array]], ranges: Ranges, real_outputs: Sequence[Array]
-) -> Sample | None:
+) -> tuple[Sample, list[bool]]:
+    """A sample and, for each part that is not constant by design, whether its check is proven."""
     seed, probes, calls = first[0], [Probe(first[0], 1)], [first[1]]
     for probe in _probes(contract, ranges):
         [outputs] = run([probe_inputs(contract, probe, ranges)])
@@ -65,7 +72,7 @@ def _proven_sample(
     order = _most_varied([stacked[output].reshape(len(calls), -1)[:, places] for output, places, _ in parts])
     # The first call takes the contract's ranges, as it does in the bridges that know no probes.
     noise = [_noise(contract, run, probes[at], ranges if at else (), ranges, calls[at]) for at in order]
-    checks = []
+    checks, proofs = [], []
     floors: dict[int, float] = {}
     for output, places, discrete in parts:
         values = stacked[output].reshape(len(calls), -1)[:, places].astype(np.float32)
@@ -74,15 +81,15 @@ def _proven_sample(
         real = real_outputs[output].reshape(len(real_outputs[output]), -1).astype(np.float32)
         real = real.take(places, 1, mode="wrap") if real.size else values
         responses = Responses(values[order], moved, values, real, discrete)
-        checks.append(make_check(output, places, responses))
+        check, proven = make_check(output, places, responses)
+        checks.append(check)
+        proofs += [proven] if proven or np.ptp(real, 0).any() else []
         floors[output] = max(floors.get(output, 0), float(margins(responses)[0].max()))
-    if not any(proven for _, proven in checks):
-        return None
-    needed = max(bound.call for check, _ in checks for bound in check.bounds)
+    needed = max(bound.call for check in checks for bound in check.bounds)
     kept = tuple(tuple(float(f"{value:.4g}") for value in kept_values(each)) for each in first[1])
     tolerances = tuple(_tolerance(each, floors.get(output, 0)) for output, each in enumerate(first[1]))
     chosen = tuple(probes[at] for at in order[1 : needed + 1])
-    return Sample(seed, kept, tolerances, chosen, tuple(ranges), tuple(check for check, _ in checks))
+    return Sample(seed, kept, tolerances, chosen, tuple(ranges), tuple(checks)), proofs
 
 
 def _probes(contract: Contract, ranges: Ranges) -> Iterator[Probe]:
