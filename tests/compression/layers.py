@@ -132,6 +132,7 @@ modules(
     ),
     tied_autoencoder=using(lambda m, x: F.linear(m.f(x).relu(), m.f.weight.t()), f=lambda: nn.Linear(C, 12)),
     cosine_head=using(lambda m, x: F.linear(F.normalize(x), F.normalize(m.f.weight)), f=lambda: nn.Linear(C, 6)),
+    stored_number=using(lambda m, x: x / m.f.item(), f=lambda: nn.Buffer(torch.tensor(2.0))),
     prototypes=using(lambda m, x: torch.cdist(x, m.f.weight), f=lambda: nn.Linear(C, 6)),
 )
 functions(
@@ -276,6 +277,7 @@ functions(
         stft(x, win_length=12, center=False, normalized=True).abs().pow(2).mT @ torch.ones(9, 4).tril() + 1
     ).log10(),
     stft_parts=lambda x: (s := stft(x)).real ** 2 + s.imag + torch.view_as_real(s[:, :, :1]).sum(-1),
+    phases=lambda x: torch.fft.irfft(x[:, 0].sigmoid() * torch.exp(1j * x[:, 1])),
     rfft=lambda x: torch.fft.rfft(x, 24, norm="ortho").abs(),
     fft=lambda x: torch.fft.fft(x[..., :10])[..., :5].abs(),
     filtered=lambda x: torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(x.tanh()).conj(), 32),

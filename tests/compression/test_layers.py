@@ -9,6 +9,7 @@ from torch import nn
 
 import shrinkship as ss
 from shrinkship.compression.deployed import Deployed
+from shrinkship.compression.network import Network
 from shrinkship.compression.substitutes import FOR_EXECUTORCH, FOR_ONNX
 from tests.compression.layers import LAYERS, build
 from tests.compression.specimens import Lambda, error, run_file
@@ -34,7 +35,7 @@ def beyond(limit, names, got, expected):
 
 @pytest.mark.parametrize("start", range(0, len(NAMES), TOGETHER), ids=NAMES.__getitem__)
 @torch.no_grad()
-def test_layers_are_captured_rewritten_pruned_and_trained(start):
+def test_layers_are_captured_rewritten_pruned_and_trained(start, tmp_path):
     names = NAMES[start : start + TOGETHER]
     model, inputs, options = side_by_side(names, ROWS)
     student, row = ss.quantize(model, precision="fp32", **options), [each[:1] for each in inputs]
@@ -44,7 +45,8 @@ def test_layers_are_captured_rewritten_pruned_and_trained(start):
         assert not beyond(1e-3, names, Deployed(student.network, substitutes)(*inputs), expected)
     pruned = ss.prune(student, amount=0.25, epochs=2, **options)
     assert pruned.weight_count <= student.weight_count
-    assert not beyond(0.9, names, pruned(*inputs), expected)
+    pruned.network.save(tmp_path / "state")
+    assert not beyond(0.9, names, Network.load(tmp_path / "state")(*inputs), expected)
 
 
 @pytest.mark.parametrize(

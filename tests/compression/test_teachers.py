@@ -33,7 +33,13 @@ def old_weight_norm(model, _):
     return model
 
 
+def made_for_inference(model, _):
+    with torch.inference_mode():
+        return copy.deepcopy(model)
+
+
 FORMS = {
+    "made in inference mode": made_for_inference,
     "program": lambda model, x: exported(model, x, dynamic_shapes=(({0: torch.export.Dim.AUTO},),)),
     "program for one row": lambda model, x: exported(model, x, 1).module(),
     "decomposed program": lambda model, x: exported(model, x).run_decompositions().module(),
@@ -152,6 +158,7 @@ def test_what_cannot_work_is_refused_with_its_own_cause(forward, message):
         (lambda: torch.jit.script(mlp()), "TorchScript.*Python module"),
         (lambda: torch.jit.trace(mlp(), torch.randn(1, 64)), "TorchScript"),
         (lambda: torch.ao.quantization.quantize_dynamic(mlp()), "quantized"),
+        (lambda: Lambda(lambda m, x: m.body(x.view(1, 64)), body=mlp()), "runs on one row"),
         (lambda: nn.LazyLinear(10), "lazy layers"),
     ],
 )

@@ -12,20 +12,13 @@ from torch.export import Dim
 from torch.utils import _pytree
 
 from shrinkship.compression.causes import TORCHSCRIPT, cause_of
-from shrinkship.compression.eager import (
-    OTHER_FLOATS,
-    Float32,
-    as_module,
-    isolated,
-    traceable_encoders,
-    traceable_math,
-    unwrapped,
-)
+from shrinkship.compression.eager import OTHER_FLOATS, Float32, as_module, isolated, unwrapped
 from shrinkship.compression.errors import ExportError, first_line
 from shrinkship.compression.network import TAILS, Network, Ref, as_tuple
 from shrinkship.compression.programs import network_from
 from shrinkship.compression.quiet import quietly
 from shrinkship.compression.simplify import simplify
+from shrinkship.compression.traceable import traceable_encoders, traceable_math
 from shrinkship_bridge.errors import InputError
 
 _TRACED_SIZE = 3  # torch.export takes a size of 0 or 1 for a constant
@@ -175,7 +168,12 @@ def _first_run(flat: _Flat, rows: Sequence[Tensor], role: str) -> list[tuple[tup
         return flat.outputs(*rows)
     except Exception as error:
         given = ", ".join(f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in rows)
-        advice = " Export it with a dynamic batch size." if hasattr(flat.model, "range_constraints") else ""
+        advice = ""
+        with contextlib.suppress(Exception):
+            flat(*(each[:1] for each in rows))
+            advice = ". It runs on one row: use x.shape[0] or -1 for the batch."
+        if hasattr(flat.model, "range_constraints"):
+            advice = ". It is an exported program: export it for this shape, with a dynamic batch size."
         raise InputError(
             f"the {role} cannot run on a batch of the data, {given}: {first_line(error)}{advice}"
         ) from error
@@ -279,9 +277,11 @@ def _fault(network: Network, flat: _Flat, rows: Sequence[Tensor], dynamic: Dynam
 
 def _reproduces(network: Network, rows: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
     try:
-        return _agree(as_tuple(network(*(each.cpu() for each in rows))), expected)
+        outputs = as_tuple(network(*(each.cpu() for each in rows)))
     except (RuntimeError, IndexError, ValueError):
         return False
+    # At a length of 1, the model's own squeeze() may drop a dimension that the network keeps.
+    return _agree([each.squeeze() for each in outputs], [each.squeeze() for each in expected])
 
 
 def _agree(outputs: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:

@@ -47,7 +47,7 @@ def cause_of(error: Exception, model: nn.Module) -> str:
         return _ON_VALUES.format(where=where)
     if ".numpy()" in str(error):
         return _OUTSIDE.format(where=where)
-    return f"torch.export failed{where}: {first_line(error)}"
+    return f"tracing it with torch.export failed{where}: {first_line(error)}"
 
 
 def _users_line(frames: traceback.StackSummary) -> str:

@@ -24,6 +24,10 @@ Dims = list[Numbers | None]  # None: this dimension keeps its size
 
 _PINNED = 0
 _SPATIAL = ("pool2d", "pool1d", "upsample_nearest2d", "upsample_bilinear2d")
+_SAME_SHAPE = (
+    *("softmax", "log_softmax", "layer_norm", "rms_norm", "expand", "copy", "masked_fill", "fill"),
+    *("zeros_like", "ones_like", "full_like"),
+)
 _POOLS_WITH_INDICES = ("adaptive_max_pool1d", "adaptive_max_pool2d")
 _SIZE_ARGUMENT = {"reshape": "shape", "expand": "size", "zeros": "size", "ones": "size", "full": "size"}
 _SIZE_ARGUMENT |= {"layer_norm": "normalized_shape", "rms_norm": "normalized_shape"}
@@ -90,7 +94,7 @@ def remove_units(network: Network, units: Units, keep: NDArray[np.bool_]) -> Net
             args[key] = list(map(resized, args[key], dims[-len(args[key]) :]))
         elif node.kind in CONVOLUTIONS and args["groups"] > 1:
             args["groups"] = resized(args["groups"], dims[1])
-        elif node.kind == "slice":
+        elif node.kind in ("slice", "slice_scatter"):
             along = units.of[args["self"]][args["dim"]]
             if along is not None and not keep[along].all():
                 args["start"], args["end"] = (int(keep[along[:end]].sum()) for end in (args["start"] or 0, args["end"]))
@@ -143,7 +147,7 @@ class _Flow:
         if not tensors:
             return None
         x = self.dims[next(ref for ref in (args.get("input"), args.get("self"), tensors[0]) if ref in tensors)]
-        if node.pointwise or kind in ("softmax", "log_softmax", "layer_norm", "rms_norm", "expand", "copy"):
+        if node.pointwise or kind in _SAME_SHAPE:
             return self.broadcast(shape, tensors)
         if kind in (*CONVOLUTIONS, "linear", "embedding"):
             return self.layer(node, x)
@@ -213,6 +217,15 @@ class _Flow:
                 dims, along = list(x), x[args["dim"]]
                 dims[args["dim"]] = None if along is None else along[args["start"] : args["end"]]
                 return dims
+            case "slice_scatter" if len(node.refs) == 2 and args["step"] == 1:
+                at, piece = args["dim"] % len(x), self.dims[args["src"]]
+                for dim, each in enumerate(x):
+                    self.link(each[args["start"] : args["end"]] if dim == at and each is not None else each, piece[dim])
+                return x
+            case "index_put" if not self.dims[args["values"]] and len(node.refs) == 3:  # x[mask] = number
+                mask = args["indices"][0]
+                if self.shapes.get(mask) == self.shapes[node.name] and _compares(self.network.producer(mask)):
+                    return self.broadcast(self.shapes[node.name], [args["self"], mask])
             case "cat" if all(len(self.dims[ref]) == len(x) for ref in args["tensors"]):
                 pieces, along = [self.dims[ref] for ref in args["tensors"]], args["dim"] % len(x)
                 sizes = [self.shapes[ref][along] for ref in args["tensors"]]
@@ -253,6 +266,10 @@ class _Flow:
             return varying[0] if varying else 0
         # Channels split into (heads, size of a head), but `nn.MultiheadAttention` first parts them into q, k, v.
         return -1 if any(user.kind == "unsqueeze" for user in self.network.users(node.name)) else -2
+
+
+def _compares(node: Node | None) -> bool:
+    return node is not None and node.kind in ("lt", "le", "gt", "ge", "eq", "ne")
 
 
 def magnitudes(units: Units, name: str, dim: int, values: Tensor) -> NDArray[np.float64]:

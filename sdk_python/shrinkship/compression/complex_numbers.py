@@ -135,7 +135,7 @@ def _transform(kind: str, args: dict[str, Any]) -> Any:
     if kind.endswith("fft"):
         dims, sizes = [args["dim"]], [args["n"]]
     else:
-        dims = args["dim"] or range(-len(args["s"] or shape), 0)
+        dims = args["dim"] or list(range(-len(args["s"] or shape), 0))
         sizes = args["s"] or [None] * len(dims)
     steps = list(enumerate(zip(dims, sizes, strict=True), 1))
     for place, (dim, size) in steps if inverse else reversed(steps):

@@ -3,16 +3,13 @@
 import contextlib
 import copy
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, fx, nn
 from torch._dynamo import OptimizedModule
 from torch.export import ExportedProgram
-from torch.nn.modules import transformer
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
@@ -45,17 +42,25 @@ def isolated(model: nn.Module) -> Iterator[None]:
 
     A deep copy would not do: it fails on `weight_norm`, and a closure would still reach the original.
     """
-    modules = list(model.modules())
+    modes = {module: module.training for module in model.modules()}
+    modules = [module for module in modes if not isinstance(module, torch.jit.ScriptModule)]
     attributes = [(module, dict(vars(module))) for module in modules]
+    tables: list[tuple[Any, dict[str, Any]]]
     tables = [(each, dict(each)) for module in modules for each in (module._parameters, module._buffers)]
     held = {id(value): value for _, table in (*attributes, *tables) for value in table.values()}
-    originals = [(each, each.data) for each in held.values() if type(each) in (Tensor, nn.Parameter) and each.is_leaf]
+    lists = [(each, list(each)) for each in held.values() if type(each) is list]
+    tables += [(each, dict(each)) for each in held.values() if type(each) is dict]
+    originals = [(each, each.data) for each in held.values() if _replaceable(each)]
     copies: dict[object, Tensor] = {}
     try:
         for tensor, data in originals:
-            if data.layout == torch.strided and not tensor.is_inference():
-                dtype = torch.float32 if data.is_floating_point() else data.dtype
-                tensor.data = copies.setdefault(identity(data), data.to(dtype, copy=True))
+            dtype = torch.float32 if data.is_floating_point() else data.dtype
+            tensor.data = copies.setdefault(identity(data), data.to(dtype, copy=True))
+        for table, saved in tables:  # an inference tensor's data cannot be swapped, and it cannot be traced
+            for name, tensor in saved.items():
+                if isinstance(tensor, Tensor) and tensor.is_inference():
+                    fresh = nn.Parameter(tensor.clone(), False) if isinstance(tensor, nn.Parameter) else tensor.clone()
+                    table[name] = copies.setdefault(identity(tensor), fresh)
         with contextlib.suppress(NotImplementedError):  # an exported program's module has no modes
             model.eval()
         for module in modules:
@@ -67,9 +72,18 @@ def isolated(model: nn.Module) -> Iterator[None]:
     finally:
         for tensor, data in originals:
             tensor.data = data
+        for items, saved_items in lists:
+            items[:] = saved_items
         for table, saved in (*tables, *((vars(module), saved) for module, saved in attributes)):
             table.clear()
             table.update(saved)
+        for module, training in modes.items():
+            module.training = training
+
+
+def _replaceable(value: Any) -> bool:
+    plain = type(value) in (Tensor, nn.Parameter) and value.layout == torch.strided
+    return plain and value.is_leaf and not value.is_inference()
 
 
 def identity(tensor: Tensor) -> object:
@@ -107,64 +121,3 @@ class Float32(TorchFunctionMode):
 
         args, kwargs = tree_map(widened, (args, kwargs or {}))
         return (Tensor.float if function in _CASTS else function)(*args, **kwargs)
-
-
-@contextlib.contextmanager
-def traceable_math() -> Iterator[None]:
-    """Functions that would turn a size into a constant keep it symbolic, as `torch.export` arranges for `math.pow`."""
-
-    def log(size: Any, base: float = math.e) -> Any:
-        return torch.full((), size, dtype=torch.float32).log() / math.log(base)  # a graph has none for sizes
-
-    def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
-        return start + torch.arange(steps, **options) * ((end - start) / torch.sym_max(steps - 1, 1))
-
-    def for_symbols(symbolic: Callable[..., Any], plain: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        varies = any(isinstance(each, torch.SymInt | torch.SymFloat) for each in (*args, *options.values()))
-        return (symbolic if varies else plain)(*args, **options)
-
-    with contextlib.ExitStack() as stack:
-        for owner, name, symbolic in (
-            (math, "sqrt", torch.sym_sqrt),
-            (math, "log", log),
-            (math, "log2", functools.partial(log, base=2)),
-            (torch, "linspace", linspace),
-        ):
-            either = functools.partial(for_symbols, symbolic, getattr(owner, name))
-            stack.enter_context(mock.patch.object(owner, name, either))
-        yield
-
-
-@contextlib.contextmanager
-def traceable_encoders(model: nn.Module, run: Callable[[], object]) -> Iterator[None]:
-    """Takes each `nn.TransformerEncoder` off its fast path, which cannot be traced, and keeps that path's results.
-
-    The fast path gives zeros at padded positions, and the plain path does not. `run` shows which encoders take it.
-    """
-    encoders = [each for each in model.modules() if isinstance(each, nn.TransformerEncoder)]
-    fast: set[nn.Module] = set()
-
-    def note(layer: nn.Module, _: object, result: Tensor) -> None:
-        if result.is_nested:
-            fast.add(layer)
-
-    def zero_padding(_: nn.Module, __: object, named: dict[str, Any], result: Tensor) -> Tensor:
-        if (mask := named.get("src_key_padding_mask")) is None:
-            return result
-        padded = (mask != 0).float()
-        gaps = (padded[:, :-1] - padded[:, 1:]).relu().sum(1, keepdim=True)  # a row with one takes the plain path
-        return result * (1 - padded * (1 - gaps).relu())[..., None]
-
-    with contextlib.ExitStack() as stack:
-        if encoders:
-            with contextlib.ExitStack() as watching:
-                for encoder in encoders:
-                    watching.enter_context(encoder.layers[-1].register_forward_hook(note))
-                run()
-        for layer in fast:
-            stack.enter_context(layer.register_forward_hook(zero_padding, with_kwargs=True))
-        # To find out whether a mask is causal, which is only a hint, PyTorch would branch on the mask's values.
-        stack.enter_context(mock.patch.object(transformer, "_detect_is_causal_mask", lambda _, hint, __: bool(hint)))
-        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-        torch.backends.mha.set_fastpath_enabled(False)
-        yield

@@ -63,7 +63,8 @@ def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tenso
         ]
         for more in (0, 1)
     ]
-    forward, expected = Forward(network, torch.device("cpu")), []
+    forward = Forward(network, torch.device("cpu"))
+    expected: list[tuple[Tensor, ...]] = []
     for inputs in calls if any(spec.min_shape for spec in contract.inputs) else calls[:1]:
         # The model itself may take only some sizes, such as multiples of a patch. The least is known to be one.
         with contextlib.suppress(RuntimeError, IndexError) if expected else contextlib.nullcontext():
@@ -76,9 +77,9 @@ def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tenso
     except EngineError as error:
         raise missing_operator(error) or ExportError(f"{error}{empty}") from error
     advice = ": leave sensitive layers wide, or try another precision" if network.quantization.integer else ""
-    for inputs, outputs, wanted in zip(arrays, results, expected, strict=True):
+    for call, outputs, wanted in zip(arrays, results, expected, strict=True):
         if not all(map(_close, map(torch.from_numpy, outputs), wanted)):
-            shapes = [each.shape for each in inputs]
+            shapes = [each.shape for each in call]
             raise ExportError(f"the file disagrees with the model on inputs of shape {shapes}{empty or advice}")
 
 

@@ -11,8 +11,10 @@ from shrinkship.compression.network import Network, Node, Ref, renamed
 
 _LARGEST = 6e4
 # Their results outgrow float16, or a runtime has no float16 kernel for them.
-_WIDE = ("pow", "square", "exp", "sum", "cumsum", "prod", "var", "std", "linalg_", "rms_norm", "cdist", "grid_sampler")
-_WIDE += ("fft_", "stft", "istft", "polar", "complex", "view_as_complex")
+_WIDE = (
+    *("pow", "square", "exp", "sum", "cumsum", "prod", "var", "std", "linalg_", "rms_norm", "cdist", "grid_sampler"),
+    *("fft_", "stft", "istft", "polar", "complex", "view_as_complex"),
+)
 
 
 @torch.no_grad()

@@ -13,10 +13,14 @@ from shrinkship.compression.network import Network, Node, Ref
 UNEVEN = 8  # the largest part of a join, over the smallest
 HUGE = 1e4  # a constant of this size is a mask, whether or not the rows at hand are masked anywhere
 HARMFUL = 0.05  # the error that one range for a layer's input adds to some slice of its result
-_JOINS = ("cat", "stack", "hstack", "vstack", "dstack", "column_stack", "concat", "concatenate", "where", "index_put")
-_JOINS += ("slice_scatter", "select_scatter", "scatter", "index_copy", "masked_scatter")
-_BOUNDED = ("softmax", "_softmax", "sigmoid", "tanh", "sin", "cos", "scaled_dot_product_attention")
-_BOUNDED += ("layer_norm", "rms_norm", "group_norm")
+_JOINS = (
+    *("cat", "stack", "hstack", "vstack", "dstack", "column_stack", "concat", "concatenate", "where", "index_put"),
+    *("slice_scatter", "select_scatter", "scatter", "index_copy", "masked_scatter"),
+)
+_BOUNDED = (
+    *("softmax", "_softmax", "sigmoid", "tanh", "sin", "cos", "scaled_dot_product_attention"),
+    *("layer_norm", "rms_norm", "group_norm"),
+)
 _NUMBERS = ("self", "other", "value", "fill_value", "s", "min", "max")
 
 

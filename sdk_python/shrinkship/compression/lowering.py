@@ -38,7 +38,7 @@ def _unshare(graph: Network) -> None:
     biases = ("bias",) if graph.quantization.precision == "int8" else ()
     for layer in graph.layers:
         for key in ("weight", "bias") if layer.kind in CONVOLUTIONS else biases:
-            if (name := layer.args.get(key)) in seen:
+            if (name := layer.args.get(key, "")) in seen:
                 layer.args[key] = graph.add_tensor(name, graph.tensors[name].clone())
                 if name in graph.scales:
                     graph.scales[layer.args[key]] = graph.scales[name]

@@ -316,6 +316,8 @@ def _to_json(value: Any) -> Any:
         return {"ref": value}
     if isinstance(value, list):
         return [_to_json(each) for each in value]
+    if isinstance(value, complex):
+        return {"complex": [value.real, value.imag]}
     if isinstance(value, torch.device):
         return {"device": None}
     if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
@@ -327,6 +329,8 @@ def _from_json(value: Any) -> Any:
     match value:
         case {"ref": name}:
             return Ref(name)
+        case {"complex": [float(real), float(imaginary)]}:
+            return complex(real, imaginary)
         case {"device": _}:
             return torch.device("cpu")
         case {"torch": name} if isinstance(vars(torch).get(name), torch.dtype | torch.layout | torch.memory_format):

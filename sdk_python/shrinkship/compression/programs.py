@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 
 from shrinkship.compression.eager import identity
-from shrinkship.compression.network import PYTHON_OPERATORS, Network, Node, Ref, defaults
+from shrinkship.compression.network import PYTHON_OPERATORS, Network, Node, Ref, defaults, renamed
 
 
 class UnsupportedError(Exception):
@@ -51,6 +51,7 @@ def network_from(program: ExportedProgram) -> Network:
                 f"it changes its buffer {str(spec.target).removeprefix('model.')} as it runs. "
                 "Pass such state as an input and an output."
             )
+    _fold_items(network)
     _store_complex_as_real(network)
     return network
 
@@ -84,6 +85,16 @@ def _plain_form(op: str, args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
             ("squeeze.dims", {"self": args["self"], "dim": dims}) if dims else ("alias.default", {"self": args["self"]})
         )
     return op, args
+
+
+def _fold_items(network: Network) -> None:
+    """`item()` of a stored tensor is a plain number."""
+    for node in network.nodes:
+        if node.kind in ("item", "_local_scalar_dense") and node.args["self"] in network.tensors:
+            number = network.tensors[node.args["self"]].item()
+            for user in network.users(node.name):
+                user.args = {key: renamed(value, node.name, number) for key, value in user.args.items()}
+    network.drop_unused()
 
 
 def _store_complex_as_real(network: Network) -> None:

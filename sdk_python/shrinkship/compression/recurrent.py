@@ -65,7 +65,8 @@ def _unrolled(network: Network, layer: Node, shapes: Shapes) -> list[Ref]:
         for backward in range(directions):
             cell = depth * directions + backward
             w_in, w_state, *rest = args["params"][cell * each : (cell + 1) * each]
-            b_in, b_state, *projection = rest if args["has_biases"] else (None, None, *rest)
+            b_in, b_state = rest[:2] if args["has_biases"] else (None, None)
+            projection = rest[2:] if args["has_biases"] else rest
             width = network.tensors[projection[0] if projection else w_state].shape[1]
             driven = emit("linear.default", input=sequence, weight=w_in, bias=b_in)
             state, steps = [_piece(emit, start, 1, cell, 1) for start in starts], {}

@@ -95,7 +95,7 @@ def _skip_no_op(network: Network, node: Node, _: Shapes) -> Ref | None:
 
 def _fold_constant(network: Network, node: Node, shapes: Shapes) -> Ref | None:
     """Only where that does not add bytes, or part a tied weight from its twin."""
-    if node.kind == "full" and not node.args["size"]:  # how Keras writes a number
+    if node.kind == "full" and not node.args["size"] and not node.refs:  # how Keras writes a number
         return network.add_tensor("number", node.call({}, torch.device("cpu")))
     if node.kind == "embedding_renorm" and node.args["self"] in network.tensors:  # of all rows, not only those read
         table = network.tensors[node.args["self"]]

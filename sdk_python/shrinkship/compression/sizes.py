@@ -1,6 +1,7 @@
 """Arithmetic on a size that varies, in the few forms that both runtimes have for it."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from shrinkship.compression.errors import MissingOperatorError
 from shrinkship.compression.network import Node, apply, resolve
 
 _SYMBOLS = (SymInt, SymFloat, SymBool)
-_ON_TENSORS = {  # a result that is no whole number goes on as a tensor
+_ON_TENSORS: dict[str, Callable[..., Any]] = {  # a result that is no whole number goes on as a tensor
     "_sym_sqrt": torch.sqrt,
     **{name: getattr(torch, name) for name in ("pow", "ceil", "floor", "trunc", "round")},
     "sym_float": Tensor.float,
@@ -29,14 +30,13 @@ def call_on_sizes(node: Node, args: dict[str, Any]) -> Any:
     if node.kind == "pow" and isinstance(values[1], int) and values[1] > 0:
         return math.prod([values[0]] * values[1])
     inexact = node.kind in ("pow", "_sym_sqrt") or any(isinstance(each, Tensor) for each in values)
-    if inexact and node.kind in _ON_TENSORS:
-        return _ON_TENSORS[node.kind](*(_tensor(each, torch.float32) for each in values))
     if inexact:
-        return resolve(node.op)(*(_tensor(each, torch.float32) for each in values))
+        function = _ON_TENSORS.get(node.kind, resolve(node.op))
+        return function(*(_tensor(each, torch.float32) for each in values if each is not None))
     match node.kind:
         case "floor":
             return -math.ceil(-values[0])
-        case "round" if len(values) == 1:  # halves go to the even neighbour
+        case "round" if values[1:] in ([], [None]):  # halves go to the even neighbour
             up, down = -math.ceil(-values[0] - 0.5), math.ceil(values[0] - 0.5)
             return up - (up - down) * (up % 2)
         case "mod":  # ExecuTorch's has the sign of the dividend, as in C

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from shrinkship.compression.errors import MissingOperatorError
+
 Substitutes = dict[str, Callable[..., Any]]  # by overload, such as "max.dim", or else by kind
 
 
@@ -87,16 +89,13 @@ def _embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, mode: int, 
     if options["include_last_offset"]:
         return None
     bags, weights = indices.reshape(offsets.shape[0], -1), options["per_sample_weights"]
-    rows, kept = F.embedding(bags, weight), (bags != _or(options.get("padding_idx"), -1))[..., None].to(weight.dtype)
+    padding = -1 if options.get("padding_idx") is None else options["padding_idx"]
+    rows, kept = F.embedding(bags, weight), (bags != padding)[..., None].to(weight.dtype)
     count = kept.sum(1)
     if mode == 2:
         return (rows + (kept - 1) * torch.finfo(weight.dtype).max / 2).amax(1) * count.clamp(max=1), None, None, None
     total = (rows * (kept if weights is None else kept * weights.reshape(kept.shape))).sum(1)
     return total / count.clamp(min=1) if mode == 1 else total, None, None, None
-
-
-def _or(value: int | None, default: int) -> int:
-    return default if value is None else value
 
 
 def _distances(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Tensor:
@@ -114,6 +113,12 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | No
     return result if len(batch) == 2 else result.reshape(*batch, *result.shape[-2:])  # type: ignore[no-any-return]
 
 
+def _missing(name: str, /, **_: Any) -> None:
+    raise MissingOperatorError(name)
+
+
+# ExecuTorch has no matrix factorisation, and its exporter stumbles on their error checks before it can say so.
+_FACTORISATIONS = ("inverse", "cholesky", *(f"linalg_{name}" for name in ("inv", "solve", "cholesky", "lu_factor")))
 _BOTH: Substitutes = {
     **{f"adaptive_max_pool{rank}d": _adaptive_max_pool for rank in (1, 2, 3)},
     **{f"adaptive_avg_pool{rank}d": _adaptive_avg_pool for rank in (1, 2, 3)},
@@ -137,6 +142,7 @@ _BOTH: Substitutes = {
 FOR_EXECUTORCH: Substitutes = _BOTH | {
     "max_pool3d": functools.partial(_pool3d, torch.ops.aten.max_pool2d),
     "avg_pool3d": functools.partial(_pool3d, torch.ops.aten.avg_pool2d),
+    **{name: functools.partial(_missing, name) for name in _FACTORISATIONS},
     "sort": _sort,
     "argsort": lambda **args: (_sort(**args) or [None, None])[1],
 }

@@ -44,7 +44,7 @@ def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor
     """Returns the share of the operators that XNNPACK took. Leaves calibrated ranges in `network.ranges`."""
     how, inputs, dims = network.quantization, example(contract), varying(contract)
     graph = for_xnnpack(network, inputs, fixed=not any(dims) and how.precision != "int8")
-    int8 = int8_nodes(graph, calibration) if how.integer else ()
+    int8 = int8_nodes(network, calibration) if how.integer else ()
     module: nn.Module = Deployed(in_float16(graph, inputs) if how.precision == "fp16" else graph, FOR_EXECUTORCH, int8)
     if how.integer:
         rows, shapes = inputs, dims
