@@ -25,7 +25,7 @@ def arithmetic(m, x):
         (y * (steps < n * 0.6) * (steps != n - 2)).sum(1) + (y > 1 / n).sum(1),
         y.mean(1) + y.amax(1) * min(n, 7) + y.clamp(max=n / 9).mean(1),
         (y * torch.linspace(0, 1, n)[:, None]).sum(1) * math.log(n) * round(n / 2),
-        nn.functional.pad(y, (0, 0, 0, -n % 4)).mean(1),
+        nn.functional.pad(y, (0, 0, 0, -n % 4)).mean(1) * -(-n // 4),
         nn.functional.adaptive_max_pool1d(y.mT, 2),
     )
 
@@ -33,9 +33,9 @@ def arithmetic(m, x):
 @pytest.mark.parametrize("suffix", [".pte", ".onnx"])
 def test_arithmetic_on_a_length_holds_at_other_lengths(tmp_path, suffix):
     model = Lambda(arithmetic, layer=nn.Linear(3, 4))
-    options = {"example_inputs": torch.randn(1, 8, 3), "dynamic_shapes": [{1: (4, 20)}]}
+    options = {"example_inputs": torch.randn(1, 8, 3), "dynamic_shapes": [{1: (4, 30)}]}
     path = ss.export(model, tmp_path / f"model{suffix}", **options)
-    for length in (5, 19):
+    for length in (6, 25):
         x = torch.randn(2, length, 3)
         assert max(map(error, run_file(path, x), model(x))) < 1e-5
 

@@ -62,7 +62,8 @@ class Deployed(nn.Module):
 
     def _lowered(self, node: Node, args: dict[str, Any]) -> Any:
         if node.op.startswith("python."):
-            return call_on_sizes(node, args)
+            result = self.substitutes[node.op](**args) if node.op in self.substitutes else None
+            return call_on_sizes(node, args) if result is None else result
         if is_complex(node, args):
             return call_complex(node, args)
         if (result := call_on_selections(node, args)) is not None:

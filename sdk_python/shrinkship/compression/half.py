@@ -13,7 +13,7 @@ _LARGEST = 6e4
 # Their results outgrow float16, or a runtime has no float16 kernel for them.
 _WIDE = (
     *("pow", "square", "exp", "sum", "cumsum", "prod", "var", "std", "linalg_", "rms_norm", "cdist", "grid_sampler"),
-    *("fft_", "stft", "istft", "polar", "complex", "view_as_complex"),
+    *("fft_", "stft", "istft", "polar", "complex", "view_as_complex", "scatter_add", "scatter_reduce", "index_add"),
 )
 
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from shrinkship.compression.errors import MissingOperatorError
@@ -39,13 +41,25 @@ def call_on_sizes(node: Node, args: dict[str, Any]) -> Any:
         case "round" if values[1:] in ([], [None]):  # halves go to the even neighbour
             up, down = -math.ceil(-values[0] - 0.5), math.ceil(values[0] - 0.5)
             return up - (up - down) * (up % 2)
-        case "mod":  # ExecuTorch's has the sign of the dividend, as in C
-            return values[0] - values[0] // values[1] * values[1]
+        # On a negative number, ONNX's quotient and ExecuTorch's remainder are those of C, and not of Python.
+        case "floordiv" if not statically_known_true(values[0] >= 0):
+            return -math.ceil(-values[0] / values[1])
+        case "mod" if not statically_known_true(values[0] >= 0):
+            return values[0] + math.ceil(-values[0] / values[1]) * values[1]
         case "abs":
             return torch.sym_max(values[0], -values[0])
         case "ne":
             return torch.sym_not(values[0] == values[1])
     return apply(node.op, args)
+
+
+def times_fraction(**args: Any) -> Any:
+    """`n * 0.6` as `n * 3 / 5`. ONNX works in float32, where 25 * 0.6 is over 15, and is rounded up to 16."""
+    size, factor = sorted(args.values(), key=lambda each: isinstance(each, float))
+    if not isinstance(size, SymInt | SymFloat) or not isinstance(factor, float) or not math.isfinite(factor):
+        return None
+    fraction = Fraction(factor).limit_denominator(1000)
+    return size * fraction.numerator / fraction.denominator if float(fraction) == factor else None
 
 
 def with_tensors_for_sizes(node: Node, args: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from shrinkship.compression.errors import MissingOperatorError
+from shrinkship.compression.sizes import times_fraction
 
 Substitutes = dict[str, Callable[..., Any]]  # by overload, such as "max.dim", or else by kind
 
@@ -146,4 +147,4 @@ FOR_EXECUTORCH: Substitutes = _BOTH | {
     "sort": _sort,
     "argsort": lambda **args: (_sort(**args) or [None, None])[1],
 }
-FOR_ONNX: Substitutes = _BOTH | {"cdist": _distances}
+FOR_ONNX: Substitutes = _BOTH | {"cdist": _distances, "python.mul": times_fraction}

@@ -28,15 +28,9 @@ from shrinkship.compression.signature import example, varying
 from shrinkship.compression.substitutes import FOR_EXECUTORCH
 from shrinkship_bridge.contract import Contract
 
-_READ_INT8_WELL = ("hardswish", "silu", "sigmoid", "gelu", "tanh", "leaky_relu", "softmax", "layer_norm", "mean")
-_READ_INT8_WELL += (
-    "max_pool1d",
-    "avg_pool2d",
-    "upsample_nearest2d",
-    "upsample_bilinear2d",
-    "reshape",
-    "permute",
-    "cat",
+_READ_INT8_WELL = (
+    *("hardswish", "silu", "sigmoid", "gelu", "tanh", "leaky_relu", "softmax", "layer_norm", "mean", "div"),
+    *("max_pool1d", "avg_pool2d", "upsample_nearest2d", "upsample_bilinear2d", "reshape", "permute", "cat"),
 )
 
 

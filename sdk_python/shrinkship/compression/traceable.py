@@ -55,9 +55,8 @@ def traceable_encoders(model: nn.Module, run: Callable[[], object]) -> Iterator[
         if (mask := named.get("src_key_padding_mask")) is None:
             return result
         padded: Tensor = (mask != 0).float()
-        gaps: Tensor = (
-            (padded[:, :-1] - padded[:, 1:]).relu().sum(1, keepdim=True)
-        )  # a row with one takes the plain path
+        # A row that is padded anywhere but at its end takes the plain path.
+        gaps: Tensor = (padded[:, :-1] - padded[:, 1:]).relu().sum(1, keepdim=True)
         return result - result * (padded * (gaps == 0))[..., None]
 
     with contextlib.ExitStack() as stack:
