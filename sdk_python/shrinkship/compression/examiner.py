@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map
 
 from shrinkship.compression.agreement import Agreement, Deviation, Outputs
 from shrinkship.compression.data import Rows
-from shrinkship.compression.errors import ExportError
+from shrinkship.compression.errors import ExportError, missing_operator
 from shrinkship.compression.export import runtime_of
 from shrinkship.compression.hardware import widened
 from shrinkship.compression.model_files import describe
@@ -143,7 +143,7 @@ def alone(path: Path, inputs: list[Array]) -> Iterator[Running]:
             with running(runtime_of(path), Path(shutil.copyfile(path, Path(folder, "model"))), inputs) as model:
                 yield model
         except EngineError as error:
-            raise ExportError(str(error)) from error
+            raise missing_operator(error) or ExportError(str(error)) from error
 
 
 def as_outputs(results: list[list[Array]], batch: int = 1) -> Outputs:
