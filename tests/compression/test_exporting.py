@@ -62,6 +62,13 @@ def test_dynamic_int8_onnx_quantizes_tables_and_layers_but_not_a_wide_one(tmp_pa
     }
 
 
+def test_dynamic_int8_onnx_stores_a_tied_table_once(tmp_path):
+    model, data = keyboard().eval(), labelled(3, tokens=2000)
+    path = ss.export(ss.quantize(model, train=data, task=ss.NextWord()), tmp_path / "model.onnx")
+    assert error(*run_file(path, data[0]), model(data[0])) < 0.05
+    assert path.stat().st_size < 2 * model.embed.weight.numel()
+
+
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_named_inputs_and_several_outputs(tmp_path, suffix):
     def forward(m, *, tokens, features):

@@ -132,7 +132,7 @@ class _DynamicInt8(Deployed):
 
     def _product(self, layer: Node, values: Mapping[str, Any], shape: torch.Size) -> torch.Tensor:
         source, bias = values[layer.args["input"]], values.get(layer.args["bias"])
-        codes, steps = (values[part] for part in self.parts[layer.args["weight"]])
+        codes, steps = (getattr(self, part) for part in self.parts[layer.args["weight"]])
         kinds, shapes = (torch.uint8, torch.float32, torch.uint8), (source.shape, (), ())
         narrow, step, zero = symbolic_multi_out("DynamicQuantizeLinear", [source], dtypes=kinds, shapes=shapes)
         operands = [narrow, codes.T, zero]
