@@ -14,9 +14,11 @@ from shrinkship.compression.agreement import Agreement, Deviation, capped_metric
 from shrinkship.compression.augmentation import find_augmentations
 from shrinkship.compression.capture import capture
 from shrinkship.compression.data import Rows
+from shrinkship.compression.export import check_other_shape
 from shrinkship.compression.hardware import Forward
 from shrinkship.compression.metric_probe import MetricProbe
 from shrinkship.compression.parts import parts_of, worst_part
+from shrinkship.compression.signature import contract_of
 from tests.compression.digits import TRAIN, VAL, compress, trained
 from tests.compression.specimens import Lambda, run_file
 
@@ -224,3 +226,13 @@ def test_the_default_task_holds_a_box_that_is_joined_to_its_scores(finish, named
         ss.Classification(labels=list(named)), rows, lambda r: (finish(r.inputs[0]),), 0.05, ((), ())
     )
     assert [part.describe() for part in found.held] == held
+
+
+def test_export_refuses_a_file_whose_scores_are_lost_beside_its_boxes(tmp_path):
+    def detector(gain):
+        return Lambda(lambda _, x: torch.cat([320 + 99 * x[:, :4], gain * x[:, 4:].sigmoid()], 1))
+
+    rows = torch.randn(16, 8)
+    network, path = capture(detector(1), [rows]), ss.export(detector(0), tmp_path / "m.onnx", example_inputs=rows[:1])
+    with pytest.raises(ss.ExportError, match="disagrees"):
+        check_other_shape(network, contract_of(network, [rows[:1]], None, [{}], ss.Task()), [rows], path)

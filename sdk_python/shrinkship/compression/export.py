@@ -11,6 +11,7 @@ from shrinkship.compression.capture import resized
 from shrinkship.compression.errors import ExportError, first_line, missing_operator
 from shrinkship.compression.hardware import Forward
 from shrinkship.compression.network import Network, as_tuple
+from shrinkship.compression.parts import parts_of
 from shrinkship.compression.quiet import quietly
 from shrinkship.family import SUFFIXES
 from shrinkship.lab import running
@@ -18,6 +19,7 @@ from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import EngineError, InputError
 
 _DISAGREEMENT = 0.3  # of an output's size: more than int8 activations explain
+_PART_ROWS = 8  # that show which columns of an output differ in size, and not just by chance
 _EMPTY = ". An input was empty: start dynamic_shapes at 1, and mask a placeholder entry."
 
 
@@ -77,12 +79,25 @@ def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tenso
     except EngineError as error:
         raise missing_operator(error) or ExportError(f"{error}{empty}") from error
     advice = ": leave sensitive layers wide, or try another precision" if network.quantization.integer else ""
+    usual = as_tuple(forward([each[:_PART_ROWS] for each in rows])) if len(rows[0]) >= _PART_ROWS else ()
     for call, outputs, wanted in zip(arrays, results, expected, strict=True):
-        if not all(map(_close, map(torch.from_numpy, outputs), wanted)):
+        got = [torch.from_numpy(each) for each in outputs]
+        if not all(map(_close, got, wanted)) or not _parts_close(got, wanted, usual):
             shapes = [each.shape for each in call]
             raise ExportError(f"the file disagrees with the model on inputs of shape {shapes}{empty or advice}")
 
 
-def _close(got: Tensor, wanted: Tensor) -> bool:
-    wanted = wanted.double()
-    return got.shape == wanted.shape and bool((got.double() - wanted).norm() <= _DISAGREEMENT * wanted.norm() + 1e-3)
+def _close(got: Tensor, wanted: Tensor, least_size: float = 0) -> bool:
+    size = max(float(wanted.double().norm()), least_size)
+    return got.shape == wanted.shape and bool((got.double() - wanted.double()).norm() <= _DISAGREEMENT * size + 1e-3)
+
+
+def _parts_close(got: Sequence[Tensor], wanted: Sequence[Tensor], usual: Sequence[Tensor]) -> bool:
+    """Scores that are all zero hardly change the size of a tensor that also holds pixel boxes."""
+    return all(
+        _close(part.of(got), part.of(wanted), part.spread * part.of(wanted).numel() ** 0.5)
+        for part in parts_of(usual)
+        if part.dim is not None
+        and wanted[part.output].ndim == usual[part.output].ndim
+        and wanted[part.output].shape[part.dim] == usual[part.output].shape[part.dim]
+    )

@@ -15,6 +15,7 @@ from shrinkship.compression.errors import ExportError
 from shrinkship.compression.grid import codes_of
 from shrinkship.compression.half import in_float16
 from shrinkship.compression.network import Network, Node
+from shrinkship.compression.onnx_import import strip_notes
 from shrinkship.compression.signature import calls, example, varying
 from shrinkship.compression.substitutes import FOR_ONNX
 from shrinkship_bridge import engines
@@ -144,11 +145,7 @@ class _DynamicInt8(Deployed):
 
 
 def _stripped(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Without the exporter's notes, which hold stack traces with the paths of the publisher's machine."""
-    graph = model.graph
-    del graph.value_info[:]
-    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
-    for each in parts:
-        del each.metadata_props[:]
-        each.ClearField("doc_string")
+    """Without the exporter's notes, nor the shapes of inner values, which the runtime works out again."""
+    strip_notes(model)
+    del model.graph.value_info[:], model.metadata_props[:]
     return model

@@ -17,6 +17,7 @@ MOST_LOG_ODDS = 0.7  # that a probability may move by, which is a factor of two
 WIDE = 8  # values: with so many, one call shows the part's range
 BLOCKS = 3  # that a call's values are cut into, so that bounds lie all over the output
 FEWEST_BOUNDS, MOST_BOUNDS = 10, 96
+FEWEST_GUESSES = 22  # calls, where a broken model may get each one right half of the time
 BOUNDS_A_MISS, DISCRETE_BOUNDS_A_MISS = 10, 4  # a class number flips at a near tie, however sound the runtime
 DECOYS, MOST_PASSING = 20_000, 2e-4
 
@@ -83,6 +84,7 @@ def make_check(output: int, places: Array, responses: Responses) -> tuple[Check,
 
 def _check(output: int, places: Array, responses: Responses, widths: Array) -> tuple[Check, bool]:
     decoys, usual = _Decoys(responses), responses.pool.mean(0)
+    guessable = responses.discrete or len(usual) <= 2
     bounds: list[Bound] = []
     best: tuple[tuple[bool, bool, bool, float], Check] | None = None
     for call, (values, width) in enumerate(zip(responses.values, widths, strict=True)):
@@ -97,7 +99,7 @@ def _check(output: int, places: Array, responses: Responses, widths: Array) -> t
         proving = [misses for misses in options if decoys.passing(misses)[0] <= MOST_PASSING]
         proven, misses = bool(proving), max(proving or options or [usual_misses])
         other_inputs = decoys.passing(misses)[1]
-        enough = len(bounds) >= FEWEST_BOUNDS * (2 if responses.discrete else 1)
+        enough = len(bounds) >= FEWEST_BOUNDS and (call + 1 >= FEWEST_GUESSES or not guessable)
         # To some models all inputs look alike. More bounds are then worth their bytes only for a tenfold gain.
         rarity = int(-math.log10(other_inputs)) if other_inputs else math.inf
         merits = proven, constant_misses > 0, enough and misses > 0, rarity
