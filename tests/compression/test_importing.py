@@ -11,7 +11,7 @@ from hypothesis import given
 from torch import nn
 
 import shrinkship as ss
-from shrinkship.compression.binding import bind
+from shrinkship.compression.binding import bind, shared_order
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.model_files import describe
 from shrinkship_bridge import Bridge, engines
@@ -71,6 +71,15 @@ def test_a_pte_file_is_bound_by_its_names_or_refused_if_another_order_is_better(
     assert family.record.variants[0].signed.backends == ()
     with pytest.raises(InputError, match=r"plain\.pte: it scores 1.0000 on the inputs in the order a, b, c"):
         ss.Family.from_files([plain_pte(tmp_path / "plain.pte", model, *map(torch.clone, call))], val=NAMED)
+
+
+def test_the_contract_takes_the_order_that_is_hardest_to_change():
+    given, shipped, ours, theirs = map(tuple, ("abcx", "cab", "bac", "cba"))
+    assert shared_order([theirs], [ours], given, shipped) == theirs
+    assert shared_order([None], [ours], given, shipped) == tuple("abc")
+    assert shared_order([], [ours, theirs], given, shipped) == shipped
+    assert shared_order([], [None, ours], given, ("other",)) == ours
+    assert shared_order([None], [None], given, shipped) == given
 
 
 @given(st.permutations("abcd"), st.permutations("abcd"), st.integers(1, 4))

@@ -18,7 +18,7 @@ import numpy as np
 from shrinkship.compression.agreement import Agreement, default_limit
 from shrinkship.compression.arguments import checked
 from shrinkship.compression.assembly import Assembly
-from shrinkship.compression.binding import bind
+from shrinkship.compression.binding import bind, shared_order
 from shrinkship.compression.comparing import check_follows, swapped_outputs
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.errors import ExportError
@@ -106,30 +106,28 @@ def _bound(sources: Sequence[Path], given: Rows, folder: Path, previous: Family 
             # Without names in the data, the first file that has some says what each position is.
             keywords = given.keywords or next((each.inputs for each in described.values() if each.inputs), ())
             orders[path] = bind(keywords, names) if given.keywords or set(names) == set(keywords) else None
-    # A `.pte` file's order cannot be changed, and a shipped one must not be.
-    fixed = [order for path, order in orders.items() if order and runtime_of(path) == "executorch"]
-    named = [order for order in orders.values() if order]
+    fixed = [own for path, own in orders.items() if runtime_of(path) == "executorch"]
+    free = [own for path, own in orders.items() if runtime_of(path) != "executorch"]
     shipped = tuple(spec.name for spec in previous.contract.inputs) if previous else ()
-    if named and given.keywords and set(shipped) == set(named[0]):
-        named.insert(0, shipped)
-    if named and given.keywords and any(runtime_of(path) == "executorch" and not own for path, own in orders.items()):
-        named.insert(0, tuple(key for key in given.keywords if key in named[0]))  # which is all that says its order
-    order = (*fixed, *named, given.keywords)[0] if given.keywords else (*named, None)[0]
+    if given.keywords:
+        order = shared_order(fixed, free, given.keywords, shipped)
+    else:
+        order = next(filter(None, orders.values()), ())
     files = []
     for index, path in enumerate(sources):
         own, stored = orders[path], folder / f"{index}{path.suffix.lower()}"
         with _about(path):
-            if own and order and (set(own) != set(order) or (own != order and own in fixed)):
+            if own and (set(own) != set(order) or (own != order and own in fixed)):
                 raise InputError(f"it takes {', '.join(own)}, and another of the files takes {', '.join(order)}")
             if runtime_of(path) == "executorch":
                 shutil.copyfile(path, stored)
             else:
                 inputs = described[path].inputs
-                write_self_contained(path, stored, [inputs[own.index(key)] for key in order] if own and order else ())
+                write_self_contained(path, stored, [inputs[own.index(key)] for key in order] if own else ())
         files.append(
             _Import(path, stored, described[path].inputs, described[path].outputs, by_name=bool(own and given.keywords))
         )
-    if not given.keywords or order is None:
+    if not given.keywords:
         return given, files
     return Rows(tuple(given.inputs[given.keywords.index(key)] for key in order), given.labels, order), files
 

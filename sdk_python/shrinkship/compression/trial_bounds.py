@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
+from enum import IntEnum, auto
 
 import numpy as np
 from scipy.special import expit, logit
@@ -20,6 +21,16 @@ FEWEST_BOUNDS, MOST_BOUNDS = 10, 96
 FEWEST_GUESSES = 22  # calls, where a broken model may get each one right half of the time
 BOUNDS_A_MISS, DISCRETE_BOUNDS_A_MISS = 10, 4  # a class number flips at a near tie, however sound the runtime
 DECOYS, MOST_PASSING = 20_000, 2e-4
+SPARE_MISSES = 5
+
+
+class Proof(IntEnum):
+    """What a check is shown to fail. Each includes those before it."""
+
+    NONE = auto()
+    CONSTANTS = auto()
+    UNRELATED = auto()
+    AMPLE = auto()  # a constant misses by several bounds, so it holds even if rare values are commoner than they seemed
 
 
 @dataclass(frozen=True)
@@ -66,27 +77,23 @@ def margins(responses: Responses) -> Array:
     return margin
 
 
-def make_check(output: int, places: Array, responses: Responses) -> tuple[Check, bool]:
-    """The fewest calls' bounds that rule out the most, and whether they rule out constants and unrelated values.
-
-    `places` are the part's flat positions in the output.
-    """
+def make_check(output: int, places: Array, responses: Responses) -> tuple[Check, Proof]:
+    """The fewest calls' bounds that rule out the most. `places` are the part's flat positions in the output."""
     if responses.discrete:
         return _check(output, places, responses, np.where(responses.noise > 0, np.ptp(responses.pool), 0) + 0.4)
     least = margins(responses)
-    check, proven = _check(output, places, responses, np.maximum(least, TOLERANCE * responses.ranges))
+    checks = [_check(output, places, responses, np.maximum(least, TOLERANCE * responses.ranges))]
     # Beside one likely event, all the unlikely ones lie within a share of the range. Their odds still tell them apart.
-    if not proven and responses.probabilities and responses.noise.any():
-        narrow, proven = _check(output, places, responses, least)
-        check = narrow if proven else check
-    return check, proven
+    if checks[0][1] < Proof.AMPLE and responses.probabilities and responses.noise.any():
+        checks.append(_check(output, places, responses, least))
+    return max(checks, key=lambda each: each[1])
 
 
-def _check(output: int, places: Array, responses: Responses, widths: Array) -> tuple[Check, bool]:
+def _check(output: int, places: Array, responses: Responses, widths: Array) -> tuple[Check, Proof]:
     decoys, usual = _Decoys(responses), responses.pool.mean(0)
     guessable = responses.discrete or len(usual) <= 2
     bounds: list[Bound] = []
-    best: tuple[tuple[bool, bool, bool, float], Check] | None = None
+    best: tuple[tuple[Proof, bool, bool, float], Check] | None = None
     for call, (values, width) in enumerate(zip(responses.values, widths, strict=True)):
         added = [_bound(call, at, float(values[at]), float(width[at])) for at in _telling(values, width, usual)]
         if len(bounds) + len(added) > MOST_BOUNDS:
@@ -94,22 +101,27 @@ def _check(output: int, places: Array, responses: Responses, widths: Array) -> t
         bounds += added
         decoys.add(added)
         constant_misses = _constant_misses(bounds)
-        usual_misses = len(bounds) // (DISCRETE_BOUNDS_A_MISS if responses.discrete else BOUNDS_A_MISS)
-        options = range(min(usual_misses + 1, constant_misses))
-        proving = [misses for misses in options if decoys.passing(misses)[0] <= MOST_PASSING]
-        proven, misses = bool(proving), max(proving or options or [usual_misses])
-        other_inputs = decoys.passing(misses)[1]
+        wanted = len(bounds) // (DISCRETE_BOUNDS_A_MISS if responses.discrete else BOUNDS_A_MISS)
+        proof, misses = max((_proof(decoys, constant_misses, each), each) for each in range(wanted + 1))
         enough = len(bounds) >= FEWEST_BOUNDS and (call + 1 >= FEWEST_GUESSES or not guessable)
         # To some models all inputs look alike. More bounds are then worth their bytes only for a tenfold gain.
-        rarity = int(-math.log10(other_inputs)) if other_inputs else math.inf
-        merits = proven, constant_misses > 0, enough and misses > 0, rarity
+        other_inputs = decoys.passing(misses)[1]
+        merits = proof, misses > 0, enough, int(-math.log10(other_inputs)) if other_inputs else math.inf
         if best is None or merits > best[0]:
             placed = (Bound(each.call, int(places[each.index]), each.low, each.high) for each in bounds)
             best = merits, Check(output, misses, tuple(placed))
-        if all(merits) and not other_inputs:
+        if merits == (Proof.AMPLE, True, True, math.inf):
             break
     assert best is not None
     return best[1], best[0][0]
+
+
+def _proof(decoys: "_Decoys", constant_misses: int, misses: int) -> Proof:
+    if constant_misses <= misses:
+        return Proof.NONE
+    if decoys.passing(misses)[0] > MOST_PASSING:
+        return Proof.CONSTANTS
+    return Proof.AMPLE if constant_misses >= misses + SPARE_MISSES else Proof.UNRELATED
 
 
 def _ranges(values: Array, pool: Array) -> Array:

@@ -8,7 +8,7 @@ import torch
 
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.parts import parts_of
-from shrinkship.compression.trial_bounds import TOLERANCE, Responses, make_check, margins
+from shrinkship.compression.trial_bounds import TOLERANCE, Proof, Responses, make_check, margins
 from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.contract import Contract, TensorSpec
 from shrinkship_bridge.manifest import Probe, Sample
@@ -30,15 +30,15 @@ def make_sample(contract: Contract, run: Run, real_inputs: Sequence[Array], real
     Raises ExportError unless every constant fails the sample, and unrelated outputs nearly always do.
     """
     seed, first = _first_call(contract, run)
-    attempts: dict[Ranges, tuple[Sample, list[bool]]] = {}
+    attempts: dict[Ranges, tuple[Sample, list[Proof]]] = {}
     for gain in GAINS:
         ranges = tuple(_range(spec, real, gain) for spec, real in zip(contract.inputs, real_inputs, strict=True))
         if ranges not in attempts:
             attempts[ranges] = _attempt(contract, run, (seed, first), ranges, real_outputs)
-        sample, proofs = max(attempts.values(), key=lambda each: (any(each[1]), -each[1].count(False)))
-        if proofs and all(proofs):
+        sample, proofs = max(attempts.values(), key=lambda each: (max(each[1]), sum(each[1]) / len(each[1])))
+        if min(proofs) is Proof.AMPLE:
             break
-    if any(proofs):
+    if max(proofs) >= Proof.UNRELATED:
         return sample
     raise ExportError(
         "the file gives nearly the same output for every synthetic input, so a device could not tell it from a broken "
@@ -59,8 +59,8 @@ def _first_call(contract: Contract, run: Run) -> tuple[int, list[Array]]:
 
 def _attempt(
     contract: Contract, run: Run, first: tuple[int, list[Array]], ranges: Ranges, real_outputs: Sequence[Array]
-) -> tuple[Sample, list[bool]]:
-    """A sample and, for each part that is not constant by design, whether its check is proven."""
+) -> tuple[Sample, list[Proof]]:
+    """A sample and, for each part that is not constant by design, what its check fails."""
     seed, probes, calls = first[0], [Probe(first[0], 1)], [first[1]]
     for probe in _probes(contract, ranges):
         [outputs] = run([probe_inputs(contract, probe, ranges)])
@@ -81,15 +81,15 @@ def _attempt(
         real = real_outputs[output].reshape(len(real_outputs[output]), -1).astype(np.float32)
         real = real.take(places, 1, mode="wrap") if real.size else values
         responses = Responses(values[order], moved, values, real, discrete)
-        check, proven = make_check(output, places, responses)
+        check, proof = make_check(output, places, responses)
         checks.append(check)
-        proofs += [proven] if proven or np.ptp(real, 0).any() else []
+        proofs += [proof] if proof > Proof.NONE or np.ptp(real, 0).any() else []
         floors[output] = max(floors.get(output, 0), float(margins(responses)[0].max()))
     needed = max(bound.call for check in checks for bound in check.bounds)
     kept = tuple(tuple(float(f"{value:.4g}") for value in kept_values(each)) for each in first[1])
     tolerances = tuple(_tolerance(each, floors.get(output, 0)) for output, each in enumerate(first[1]))
     chosen = tuple(probes[at] for at in order[1 : needed + 1])
-    return Sample(seed, kept, tolerances, chosen, tuple(ranges), tuple(checks)), proofs
+    return Sample(seed, kept, tolerances, chosen, tuple(ranges), tuple(checks)), proofs or [Proof.NONE]
 
 
 def _probes(contract: Contract, ranges: Ranges) -> Iterator[Probe]:
