@@ -38,6 +38,7 @@ KINDS = {
     "word logits": (TOKENS, 20_000, lambda logits: 3 * logits - 100 + np.linspace(8, -8, len(logits))),
     "word probabilities": (TOKENS, 8000, lambda logits: softmax(3 * logits + np.linspace(4, -4, len(logits)))),
     "an embedding": (FEATURES, 128, lambda logits: logits / np.linalg.norm(logits)),
+    "an embedding with dead channels": (TOKENS, 128, lambda logits: logits * np.r_[1e-33, 1e-7, 1e-5, [0.3] * 125]),
     "a map with one spot": (FEATURES, 2, lambda at: np.exp(-2 * np.square(GRID - at[:, None, None]).sum(0))),
     "boxes beside scores": (FEATURES, 300, boxes_and_scores),
 }
@@ -87,6 +88,7 @@ def test_broken_outputs_fail_and_other_rounding_passes(kind):
             draws = random.integers(32, 64, size=(250, len(calls)))
             passed += sum(passes(sample, [[source.real[row]] for row in rows]) for rows in draws)
         assert all(passes(sample, [model(call, random) for call in calls]) for _ in range(25))
+        assert passes(sample, [[each.astype("e")] for call in calls for each in model(call)])
         assert len(msgspec.json.encode(sample)) < 3500
     assert passed < 0.001 * 500 * len(SEEDS)
 

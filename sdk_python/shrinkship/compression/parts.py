@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 GAP = 4  # columns are in different parts if their largest values differ by this factor, with no column in between
+DEAD = 1e-6  # of the largest column: what is left of a channel that training has switched off
 LEAST_SPREAD = 0.05  # of a part's size: one that hardly varies need not be matched to the last digit
 _DISCRETE = (torch.bool, torch.int32, torch.int64)  # class numbers and masks, of which a near miss is a miss
 
@@ -88,7 +89,7 @@ def _by_size(tensor: Tensor, dim: int) -> tuple[float, int, list[list[int]]]:
     sizes = torch.maximum(high, -low)
     # A rare class's probability is no smaller a kind of number than a common one's, and a dead channel is no kind.
     sizes = torch.where((low >= 0) & (high <= 1) & (high > 0), 1, sizes)
-    sizes, order = torch.where(sizes > 0, sizes, sizes.max().clamp(min=1e-30)).sort()
+    sizes, order = torch.where(sizes > DEAD * sizes.max(), sizes, sizes.max().clamp(min=1e-30)).sort()
     gaps = sizes[1:] / sizes[:-1]
     groups = order.tensor_split(((gaps >= GAP).nonzero().flatten() + 1).tolist())
     return float(gaps.max()), dim, sorted(sorted(each.tolist()) for each in groups)

@@ -37,13 +37,15 @@ class Proof(IntEnum):
 class Responses:
     """A part's `values` for the calls that a trial may make, with a row for each, and the `noise` in each value.
 
-    `pool` has the values for all the inputs that were tried, and `real` those for real rows.
+    `pool` has the values for all the inputs that were tried, and `real` those for real rows. `size` is the largest
+    value in the whole of the output for those rows.
     """
 
     values: Array
     noise: Array
     pool: Array
     real: Array
+    size: float
     discrete: bool
 
     @property
@@ -60,7 +62,8 @@ class Responses:
         """A few steps of a quantized output, or for floats what is too small to mean anything."""
         distinct = np.unique(self.pool.ravel()[:: self.pool.size // 2**16 + 1])
         step = np.diff(distinct).min() if len(distinct) >= 8 else 0
-        return max(2.5 * float(step), 1e-5 * min(float(np.abs(self.real).max()), 1), 1e-30)
+        # Runtimes approximate a sigmoid to about seven decimals, however small it is.
+        return max(2.5 * float(step), 1e-5 * min(self.size, 1), 1e-6 if self.probabilities else 1e-30)
 
 
 def margins(responses: Responses) -> Array:
@@ -103,7 +106,7 @@ def _check(output: int, places: Array, responses: Responses, widths: Array) -> t
         constant_misses = _constant_misses(bounds)
         wanted = len(bounds) // (DISCRETE_BOUNDS_A_MISS if responses.discrete else BOUNDS_A_MISS)
         proof, misses = max((_proof(decoys, constant_misses, each), each) for each in range(wanted + 1))
-        enough = len(bounds) >= FEWEST_BOUNDS and (call + 1 >= FEWEST_GUESSES or not guessable)
+        enough = len(bounds) >= FEWEST_BOUNDS and (call + 1 >= FEWEST_GUESSES or not guessable or proof is Proof.NONE)
         # To some models all inputs look alike. More bounds are then worth their bytes only for a tenfold gain.
         other_inputs = decoys.passing(misses)[1]
         merits = proof, misses > 0, enough, int(-math.log10(other_inputs)) if other_inputs else math.inf

@@ -79,8 +79,9 @@ def _attempt(
         moved = np.stack([each[output][places] for each in noise])
         # Real rows may have another length than the contract's greatest, and are then cut or repeated to fit.
         real = real_outputs[output].reshape(len(real_outputs[output]), -1).astype(np.float32)
+        size = float(np.abs(real).max(initial=0))
         real = real.take(places, 1, mode="wrap") if real.size else values
-        responses = Responses(values[order], moved, values, real, discrete)
+        responses = Responses(values[order], moved, values, real, size, discrete)
         check, proof = make_check(output, places, responses)
         checks.append(check)
         proofs += [proof] if proof > Proof.NONE or np.ptp(real, 0).any() else []
