@@ -92,7 +92,7 @@ def remove_units(network: Network, units: Units, keep: NDArray[np.bool_]) -> Net
         args, dims = node.args, units.of.get(node.name, [])
         if (key := _SIZE_ARGUMENT.get(node.kind)) and args[key] and dims:
             args[key] = list(map(resized, args[key], dims[-len(args[key]) :]))
-        elif node.kind in CONVOLUTIONS and args["groups"] > 1:
+        elif node.kind in CONVOLUTIONS and args["groups"] != 1:
             args["groups"] = resized(args["groups"], dims[1])
         elif node.kind in ("slice", "slice_scatter"):
             along = units.of[args["self"]][args["dim"]]
@@ -163,7 +163,7 @@ class _Flow:
         if kind in ("matmul", "bmm", "scaled_dot_product_attention") and all(
             len(self.dims[ref]) > 1 for ref in tensors
         ):
-            return self.attention(shape, tensors)
+            return self.attention(node, tensors)
         return self.rearranged(node, x)
 
     def resized(self, x: Dims, count: int) -> Dims:
@@ -198,10 +198,16 @@ class _Flow:
         self.pin(*x[2:], *weight[2:])
         return [x[0], self.link(weight[0], *bias), *[None] * len(x[2:])]
 
-    def attention(self, shape: Sequence[int], tensors: Sequence[str]) -> Dims:
+    def attention(self, node: Node, tensors: Sequence[str]) -> Dims:
         """Heads are a leading dimension of these products. The matrices themselves keep their size."""
         self.pin(*(each for ref in tensors for each in self.dims[ref][-2:]))
-        return [*self.broadcast(shape, tensors, skip=2), None, None]
+        shape = self.shapes[node.name]
+        dims = self.broadcast(shape, tensors, skip=2)
+        for ref in (node.args["key"], node.args["value"]) if node.args.get("enable_gqa") else ():
+            heads, shared = self.shapes[ref][-3], self.dims[ref][-3]
+            if 1 < heads < shape[-3]:  # a key or value head goes with its whole group of query heads
+                self.link(dims[-1], None if shared is None else shared.repeat(shape[-3] // heads))
+        return [*dims, None, None]
 
     def rearranged(self, node: Node, x: Dims) -> Dims | None:
         args = node.args
