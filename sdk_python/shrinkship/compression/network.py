@@ -26,6 +26,7 @@ from shrinkship_bridge.wire import FORMAT
 
 CONVOLUTIONS = ("conv1d", "conv2d")
 LAYERS = (*CONVOLUTIONS, "linear")
+LOGARITHMS = ("log", "log2", "log10", "log1p")
 
 # Arithmetic on sizes, and picking one of an operator's several results. They take their arguments by position.
 _ARITHMETIC = ("add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "pos", "abs", "pow", "lshift", "rshift")
@@ -179,6 +180,14 @@ class Network:
     def sole_user(self, name: str) -> Node | None:
         users = self.users(name)
         return users[0] if len(users) == 1 and name not in self.outputs else None
+
+    def varies_with_data(self, name: str) -> bool:
+        """Whether the value depends on what the inputs hold, and not on their shapes alone."""
+        varying = set(self.inputs)
+        for node in self.nodes:
+            if node.kind != "sym_size" and varying.intersection(node.refs):
+                varying.add(node.name)
+        return name in varying
 
     def add_tensor(self, hint: str, tensor: Tensor) -> Ref:
         name = self._unused(hint)

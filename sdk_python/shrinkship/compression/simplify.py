@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network, Node, Ref, Shapes
+from shrinkship.compression.network import CONVOLUTIONS, LAYERS, LOGARITHMS, Network, Node, Ref, Shapes
 from shrinkship.compression.recurrent import open_cell, unroll
 
 _SYNONYMS = {"subtract.Tensor": "sub.Tensor", "multiply.Tensor": "mul.Tensor", "divide.Tensor": "div.Tensor"}
@@ -24,6 +24,10 @@ _FIRST_ALONE = {
     "max_pool3d_with_indices.default": "max_pool3d.default",
     "native_layer_norm.default": "layer_norm.default",
 }
+_KEEP_SPREAD = (  # the steps that can lie between a filter bank and its logarithm
+    *("add", "mul", "div", "clamp", "clamp_min", "maximum", "sqrt", "_to_copy", "clone"),
+    *("permute", "transpose", "reshape", "view", "_unsafe_view", "slice", "unsqueeze", "squeeze"),
+)
 
 
 def simplify(network: Network, inputs: Sequence[Tensor], fixed_shapes: bool) -> None:
@@ -179,6 +183,8 @@ def _to_linear(network: Network, node: Node, _: Shapes) -> Ref | None:
     else:
         return None
     if matrix in network.tensors and network.tensors[matrix].ndim == 2:
+        if network.tensors[matrix].min() >= 0 and _feeds_logarithm(network, node):
+            return None  # a mel filter bank: it must not be trained, and its quiet bands would be rounded to zero
         return network.insert(
             node,
             "linear.default",
@@ -190,6 +196,13 @@ def _to_linear(network: Network, node: Node, _: Shapes) -> Ref | None:
     if flip and flip.kind in ("permute", "t") and flip.args["self"] in network.weights:
         return network.insert(node, "linear.default", input=source, weight=flip.args["self"], bias=bias)
     return None
+
+
+def _feeds_logarithm(network: Network, node: Node) -> bool:
+    return any(
+        user.kind in LOGARITHMS or (user.kind in _KEEP_SPREAD and _feeds_logarithm(network, user))
+        for user in network.users(node.name)
+    )
 
 
 def _sink_permute(network: Network, node: Node, _: Shapes) -> Ref | None:

@@ -120,11 +120,18 @@ def train(network: Network, lessons: Lessons, cycle: Cycle) -> Network:
 
 
 def trainable(network: Network) -> list[str]:
-    """Weights, biases and learned offsets, but not masks, frequencies and other constants."""
+    """Weights, biases and learned offsets, but not masks, frequencies and other constants.
+
+    Nor what normalises the raw inputs: one optimizer step on a factor of 1e-5 would be a hundred times its size.
+    """
+    after_weights: set[str] = set()
+    for node in network.nodes:
+        if "weight" in node.args or (node.kind != "sym_size" and after_weights.intersection(node.refs)):
+            after_weights.add(node.name)
     names = [n.args[key] for n in network.nodes for key in ("weight", "bias") if n.args.get(key) in network.tensors]
-    names += [
-        ref for n in network.nodes if n.op in ("add.Tensor", "mul.Tensor") for ref in n.refs if ref in network.tensors
-    ]
+    affine = [n for n in network.nodes if n.op in ("add.Tensor", "mul.Tensor")]
+    affine = [n for n in affine if n.name in after_weights or not after_weights or not network.varies_with_data(n.name)]
+    names += [ref for n in affine for ref in n.refs if ref in network.tensors]
     found = [
         n
         for n in dict.fromkeys(names)
