@@ -202,11 +202,21 @@ def _checked_network(flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic, role
     fault = _fault(network, flat, rows, dynamic)
     if fault is None:
         return network
+    # A size is taken for a constant if it fills a table that it slices, as the greatest does in `mask[:n, :n]`.
+    shorter = [
+        resized(
+            each,
+            {dim: max(least, most // 2, 2) for dim, (least, most) in sizes.items() if dim and each.shape[dim] == most},
+        )
+        for each, sizes in zip(rows, dynamic, strict=True)
+    ]
+    retries = [(shorter, False)] if [each.shape for each in shorter] != [each.shape for each in rows] else []
     # len(x), int(n) and float(n) turn a size into a constant, unless the slower tracer reads the bytecode.
-    with contextlib.suppress(Exception):
-        network = _traced(flat, rows, dynamic, strict=True)
-        if _fault(network, flat, rows, dynamic) is None:
-            return network
+    for traced_rows, strict in (*retries, (rows, True)):
+        with contextlib.suppress(Exception):
+            network = _traced(flat, traced_rows, dynamic, strict)
+            if _fault(network, flat, rows, dynamic) is None:
+                return network
     raise ExportError(f"the {role} cannot be exported: {fault}")
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,7 +10,11 @@ from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn import functional as F
 from torch.nn.modules import transformer
+
+_REDUCTIONS: dict[str, Callable[..., Tensor]] = {"max": torch.amax, "avg": torch.mean}
 
 
 @contextlib.contextmanager
@@ -35,7 +40,45 @@ def traceable_math() -> Iterator[None]:
         ):
             either = functools.partial(for_symbols, symbolic, getattr(owner, name))
             stack.enter_context(mock.patch.object(owner, name, either))
+        for (kind, reduce), rank in itertools.product(_REDUCTIONS.items(), (1, 2, 3)):
+            name = f"{kind}_pool{rank}d"
+            plain = getattr(F, name)
+            pool = functools.update_wrapper(functools.partial(_pool, plain, reduce, rank), plain)
+            stack.enter_context(mock.patch.object(F, name, pool))
         yield
+
+
+def _pool(
+    plain: Callable[..., Any],
+    reduce: Callable[..., Tensor],
+    rank: int,
+    /,
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    *more: Any,
+    **options: Any,
+) -> Any:
+    """A pool as wide as a size that varies, as in `F.max_pool1d(x, x.size(2))`, is a reduction. A kernel is fixed."""
+
+    def each_dim(value: Any) -> list[Any]:
+        return list(value) * (rank // len(value)) if isinstance(value, list | tuple) else [value] * rank
+
+    kernel = each_dim(kernel_size)
+    stride = [] if stride is None else stride
+    steps = kernel if isinstance(stride, list | tuple) and not stride else each_dim(stride)
+    whole = [
+        dim
+        for dim in range(-rank, 0)
+        if isinstance(kernel[dim], torch.SymInt) and statically_known_true(kernel[dim] == input.shape[dim])
+    ]
+    unusual = any(more[2:]) or options.get("return_indices") or options.get("divisor_override")
+    if not whole or unusual or any(each_dim(padding)):
+        return plain(input, kernel_size, stride, padding, *more, **options)
+    result = reduce(input, whole, keepdim=True)
+    kernel, steps = ([1 if dim in whole else each[dim] for dim in range(-rank, 0)] for each in (kernel, steps))
+    return result if kernel == steps == [1] * rank else plain(result, kernel, steps, padding, *more, **options)
 
 
 @contextlib.contextmanager
