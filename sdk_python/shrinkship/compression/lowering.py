@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shrinkship.compression.attention_masks import MASKED, MaskTerms, mask_terms
 from shrinkship.compression.network import CONVOLUTIONS, Network, Node, Ref, renamed
-
-_MASKED = -3e4  # an attention score that counts for nothing, and fits in fp16
 
 
 @torch.no_grad()
@@ -18,8 +17,9 @@ def for_xnnpack(network: Network, inputs: Sequence[Tensor], fixed: bool) -> Netw
     graph = dataclasses.replace(network.copy(), scales=dict(network.scales), quantization=network.quantization)
     known: dict[str, Any] = {**graph.tensors, **dict(zip(graph.inputs, inputs, strict=True))}
     graph(*inputs, hook=lambda node, value: known.setdefault(node.name, value))
+    masks: dict[str, MaskTerms] = {}
     for node in list(graph.nodes):
-        if plain := _any_shape(graph, node, known) or (fixed and _fixed_shape(graph, node, known)):
+        if plain := _any_shape(graph, node, known) or (fixed and _fixed_shape(graph, node, known, masks)):
             known[plain] = known[node.name]
             graph.redirect(node.name, plain)
     graph.drop_unused()
@@ -64,7 +64,7 @@ def _any_shape(graph: Network, node: Node, known: dict[str, Any]) -> Ref | None:
     return None
 
 
-def _fixed_shape(graph: Network, node: Node, known: dict[str, Any]) -> Ref | None:
+def _fixed_shape(graph: Network, node: Node, known: dict[str, Any], masks: dict[str, MaskTerms]) -> Ref | None:
     args = node.args
     if node.op == "select.int" and len(node.refs) == 1 and known[node.name].is_floating_point():
         dim = args["dim"] % known[args["self"]].ndim
@@ -72,13 +72,13 @@ def _fixed_shape(graph: Network, node: Node, known: dict[str, Any]) -> Ref | Non
         piece = graph.insert(node, "slice.Tensor", self=args["self"], dim=dim, start=start, end=start + 1)
         return graph.insert(node, "reshape.default", self=piece, shape=list(known[node.name].shape))
     if node.kind == "scaled_dot_product_attention" and known[args["query"]].shape[:-2] == known[args["key"]].shape[:-2]:
-        return _attention(graph, node, known)
+        return _attention(graph, node, known, masks)
     return None
 
 
-def _attention(graph: Network, node: Node, known: dict[str, Any]) -> Ref:
-    """Left to the exporter, it gains a guard for fully masked rows, in operators that XNNPACK lacks."""
-    args, mask = node.args, node.args["attn_mask"]
+def _attention(graph: Network, node: Node, known: dict[str, Any], masks: dict[str, MaskTerms]) -> Ref:
+    """Left to the exporter, it searches all its scores for fully masked rows, in operators that XNNPACK lacks."""
+    args, mask, factor = node.args, node.args["attn_mask"], None
     query, key = known[args["query"]], known[args["key"]]
     scaled = graph.insert(node, "mul.Tensor", self=args["query"], other=args["scale"] or query.shape[-1] ** -0.5)
 
@@ -89,13 +89,11 @@ def _attention(graph: Network, node: Node, known: dict[str, Any]) -> Ref:
     scores = graph.insert(node, "bmm.default", self=stacked(scaled, *query.shape[-2:]), mat2=turned)
     square = [*query.shape[:-1], key.shape[-2]]
     if args["is_causal"]:
-        mask = graph.add_tensor("causal", torch.full((query.shape[-2], key.shape[-2]), _MASKED).triu(1))
-    elif mask and known[mask].dtype == torch.bool:
-        hidden = graph.insert(node, "logical_not.default", self=mask)
-        hidden = graph.insert(node, "_to_copy.default", self=hidden, dtype=torch.float32)
-        mask = graph.insert(node, "mul.Tensor", self=hidden, other=_MASKED)
+        mask = graph.add_tensor("causal", torch.full((query.shape[-2], key.shape[-2]), MASKED).triu(1))
     elif mask:
-        mask = graph.insert(node, "clamp.default", self=mask, min=_MASKED)
+        if mask not in masks:
+            masks[mask] = mask_terms(graph, node, known[mask])
+        mask, factor = masks[mask]
     if mask:
         scores = graph.insert(node, "reshape.default", self=scores, shape=square)
         scores = stacked(graph.insert(node, "add.Tensor", self=scores, other=mask), *square[-2:])
@@ -103,7 +101,8 @@ def _attention(graph: Network, node: Node, known: dict[str, Any]) -> Ref:
     mixed = graph.insert(
         node, "bmm.default", self=shares, mat2=stacked(args["value"], *known[args["value"]].shape[-2:])
     )
-    return graph.insert(node, "reshape.default", self=mixed, shape=list(known[node.name].shape))
+    result = graph.insert(node, "reshape.default", self=mixed, shape=list(known[node.name].shape))
+    return graph.insert(node, "mul.Tensor", self=result, other=factor) if factor else result
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional as F
 
 from shrinkship.compression.errors import MissingOperatorError
@@ -114,6 +115,30 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | No
     return result if len(batch) == 2 else result.reshape(*batch, *result.shape[-2:])  # type: ignore[no-any-return]
 
 
+def _slice(self: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor | None:
+    """`mask[:n, :n]` is contiguous only where `n` is the whole width, and the exporter would fix `n` to that."""
+    size, ends = self.shape[dim], (0 if start is None else start, self.shape[dim] if end is None else end)
+    if not isinstance(size, int) or not any(isinstance(each, torch.SymInt) for each in ends):
+        return None
+    start, end = (each + size if statically_known_true(each < 0) else each for each in ends)
+    end = size if statically_known_true(end >= size) else end
+    leading = all(statically_known_true(each == 1) for each in (start + 1, *self.shape[:dim]))
+    if leading or statically_known_true(end - start < size):
+        return None
+    inside = all(map(statically_known_true, (start >= 0, end >= start, end <= size)))
+    return self.index_select(dim, torch.arange(start, end, step)) if inside else None
+
+
+def _with_epsilon(operator: Any, self: Any, other: Any, alpha: float = 1) -> Tensor | None:
+    """The ONNX optimizer takes a lone number under 1e-8 for zero, and drops it. It leaves a vector of one alone."""
+    if isinstance(other, Tensor) and isinstance(self, Tensor) and 0 in (other.ndim, self.ndim):
+        if other.ndim != self.ndim and other.dtype == self.dtype and self.is_floating_point():
+            return operator(*(each if each.ndim else each[None] for each in (self, other)), alpha=alpha)  # type: ignore[no-any-return]
+    elif isinstance(other, float) and 0 < abs(other) <= 1e-8 and self.ndim and self.is_floating_point():
+        return operator(self, torch.tensor([other], dtype=self.dtype), alpha=alpha)  # type: ignore[no-any-return]
+    return None
+
+
 def _missing(name: str, /, **_: Any) -> None:
     raise MissingOperatorError(name)
 
@@ -144,7 +169,13 @@ FOR_EXECUTORCH: Substitutes = _BOTH | {
     "max_pool3d": functools.partial(_pool3d, torch.ops.aten.max_pool2d),
     "avg_pool3d": functools.partial(_pool3d, torch.ops.aten.avg_pool2d),
     **{name: functools.partial(_missing, name) for name in _FACTORISATIONS},
+    "slice": _slice,
     "sort": _sort,
     "argsort": lambda **args: (_sort(**args) or [None, None])[1],
 }
-FOR_ONNX: Substitutes = _BOTH | {"cdist": _distances, "python.mul": times_fraction}
+FOR_ONNX: Substitutes = _BOTH | {
+    "add": functools.partial(_with_epsilon, torch.add),
+    "sub": functools.partial(_with_epsilon, torch.sub),
+    "cdist": _distances,
+    "python.mul": times_fraction,
+}

@@ -20,7 +20,7 @@ from shrinkship.compression.activations import int8_nodes
 from shrinkship.compression.calibration import calibrate
 from shrinkship.compression.capture import resized
 from shrinkship.compression.deployed import INT8_SCOPE, Deployed
-from shrinkship.compression.half import in_float16
+from shrinkship.compression.half import in_float16, out_of_range
 from shrinkship.compression.lowering import for_xnnpack
 from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network
 from shrinkship.compression.segments import without_repeats
@@ -39,7 +39,9 @@ def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor
     how, inputs, dims = network.quantization, example(contract), varying(contract)
     graph = for_xnnpack(network, inputs, fixed=not any(dims) and how.precision != "int8")
     int8 = int8_nodes(network, calibration) if how.integer else ()
-    module: nn.Module = Deployed(in_float16(graph, inputs) if how.precision == "fp16" else graph, FOR_EXECUTORCH, int8)
+    if how.precision == "fp16":
+        graph = in_float16(graph, inputs, out_of_range(network, calibration))
+    module: nn.Module = Deployed(graph, FOR_EXECUTORCH, int8)
     if how.integer:
         rows, shapes = inputs, dims
         if how.precision == "int8":  # calibrated in batches, whatever the file will take

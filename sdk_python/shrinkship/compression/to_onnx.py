@@ -10,10 +10,11 @@ import torch
 from torch.onnx.ops import symbolic, symbolic_multi_out
 
 from shrinkship.compression.activations import int8_nodes
+from shrinkship.compression.attention_masks import with_masked_rows_zeroed
 from shrinkship.compression.deployed import INT8_SCOPE, Deployed, quantized_parts
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.grid import codes_of
-from shrinkship.compression.half import in_float16
+from shrinkship.compression.half import in_float16, out_of_range
 from shrinkship.compression.network import Network, Node
 from shrinkship.compression.onnx_import import strip_notes
 from shrinkship.compression.signature import calls, example, varying
@@ -33,7 +34,9 @@ def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch
         raise ExportError("4-bit weights are for ExecuTorch only")
     names = [spec.name for spec in contract.inputs]
     inputs, int8 = example(contract), int8_nodes(network, calibration) if how.integer else set()
-    graph = in_float16(network, inputs) if how.precision == "fp16" else network
+    graph = with_masked_rows_zeroed(network, inputs)
+    if how.precision == "fp16":
+        graph = in_float16(graph, inputs, out_of_range(network, calibration))
     program = torch.onnx.export(
         (_DynamicInt8(graph, int8) if how.precision == "dynamic" else Deployed(graph, FOR_ONNX, int8)).eval(),
         inputs,
