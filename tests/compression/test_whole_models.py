@@ -105,8 +105,10 @@ def test_epsilons_and_values_past_float16_keep_their_meaning(tmp_path, suffix):
 def sized(m, x):
     y, n = m.layer(x), x.shape[2]
     return (
+        y + m.table[:4, :n],
         y @ m.table[:n, :n],
         y @ m.table[-n:, -n:],
+        y.mT + m.table[12 - n :, :4],
         F.max_pool1d(y, n),
         F.avg_pool2d(y[:, None], (2, y.size(2))),
     )

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from shrinkship.compression.errors import MissingOperatorError
 from shrinkship.compression.sizes import times_fraction
 
+_TO_THE_END = 2**63 - 1
 Substitutes = dict[str, Callable[..., Any]]  # by overload, such as "max.dim", or else by kind
 
 
@@ -121,12 +122,13 @@ def _slice(self: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor | 
     if not isinstance(size, int) or not any(isinstance(each, torch.SymInt) for each in ends):
         return None
     start, end = (each + size if statically_known_true(each < 0) else each for each in ends)
-    end = size if statically_known_true(end >= size) else end
-    leading = all(statically_known_true(each == 1) for each in (start + 1, *self.shape[:dim]))
-    if leading or statically_known_true(end - start < size):
+    if all(statically_known_true(each == 1) for each in (start + 1, *self.shape[:dim])):
+        return None  # contiguous at every size
+    # Models are traced at their greatest sizes. Comparing a size's traced value leaves the size free.
+    traced = [each.node.hint if isinstance(each, torch.SymInt) else each for each in (start, end)]
+    if traced[0] != 0 or traced[1] not in (size, _TO_THE_END):
         return None
-    inside = all(map(statically_known_true, (start >= 0, end >= start, end <= size)))
-    return self.index_select(dim, torch.arange(start, end, step)) if inside else None
+    return self.index_select(dim, torch.arange(start, size if isinstance(end, int) else end, step))
 
 
 def _with_epsilon(operator: Any, self: Any, other: Any, alpha: float = 1) -> Tensor | None:
