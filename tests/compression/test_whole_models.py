@@ -9,8 +9,10 @@ from torch.nn import functional as F
 
 import shrinkship as ss
 from shrinkship.compression.capture import capture
+from shrinkship.compression.deployed import Deployed
 from shrinkship.compression.lowering import for_xnnpack
 from shrinkship.compression.pruning import prune_share
+from shrinkship.compression.substitutes import FOR_EXECUTORCH
 from shrinkship.compression.training import trainable
 from tests.compression.specimens import Lambda, error, run_file
 
@@ -121,3 +123,17 @@ def test_a_length_may_fill_a_table_and_be_the_width_of_a_pool(tmp_path):
     for length in (5, 12):
         x = torch.randn(2, 3, length)
         assert max(map(error, run_file(path, x), model(x))) < 1e-5
+
+
+def test_experts_take_their_rows_by_a_mask():
+    def run(m, x):
+        choice, y = x[..., 0] > 0, torch.zeros_like(x)
+        for index, expert in enumerate(m.experts):
+            y[choice == index] = expert(x[choice == index])
+        return y
+
+    experts = nn.ModuleList(nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 4)) for _ in range(2))
+    model, x = Lambda(run, experts=experts), torch.randn(4, 5, 4)
+    program = torch.export.export(Deployed(capture(model, [x]), FOR_EXECUTORCH), (x,))
+    assert not program.range_constraints  # no size depends on the data
+    assert error(program.module()(x)[0], model(x)) < 1e-5

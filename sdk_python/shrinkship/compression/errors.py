@@ -42,6 +42,8 @@ def missing_operator(error: BaseException) -> MissingOperatorError | None:
     """The error in our words, if it or one of its causes is about an operator that a runtime lacks."""
     if found := _MISSING.search(str(error)):
         return MissingOperatorError(next(filter(None, found.groups())))
+    if "data-dependent expression" in str(error):
+        return MissingOperatorError("a shape that depends on a tensor's values, which torch.where or a mask avoids")
     return missing_operator(error.__cause__) if error.__cause__ else None
 
 

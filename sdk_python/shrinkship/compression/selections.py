@@ -1,7 +1,7 @@
 """`x[mask] = f(x[mask])` as a choice between whole tensors, since a file's shapes cannot depend on its values."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -33,6 +33,10 @@ def call_on_selections(node: Node, args: dict[str, Any]) -> Selection | Tensor |
     if len(masks) == 1 and node.pointwise and not any(isinstance(each, Tensor) and each.ndim for each in args.values()):
         whole = apply(node.op, args | {key: each.whole for key, each in chosen.items()})
         return Selection(whole, next(iter(chosen.values())).indices)
+    if node.kind == "linear" and list(chosen) == ["input"]:  # an expert is run on every row, not only on its own
+        rows = chosen["input"]
+        if len(rows.indices) - 1 + cast(Tensor, rows.indices[-1]).ndim < rows.whole.ndim:
+            return Selection(apply(node.op, args | {"input": rows.whole}), rows.indices)
     args |= {key: torch.ops.aten.index(each.whole, each.indices) for key, each in chosen.items()}
     return None
 

@@ -38,6 +38,7 @@ def simplify(network: Network, inputs: Sequence[Tensor], fixed_shapes: bool) -> 
         _fold_constant,
         _fold_weight,
         _first_result,
+        _same_comparison,
         _split_to_slice,
         _expand_batch_norm,
         _to_linear,
@@ -139,6 +140,14 @@ def _first_result(network: Network, node: Node, _: Shapes) -> Ref | None:
         return None
     dims = {"dim": [source.args["dim"]]} if "dim" in source.args else {}
     return network.insert(node, _FIRST_ALONE[source.op], **source.args | dims)
+
+
+def _same_comparison(network: Network, node: Node, _: Shapes) -> Ref | None:
+    """`y[choice == 1] = f(x[choice == 1])` has one mask, which export must know to rewrite the assignment."""
+    if node.kind not in ("eq", "ne", "lt", "le", "gt", "ge"):
+        return None
+    first = next(each for each in network.nodes if each.op == node.op and each.args == node.args)
+    return None if first is node or node.op.startswith("python.") or node.name in network.outputs else Ref(first.name)
 
 
 def _split_to_slice(network: Network, node: Node, shapes: Shapes) -> Ref | None:

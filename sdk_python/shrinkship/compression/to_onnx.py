@@ -17,6 +17,7 @@ from shrinkship.compression.grid import codes_of
 from shrinkship.compression.half import in_float16, out_of_range
 from shrinkship.compression.network import Network, Node
 from shrinkship.compression.onnx_import import strip_notes
+from shrinkship.compression.selections import Selection
 from shrinkship.compression.signature import calls, example, varying
 from shrinkship.compression.substitutes import FOR_ONNX
 from shrinkship_bridge import engines
@@ -132,6 +133,9 @@ class _DynamicInt8(Deployed):
     def call(self, node: Node, values: Mapping[str, Any], device: torch.device) -> Any:
         result = super().call(node, values, device)
         integer = node.kind == "linear" and node.name in self.int8 and node.args["weight"] in self.parts
+        if integer and isinstance(source := values[node.args["input"]], Selection) and isinstance(result, Selection):
+            product = self._product(node, {**values, node.args["input"]: source.whole}, result.whole.shape)
+            return Selection(product, result.indices)
         return self._product(node, values, result.shape) if integer else result
 
     def _product(self, layer: Node, values: Mapping[str, Any], shape: torch.Size) -> torch.Tensor:
