@@ -162,6 +162,19 @@ def test_an_operator_that_the_runtime_lacks_is_named_and_no_file_is_left(tmp_pat
     assert not list(tmp_path.iterdir())
 
 
+def test_rows_picked_by_index_are_named_as_the_cause(tmp_path):
+    def routed(m, x):
+        result, chosen = torch.zeros_like(x), m.gate(x).argmax(1)
+        for number, expert in enumerate(m.experts):
+            [rows] = torch.where(chosen == number)
+            result.index_add_(0, rows, expert(x[rows]))
+        return result
+
+    model = Lambda(routed, gate=nn.Linear(8, 2), experts=nn.ModuleList([nn.Linear(8, 8), nn.Linear(8, 8)]))
+    with pytest.raises(ExportError, match="Use a boolean mask"):
+        ss.export(model, tmp_path / "model.pte", example_inputs=torch.randn(1, 8))
+
+
 def test_a_token_past_the_table_is_an_error_and_no_crash(tmp_path):
     model = nn.Sequential(nn.Embedding(30, 8), nn.Flatten(), nn.Linear(16, 10))
     path = ss.export(ss.quantize(model, train=labelled(2, tokens=30)), tmp_path / "model.pte")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.examiner import Measured
-from shrinkship.compression.export import check_other_shape, write_model
+from shrinkship.compression.export import check_other_shape, naming_selections, write_model
 from shrinkship.compression.grid import on_grid
 from shrinkship.compression.job import Job
 from shrinkship.compression.moments import measure_moments, restore_moments
@@ -41,10 +41,11 @@ class Workshop:
         job, contract = self.job, self.job.examiner.contract
         self._files += 1
         path: Path = job.folder / f"file-{self._files}{SUFFIXES[runtime]}"
-        delegated = write_model(network, contract, job.sample(512), path)
-        if any(spec.min_shape for spec in contract.inputs):
-            check_other_shape(network, contract, job.sample(8), path)
-        measured = job.examiner.measure(path, known)
+        with naming_selections(network):
+            delegated = write_model(network, contract, job.sample(512), path)
+            if any(spec.min_shape for spec in contract.inputs):
+                check_other_shape(network, contract, job.sample(8), path)
+            measured = job.examiner.measure(path, known)
         return measured.stage(name, detail, network.parameters, job.macs(network), delegated), measured
 
     def candidate(

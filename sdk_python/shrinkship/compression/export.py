@@ -1,7 +1,7 @@
 """A network to a file, for either runtime."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -20,6 +20,7 @@ from shrinkship_bridge.errors import EngineError, InputError
 
 _DISAGREEMENT = 0.3  # of an output's size: more than int8 activations explain
 _PART_ROWS = 8  # that show which columns of an output differ in size, and not just by chance
+_SELECTIONS = ("where.default", "nonzero.default", "nonzero_numpy.default")
 _EMPTY = ". An input was empty: start dynamic_shapes at 1, and mask a placeholder entry."
 
 
@@ -53,6 +54,20 @@ def write_model(network: Network, contract: Contract, calibration: Sequence[Tens
         path.unlink(missing_ok=True)
         cause = missing_operator(error) or first_line(error)
         raise ExportError(f"the model cannot be exported for {runtime} as {network.quantization}: {cause}") from error
+
+
+@contextlib.contextmanager
+def naming_selections(network: Network) -> Iterator[None]:
+    """Around writing and running a file. A runtime's own errors do not say that it lost track of such a shape."""
+    try:
+        yield
+    except ExportError as error:
+        if not any(node.op in _SELECTIONS for node in network.nodes):
+            raise
+        raise ExportError(
+            f"{error}\nThe model picks rows by their indices, from torch.where(condition) or nonzero, so a shape "
+            "depends on a tensor's values. Use a boolean mask, as in y[mask] = f(x[mask])."
+        ) from error
 
 
 def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tensor], path: Path) -> None:

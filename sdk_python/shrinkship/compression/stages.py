@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from shrinkship.compression.agreement import MOST_ELEMENTS
 from shrinkship.compression.capture import Dynamic, squeezed_like_teacher
 from shrinkship.compression.data import Rows, Split
-from shrinkship.compression.export import check_other_shape, runtime_of, write_model
+from shrinkship.compression.export import check_other_shape, naming_selections, runtime_of, write_model
 from shrinkship.compression.hardware import Forward, pick_device, seeded
 from shrinkship.compression.lessons import Lessons
 from shrinkship.compression.network import Network, as_tuple
@@ -156,8 +156,9 @@ def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dy
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_stem(f"{path.stem}.part")
     try:
-        write_model(network, contract, rows.inputs, draft)
-        check_other_shape(network, contract, rows.inputs, draft)
+        with naming_selections(network):
+            write_model(network, contract, rows.inputs, draft)
+            check_other_shape(network, contract, rows.inputs, draft)
         return draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
