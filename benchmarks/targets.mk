@@ -2,7 +2,7 @@
 # DATA is the folder of data sets. docs/timings.md says which page has each benchmark's figures.
 
 QUICK := bridge percentiles features selection guard analytics dashboard upload server faults
-SLOW := patches architectures operators soak compression ablation updates pretrained
+SLOW := patches architectures operators trial soak compression ablation updates pretrained
 BENCHMARKS := $(addprefix bench-,$(QUICK) $(SLOW))
 RUN = $(BIN)/python -m benchmarks.$(@:bench-%=%)
 FLEET := build/fleet
@@ -71,6 +71,10 @@ bench-updates:
 	@$(call data,$(TEXTS))
 	@$(fashion)
 	@$(families)
+	$(RUN) --data "$(DATA)" $(ARGS)
+
+bench-trial:
+	@$(call data,imagenet_sample.zip conversation_test.txt)
 	$(RUN) --data "$(DATA)" $(ARGS)
 
 bench-pretrained:
