@@ -12,6 +12,7 @@ from torch.export import Dim
 from torch.utils import _pytree
 
 from shrinkship.compression.causes import TORCHSCRIPT, cause_of
+from shrinkship.compression.dynamic import Dynamic, resized
 from shrinkship.compression.eager import OTHER_FLOATS, Float32, as_module, isolated, unwrapped
 from shrinkship.compression.errors import ExportError, first_line
 from shrinkship.compression.network import TAILS, Network, Ref, as_tuple
@@ -23,9 +24,6 @@ from shrinkship_bridge.errors import InputError
 
 _TRACED_SIZE = 3  # torch.export takes a size of 0 or 1 for a constant
 _TOLERANCE = 1e-2  # of an output's largest value
-
-# For each input, the least and greatest size of each dimension that may vary.
-Dynamic = Sequence[Mapping[int, tuple[int, int]]]
 
 
 class _Flat(nn.Module):
@@ -121,16 +119,6 @@ def traceable(rows: Tensor, sizes: Mapping[int, tuple[int, int]]) -> Tensor:
     """A few of the rows, with no dimension that may vary so short that the exporter would fix it."""
     short = {dim: min(_TRACED_SIZE, most) for dim, (_, most) in sizes.items() if rows.shape[dim] < 2}
     return resized(rows, short | {0: _TRACED_SIZE})
-
-
-def resized(rows: Tensor, sizes: Mapping[int, int]) -> Tensor:
-    """Cut or repeated to the given size in each of some dimensions."""
-    for dim, size in sizes.items():
-        if rows.shape[dim]:
-            rows = rows.index_select(dim, torch.arange(size, device=rows.device) % rows.shape[dim])
-        else:
-            rows = rows.new_zeros(*rows.shape[:dim], size, *rows.shape[dim + 1 :])
-    return rows.contiguous()
 
 
 def split_off_softmax(network: Network) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from shrinkship.compression.capture import resized
+from shrinkship.compression.dynamic import resized
 from shrinkship.compression.errors import ExportError, first_line, missing_operator
 from shrinkship.compression.hardware import Forward
 from shrinkship.compression.network import Network, as_tuple

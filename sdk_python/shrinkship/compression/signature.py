@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shrinkship.compression.capture import Dynamic
+from shrinkship.compression.dynamic import Dynamic
 from shrinkship.compression.errors import first_line
 from shrinkship.compression.network import Network, as_tuple
 from shrinkship.compression.tasks import Task

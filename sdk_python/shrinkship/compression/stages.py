@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from shrinkship.compression.agreement import MOST_ELEMENTS
-from shrinkship.compression.capture import Dynamic, squeezed_like_teacher
+from shrinkship.compression.capture import squeezed_like_teacher
 from shrinkship.compression.data import Rows, Split
+from shrinkship.compression.dynamic import Dynamic
 from shrinkship.compression.export import check_other_shape, naming_selections, runtime_of, write_model
 from shrinkship.compression.hardware import Forward, pick_device, seeded
 from shrinkship.compression.lessons import Lessons

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shrinkship.compression.capture import Dynamic, capture, split_off_softmax
+from shrinkship.compression.capture import capture, split_off_softmax
 from shrinkship.compression.data import Rows
+from shrinkship.compression.dynamic import Dynamic
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.hardware import Forward, widened
 from shrinkship.compression.network import Network

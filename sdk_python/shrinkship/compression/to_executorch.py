@@ -18,8 +18,8 @@ from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from shrinkship.compression.activations import int8_nodes
 from shrinkship.compression.calibration import calibrate
-from shrinkship.compression.capture import resized
 from shrinkship.compression.deployed import INT8_SCOPE, Deployed
+from shrinkship.compression.dynamic import resized
 from shrinkship.compression.half import in_float16, out_of_range
 from shrinkship.compression.lowering import for_xnnpack
 from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network

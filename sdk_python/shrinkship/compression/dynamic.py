@@ -1,0 +1,19 @@
+"""Dimensions that may vary. Apart from `capture`, whose tracer takes seconds to import."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+# For each input, the least and greatest size of each dimension that may vary.
+Dynamic = Sequence[Mapping[int, tuple[int, int]]]
+
+
+def resized(rows: Tensor, sizes: Mapping[int, int]) -> Tensor:
+    """Cut or repeated to the given size in each of some dimensions."""
+    for dim, size in sizes.items():
+        if rows.shape[dim]:
+            rows = rows.index_select(dim, torch.arange(size, device=rows.device) % rows.shape[dim])
+        else:
+            rows = rows.new_zeros(*rows.shape[:dim], size, *rows.shape[dim + 1 :])
+    return rows.contiguous()
