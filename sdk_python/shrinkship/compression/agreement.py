@@ -13,7 +13,8 @@ from shrinkship.compression.parts import Part, parts_among, worst_part
 from shrinkship.compression.tasks import Task
 from shrinkship_bridge.errors import InputError
 
-MOST_ROWS, MOST_ELEMENTS = 512, 2**24  # of `val` and of its outputs, that models are compared on
+MOST_ROWS = 512  # of `val`, that models are compared on
+MOST_ELEMENTS = 2**24  # of a model's outputs, held at one time
 NEIGHBOURS = 8  # rows are taken in runs, so that a split that is sorted by person still gives pairs
 LEAST_LIMIT, MOST_LIMIT = 0.05, 0.25  # int8 activations alone cost up to about the first
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map
 
-from shrinkship.compression.agreement import Agreement, Deviation, Outputs
+from shrinkship.compression.agreement import MOST_ELEMENTS, Agreement, Deviation, Outputs
 from shrinkship.compression.data import Rows
 from shrinkship.compression.errors import ExportError, missing_operator
 from shrinkship.compression.export import runtime_of
@@ -23,7 +23,7 @@ from shrinkship.compression.model_files import describe
 from shrinkship.compression.signature import calls
 from shrinkship.compression.tasks import Task
 from shrinkship.compression.trial_bounds import TOLERANCE
-from shrinkship.compression.trial_sample import MOST_ELEMENTS, make_sample
+from shrinkship.compression.trial_sample import make_sample
 from shrinkship.lab import Running, running
 from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.contract import Contract

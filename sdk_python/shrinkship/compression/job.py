@@ -63,8 +63,9 @@ class Job:
         val, task, agreement = self.examiner.val, self.examiner.task, self.examiner.agreement
         assert val.labels is not None
         assert agreement
-        metric = float(task.metric(self.answers(network, val), val.labels))
-        deviation = agreement.deviation(functools.partial(outputs_of, Forward(network, self.lessons.teacher.device)))
+        forward = Forward(network, self.lessons.teacher.device)
+        metric = float(task.metric(answers_of(forward, task, val), val.labels))
+        deviation = agreement.deviation(functools.partial(outputs_of, forward))
         if about:
             self.say(f"{about}{task.name} {metric:.4f}{f'; {deviation}' if agreement.held else ''}")
         floors = [each.floor for each in self.demands]

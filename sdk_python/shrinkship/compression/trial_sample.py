@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
+from shrinkship.compression.agreement import MOST_ELEMENTS
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.parts import parts_of
 from shrinkship.compression.trial_bounds import TOLERANCE, Proof, Responses, make_check, margins
@@ -17,7 +18,6 @@ from shrinkship_bridge.sample import Ranges, kept_values, probe_inputs, sample_i
 MOST_CALLS = 24  # in a trial: so many answers of yes or no are needed to rule out guessing
 TRIED, TRIED_IF_NARROW = 24, 96  # inputs to choose those from; one value a call seldom has both answers among few
 NARROW = 16  # values in all outputs
-MOST_ELEMENTS = 2**24  # of outputs, held at one time
 GAINS = (1, 4, 16, 1 / 4)  # on the range of the real inputs, until the outputs vary enough
 _CONTINUOUS = ("float32", "float16", "int16", "int8", "uint8")  # the other inputs are tokens, lengths and masks
 
