@@ -9,8 +9,8 @@ from urllib.parse import urljoin
 from shrinkship_bridge.cache import NoRoomError
 from shrinkship_bridge.decisions import cheapest_chain
 from shrinkship_bridge.disk import size_of
-from shrinkship_bridge.errors import FormatError, NetworkError, PatchError, ShrinkshipError, TrustError
-from shrinkship_bridge.offer import Offer, Patch
+from shrinkship_bridge.errors import Deferred, FormatError, NetworkError, PatchError, TrustError
+from shrinkship_bridge.offer import Offer, OfferedRelease, Patch
 from shrinkship_bridge.patch import PATCH_FORMAT, apply_patch
 from shrinkship_bridge.settings import Settings
 from shrinkship_bridge.transport import FILE_REDIRECTS, Transport
@@ -18,10 +18,6 @@ from shrinkship_bridge.wire import EMPTY, MB, File
 
 MAX_MANIFEST_BYTES = 4 * MB
 _TRIES = 4
-
-
-class Deferred(ShrinkshipError):
-    """The app declined or cancelled a download."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +44,9 @@ class Downloader:
         self.unfinished: set[str] = set()
         self.staged: set[str] = set()
 
-    def manifest(self, file: File) -> bytes:
+    def manifest(self, offered: OfferedRelease) -> bytes:
         """The signed manifest, still to be verified."""
+        file = offered.manifest
         if held := self._cache.signed_manifest(file):
             return held
         if file.size > MAX_MANIFEST_BYTES:

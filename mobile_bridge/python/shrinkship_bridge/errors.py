@@ -50,6 +50,10 @@ class NetworkError(ShrinkshipError):
         return self.status is None or self.retry_after_s > 0
 
 
+class Deferred(ShrinkshipError):
+    """The app declined a download or cancelled the update. `update()` turns this into its result."""
+
+
 class StorageError(ShrinkshipError):
     """The disk or the cache's quota has no room, or the cache cannot be written."""
 

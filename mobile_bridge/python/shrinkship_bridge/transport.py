@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import threading
 import time
 from collections.abc import Iterator
 from urllib.parse import urljoin
@@ -17,7 +18,8 @@ FILE_REDIRECTS = 3
 
 
 class Transport:
-    def __init__(self, server: str, allow_http: bool, timeout_s: float) -> None:
+    def __init__(self, server: str, allow_http: bool, timeout_s: float, cancel: threading.Event | None = None) -> None:
+        self._cancel = cancel
         self._server_is_plain = server.lower().startswith("http:")
         self._allow_http = allow_http
         self._timeout_s = timeout_s

@@ -13,8 +13,8 @@ from shrinkship_bridge.cache import NoRoomError, manifest_in
 from shrinkship_bridge.choice import last_failure, shortlist
 from shrinkship_bridge.decisions import check_manifest, next_check_s, wanted_releases
 from shrinkship_bridge.disk import size_of
-from shrinkship_bridge.download import Deferred, Downloader, Hooks
-from shrinkship_bridge.errors import FormatError, NetworkError, ShrinkshipError, StorageError, TrustError
+from shrinkship_bridge.download import Downloader, Hooks
+from shrinkship_bridge.errors import Deferred, FormatError, NetworkError, ShrinkshipError, StorageError, TrustError
 from shrinkship_bridge.holdings import Holding, holdings
 from shrinkship_bridge.manifest import Manifest
 from shrinkship_bridge.offer import Offer, OfferedRelease
@@ -51,7 +51,7 @@ class Update:
         self._was_idle = running is None
         self._running = running
         self._ensure_loaded = ensure_loaded
-        self._transport = Transport(settings.config.server, settings.allow_http, settings.timeout_s)
+        self._transport = Transport(settings.config.server, settings.allow_http, settings.timeout_s, hooks.cancel)
         self._offer: Offer | None = None
         self._downloader: Downloader | None = None
         self._rejected: dict[str, str] = {}
@@ -179,7 +179,7 @@ class Update:
 
     def _verified(self, offered: OfferedRelease, downloader: Downloader) -> tuple[bytes, Manifest]:
         settings = self._settings
-        signed = downloader.manifest(offered.manifest)
+        signed = downloader.manifest(offered)
         manifest = trust.verify(signed, settings.config.trusted_keys)
         min_release = self._cache.state().min_releases.get(settings.contract, 0)
         check_manifest(manifest, settings.model, settings.contract, offered.release, min_release)
