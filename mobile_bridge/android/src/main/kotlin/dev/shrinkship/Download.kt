@@ -49,7 +49,8 @@ internal class Downloader(
         private set
 
     /** The signed manifest, still to be verified. */
-    fun manifest(file: Blob): ByteArray {
+    fun manifest(offered: OfferedRelease): ByteArray {
+        val file = offered.manifest
         cache.signedManifest(file).let { if (it.isNotEmpty()) return it }
         if (file.size > MAX_MANIFEST_BYTES) {
             throw FormatException("the offered manifest has ${file.size} bytes, and the limit is $MAX_MANIFEST_BYTES")

@@ -23,7 +23,12 @@ private val LOOPBACK =
  *
  * The network fails with [NetworkException], never with [IOException]: to a caller, that one means the disk.
  */
-internal class Transport(server: String, private val allowHttp: Boolean, private val timeoutS: Double) {
+internal class Transport(
+    server: String,
+    private val allowHttp: Boolean,
+    private val timeoutS: Double,
+    private val stopIfCancelled: () -> Unit = {},
+) {
     private val serverIsPlain = server.startsWith("http:", ignoreCase = true)
 
     fun get(url: String, maxBytes: Long, redirects: Int = 0): ByteArray =
@@ -60,6 +65,7 @@ internal class Transport(server: String, private val allowHttp: Boolean, private
         redirects: Int = 0,
         handle: (Reply) -> T,
     ): T {
+        stopIfCancelled()
         val connection = network { openWithoutCookies(checked(url)) }
         var reply: Reply? = null
         try {

@@ -38,7 +38,8 @@ internal class Update(
 ) {
     private val cache = settings.cache
     private val wasIdle = running == null
-    private val transport = Transport(settings.config.server, settings.options.allowHttp, settings.options.timeoutS)
+    private val transport =
+        Transport(settings.config.server, settings.options.allowHttp, settings.options.timeoutS, hooks::stopIfCancelled)
     private var offer: Offer? = null
     private var downloader: Downloader? = null
     private var rejected = emptyMap<String, String>()
@@ -129,7 +130,7 @@ internal class Update(
     private fun take(offered: OfferedRelease, held: ModelSet?, profile: Profile, downloader: Downloader): Ending? {
         rejected = offered.rejected
         if (offered.choices.isEmpty()) return null
-        val signed = downloader.manifest(offered.manifest)
+        val signed = downloader.manifest(offered)
         val manifest = verify(signed, settings.config.trustedKeys)
         val minRelease = cache.state().minRelease(settings.contract)
         checkManifest(manifest, settings.model, settings.contract, offered.release, minRelease)
