@@ -122,7 +122,7 @@ def test_bad_addresses_and_oversized_forms_get_a_page_that_names_the_cause(visit
         (f"models/{model}/releases/9", 404, "no release 9"),
         (f"models/{model}/releases/{10**30}", 400, "is not valid"),
         (f"models/{model}/latency?since=soon", 400, "since"),
-        (f"models/{model}/latency?since=2026-02-01&until=2026-01-01", 400, "is after until"),
+        (f"models/{model}/latency?since=2026-02-01&until=2026-01-01", 400, "is after"),
         (f"models/{model}/secrets.csv", 404, "no such view"),
         (f"models/{model}/changes/explode", 404, "no such control"),
         (f"models/{model}/changes/pause?teir=entry", 400, "teir"),

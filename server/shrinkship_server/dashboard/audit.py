@@ -11,12 +11,10 @@ from shrinkship_server.dashboard.routing import Site
 
 def add_pages(site: Site) -> None:
     @site.page("/audit")
-    def audit(query: AuditQuery) -> str:
+    def audit(query: AuditQuery | None) -> str:
+        models = newest_contracts(site.registry)
+        if query is None:
+            return render_template("audit.html", query=None, models=models)
         entries = read_audit(site.registry, structs.replace(query, limit=query.limit + 1))
-        return render_template(
-            "audit.html",
-            query=query,
-            entries=entries[: query.limit],
-            more=len(entries) > query.limit,
-            models=newest_contracts(site.registry),
-        )
+        more = len(entries) > query.limit
+        return render_template("audit.html", query=query, models=models, entries=entries[: query.limit], more=more)

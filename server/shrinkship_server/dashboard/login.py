@@ -1,8 +1,9 @@
 """Logging in and out. The cookie holds a secret of its own, never the token."""
 
 import re
+from http import HTTPStatus
 
-from flask import Flask, Request, g, redirect, render_template, request, session
+from flask import Flask, Request, flash, g, redirect, render_template, request, session
 from flask.sessions import SecureCookieSession, SecureCookieSessionInterface
 
 from shrinkship_bridge.errors import InputError
@@ -13,6 +14,10 @@ from shrinkship_registry.registry import Registry
 from shrinkship_server.dashboard.routing import PREFIX, Answer, Site, go_to
 
 _OWN_PAGE = re.compile(rf"{PREFIX}/[\w./-]*(\?[!-~]*)?", re.ASCII)
+_UNDONE = {
+    "change": "Your login had ended, so nothing was changed.",
+    "download": "You were not logged in, so nothing was downloaded.",
+}
 
 
 class DashboardSessions(SecureCookieSessionInterface):
@@ -40,16 +45,21 @@ def configure_sessions(app: Flask, registry: Registry) -> None:
 def add_pages(site: Site) -> None:
     @site.page("/login", role=None, methods="GET POST")
     def log_in() -> Answer:
+        undone, wanted = request.args.get("undone", ""), request.args.get("next", "")
+        notice = _UNDONE.get(undone)
         if request.method == "POST":
             try:
                 login = tokens.log_in(site.registry, clean_token(request.form.get("token", ""), "the token"))
             except (AccessError, InputError) as error:
-                return render_template("login.html", problem=str(error)), 403
+                return render_template("login.html", problem=str(error), notice=notice), 403
             session.clear()
             session["login"] = login
         elif not g.user:
-            return render_template("login.html")
-        wanted = request.args.get("next", "")
+            # A browser or a script saves whatever a download ends in, unless its status is an error.
+            status = HTTPStatus.FORBIDDEN if undone == "download" else HTTPStatus.OK
+            return render_template("login.html", notice=notice), status
+        if notice and not wanted.partition("?")[0].endswith(".csv"):
+            flash(f"{notice} You can do it now.", "undone")
         return redirect(wanted, 303) if _OWN_PAGE.fullmatch(wanted) and ".." not in wanted else go_to("models")
 
     @site.page("/logout", methods="POST")

@@ -2,26 +2,30 @@
 
 from collections.abc import Callable
 from http import HTTPStatus
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_type_hints
+from urllib.parse import quote, urlencode, urlsplit
 
-from flask import Blueprint, current_app, g, redirect, render_template, request, session, url_for
+import msgspec
+from flask import Blueprint, current_app, g, make_response, redirect, render_template, request, session, url_for
 from flask_wtf.csrf import validate_csrf
 from werkzeug import Response
 from werkzeug.exceptions import BadRequest, HTTPException
 from wtforms import ValidationError
 
-from shrinkship_bridge.errors import ShrinkshipError
+from shrinkship_bridge.errors import InputError, ShrinkshipError
+from shrinkship_bridge.redaction import redacted
 from shrinkship_registry.admin.access import Role, TokenInfo
 from shrinkship_registry.errors import status_of
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import require_model
 from shrinkship_registry.storage.database import DatabaseFailure
 from shrinkship_registry.tokens import logged_in
-from shrinkship_server.bodies import convert_text, read_query
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.dashboard.forms import FormError, read_query, rule_of
 
 PREFIX = "/dashboard"
 MAX_FORM_BYTES = 64 * 2**10
+MAX_CARRIED_REASON = 1500  # characters of a URL, which proxies limit
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -46,7 +50,11 @@ class Site:
         self.blueprint.register_error_handler(DatabaseFailure, _storage_failed)
 
     def page(self, path: str, role: Role | None = "analyst", methods: str = "GET") -> Callable[[View], View]:
-        """The parts of the path and `query` are checked against the view's annotations. `g.user` is who logged in."""
+        """The parts of the path and `query` are checked against the view's annotations. `g.user` is who logged in.
+
+        A page with a form declares `query: Kind | None`. If the query is refused, the view gets None and renders its
+        form alone. The page then gives the cause, its fields show what was typed, and its status is 400.
+        """
 
         def add(view: View) -> View:
             types = get_type_hints(view, include_extras=True)
@@ -63,19 +71,25 @@ class Site:
         request.max_content_length = MAX_FORM_BYTES
         g.user = logged_in(self.registry, session["login"]) if "login" in session else None
         if role and not g.user:
-            back = request.full_path.removesuffix("?") if request.method == "GET" else None
-            return go_to("log_in", next=back)
+            return _ask_for_login()
         if request.method == "POST":
             _check_form_token()
-        arguments = {name: convert_text(text, types[name], f"the {name} {text!r}") for name, text in parts.items()}
+        arguments = {name: _path_part(name, text, types[name]) for name, text in parts.items()}
         if "model" in arguments:
             require_model(self.registry, arguments["model"])
             g.model = arguments["model"]
         if role:
             user().require(role)
-        if "query" in types:
-            arguments["query"] = read_query(types["query"])
-        return view(**arguments)
+        if "query" not in types:
+            return view(**arguments)
+        kind, *optional = get_args(types["query"]) or (types["query"],)
+        try:
+            return view(**arguments, query=read_query(kind))
+        except FormError as error:
+            if not optional:
+                raise
+            g.refused = error
+            return make_response(view(**arguments, query=None), HTTPStatus.BAD_REQUEST)
 
 
 def user() -> TokenInfo:
@@ -84,6 +98,31 @@ def user() -> TokenInfo:
 
 def go_to(page: str, **values: Any) -> Answer:
     return redirect(url_for(f"dashboard.{page}", **values), HTTPStatus.SEE_OTHER)
+
+
+def _ask_for_login() -> Answer:
+    """The login leads back to where the person was, and says what was left undone."""
+    back = request.full_path.removesuffix("?")
+    if request.path.endswith(".csv"):
+        referrer = urlsplit(request.referrer or "")
+        if referrer.netloc == request.host and referrer.path.startswith(f"{PREFIX}/models/"):
+            back = f"{referrer.path}?{referrer.query}".removesuffix("?")
+        return go_to("log_in", next=back, undone="download")
+    if request.method != "POST":
+        return go_to("log_in", next=back)
+    if request.endpoint != "dashboard.change":
+        return go_to("log_in")
+    reason = redacted(request.form.get("reason", ""))
+    if 0 < len(quote(quote(reason))) <= MAX_CARRIED_REASON:
+        back = f"{request.path}?{urlencode(request.args.to_dict() | {'reason': reason})}"
+    return go_to("log_in", next=back, undone="change")
+
+
+def _path_part(name: str, text: str, kind: Any) -> object:
+    try:
+        return msgspec.convert(text, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the {name} {text!r} is not valid: it must be {rule_of(kind)}") from error
 
 
 def _check_form_token() -> None:
