@@ -2,17 +2,20 @@
 
 import hashlib
 import secrets
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from sqlalchemy import Connection, Select, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_registry import audit
-from shrinkship_registry.admin.access import NewToken, RevokeRequest, Role, TokenInfo, TokenRequest
+from shrinkship_registry.admin.access import ConfirmRequest, NewToken, RevokeRequest, Role, TokenInfo, TokenRequest
 from shrinkship_registry.errors import AccessError, ConflictError, NotFoundError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
+from shrinkship_registry.storage.database import hold_rows
 
 FIRST_ADMIN = "admin"
 LOGIN_TIME = timedelta(hours=12)
@@ -20,6 +23,8 @@ LOGIN_TIME = timedelta(hours=12)
 _table = tables.tokens
 _INFO = select(_table.c.name, _table.c.role, _table.c.created, _table.c.revoked)
 _LIVE = _table.c.revoked.is_(None)
+# The hashes of the tokens that a restore suspended. Their rows are revoked, so no check of a token needs this list.
+_SUSPENDED = "suspended_tokens"
 
 
 def new_secret() -> str:
@@ -33,6 +38,7 @@ def create_token(registry: Registry, request: TokenRequest, actor: str) -> NewTo
     token = new_secret()
     try:
         with registry.database.begin() as connection:
+            _end_suspension(connection, request.name)
             _insert(connection, token, request.name, request.role, actor, request.reason)
     except IntegrityError as error:
         raise ConflictError(f"there is already a token {request.name!r}; revoke it, or choose another name") from error
@@ -58,6 +64,9 @@ def revoke_token(registry: Registry, request: RevokeRequest, actor: str) -> Toke
     with registry.database.begin() as connection:
         # Locked, or two admins who revoke each other at once would each see the other still there.
         connection.execute(select(_table.c.name).where(_LIVE).order_by(_table.c.name).with_for_update())
+        if ended := _end_suspension(connection, request.name):
+            audit.record(connection, actor, "revoke token", None, request.name, request.reason)
+            return TokenInfo(*connection.execute(_INFO.filter_by(sha256=ended)).one())
         if not (revoked := _revoke(connection, request.name, actor, request.reason)):
             raise NotFoundError(f"there is no token {request.name!r} that is not revoked")
         if not connection.scalar(select(_table.c.name).where(_LIVE).filter_by(role="admin")):
@@ -65,14 +74,48 @@ def revoke_token(registry: Registry, request: RevokeRequest, actor: str) -> Toke
     return revoked
 
 
+def suspend_tokens(connection: Connection, revoked_since: Collection[str]) -> tuple[str, ...]:
+    """For a restore, as any token may have been revoked after the snapshot. Returns the names of those suspended.
+
+    Those in `revoked_since` are revoked for good. So is the server's own, whose new value lets the first admin in.
+    """
+    unrevoked = _LIVE | _table.c.sha256.in_(_suspended(connection))
+    names = dict(connection.execute(select(_table.c.sha256, _table.c.name).where(unrevoked).order_by("name")).all())
+    suspended = {sha256: name for sha256, name in names.items() if sha256 not in revoked_since and name != FIRST_ADMIN}
+    connection.execute(update(_table).where(_LIVE).values(revoked=datetime.now(UTC)))
+    _save_suspended(connection, suspended)
+    for sha256, name in names.items():
+        action = "suspend token" if sha256 in suspended else "revoke token"
+        audit.record(connection, audit.SERVER, action, None, name, "the registry was restored from a backup")
+    return tuple(suspended.values())
+
+
+def revoked_for_good(rows: Iterable[Mapping[str, Any]], settings: Mapping[str, str]) -> set[str]:
+    """The hashes of a snapshot's tokens that are revoked, and not only suspended."""
+    return {row["sha256"] for row in rows if row["revoked"]} - set(settings.get(_SUSPENDED, "").split())
+
+
+def confirm_token(registry: Registry, request: ConfirmRequest, actor: str) -> TokenInfo:
+    with registry.database.begin() as connection:
+        if not (sha256 := _end_suspension(connection, request.name)):
+            raise NotFoundError(f"there is no suspended token {request.name!r}")
+        audit.record(connection, actor, "confirm token", None, request.name, request.reason)
+        confirm = update(_table).filter_by(sha256=sha256).values(revoked=None)
+        return TokenInfo(*connection.execute(confirm.returning(*_INFO.selected_columns)).one())
+
+
 def read_tokens(registry: Registry) -> list[TokenInfo]:
     with registry.database.connect() as connection:
-        return [TokenInfo(*row) for row in connection.execute(_INFO.order_by(_table.c.created))]
+        query = _INFO.add_columns(_table.c.sha256.in_(_suspended(connection))).order_by(_table.c.created)
+        return [TokenInfo(*row) for row in connection.execute(query)]
 
 
 def holder_of(registry: Registry, token: str) -> TokenInfo:
     if holder := _holder(registry, _INFO.filter_by(sha256=_hash(token))):
         return holder
+    with registry.database.connect() as connection:
+        if _hash(token) in _suspended(connection):
+            raise AccessError("a restore suspended this token; an admin can end that with `shrinkship tokens confirm`")
     raise AccessError("the token is wrong, revoked or missing; the first one is admin.token in the server's home")
 
 
@@ -116,6 +159,27 @@ def _revoke(connection: Connection, name: str, actor: str, reason: str) -> Token
         return None
     audit.record(connection, actor, "revoke token", None, name, reason)
     return TokenInfo(*row)
+
+
+def _suspended(connection: Connection) -> list[str]:
+    return str(connection.scalar(select(tables.settings.c.value).filter_by(name=_SUSPENDED)) or "").split()
+
+
+def _save_suspended(connection: Connection, hashes: Iterable[str]) -> None:
+    connection.execute(delete(tables.settings).filter_by(name=_SUSPENDED))
+    if value := " ".join(hashes):
+        connection.execute(insert(tables.settings).values(name=_SUSPENDED, value=value))
+
+
+def _end_suspension(connection: Connection, name: str) -> str | None:
+    """The hash of the suspended token with this name, if there is one. It is left revoked."""
+    if not _suspended(connection):
+        return None
+    [held] = hold_rows(connection, tables.settings, [{"name": _SUSPENDED, "value": ""}])
+    hashes = held.value.split()
+    ended = connection.scalar(select(_table.c.sha256).filter_by(name=name).where(_table.c.sha256.in_(hashes)))
+    _save_suspended(connection, (each for each in hashes if each != ended))
+    return ended
 
 
 def _hash(secret: str) -> str:

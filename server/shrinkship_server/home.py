@@ -22,12 +22,17 @@ def adopt_token(registry: Registry) -> str:
         if len(token) < MIN_TOKEN:
             raise ServerError(f"{TOKEN_VARIABLE} holds under {MIN_TOKEN} characters; try `openssl rand -hex 24`")
         adopt_admin_token(registry, token)
+        if not has_admin(registry):
+            return f"no admin can log in: a restore revoked the token in {TOKEN_VARIABLE}, so give it a new value"
         return f"the admin token is in {TOKEN_VARIABLE}"
     path = registry.location.home / TOKEN_FILE
     # A new replica that made a token of its own would revoke the one in use.
     if registry.location.database and not path.exists() and has_admin(registry):
         return "the admin token is unchanged"
     adopt_admin_token(registry, admin_token(path.parent))
+    if not has_admin(registry):  # only a restore revokes the last one
+        path.unlink(missing_ok=True)
+        adopt_admin_token(registry, admin_token(path.parent))
     return f"the admin token is in {path}"
 
 

@@ -69,7 +69,7 @@ def test_a_restored_registry_has_every_row_and_file_and_takes_new_ones(source, t
     assert "All are whole" in run(source, "verify", folder)
     with opened(target):  # as a migration job leaves it
         pass
-    run(target, "restore", folder, "--skip-releases=0")
+    run(target, "restore", folder, "--move")
     assert_copied(source, target)
     with opened(target) as registry:
         assert publish(registry, make_family(folder.parent / "families", 3)).number == 3
@@ -136,7 +136,7 @@ def test_a_killed_restore_leaves_no_rows_and_can_be_repeated(source, target, fol
     run_until_killed(target, ("open", "blobs/public/", 5), "restore", folder)
     run_until_killed(target, ("open", "table-releases", 2), "restore", folder)  # the first time is to check its hash
     assert [name for name, rows in rows_of(target).items() if rows] == ["settings"]
-    run(target, "restore", folder)
+    run(target, "restore", folder, "--move")
     assert_copied(source, target)
 
 
@@ -233,7 +233,9 @@ def test_the_first_format_of_backup_still_restores(target):
     run(target, "verify")
     with opened(target) as registry:
         assert [each.number for each in read_releases(registry, "m")] == [1, 2]
-        assert {tier.stable for each in read_rollouts(registry) for tier in each.tiers} == {1}
+        assert {(tier.stable, tier.earlier) for each in read_rollouts(registry) for tier in each.tiers} == {
+            (None, (1,))
+        }
         assert read_audit(registry, AuditQuery(actor="ops"))[0].reason == REASON
         assert "common" in filter_values(registry, "m").chips
 

@@ -11,7 +11,7 @@ def test_a_registry_moves_from_sqlite_to_postgresql_and_s3_and_back(tmp_path):
     assert all([second.database, second.blobs])
     for source, target in ((first, second), (second, third)):
         run(source, "backup", tmp_path / "backup", "--open-day")
-        output = run(target, "restore", tmp_path / "backup", "--skip-releases=0")
+        output = run(target, "restore", tmp_path / "backup", "--move")
         assert second.database not in output  # it has the password
         assert_copied(source, target)
         with opened(target) as registry:  # the audit log's sequence has to be past the restored rows

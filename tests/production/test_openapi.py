@@ -26,7 +26,7 @@ CHECKS = [
     "ignored_auth",
 ]
 # These take a signature, a hash or a name that a generator does not hit on.
-ALWAYS_REFUSED = {"upload", "sign_again", "revoke_token"}
+ALWAYS_REFUSED = {"upload", "sign_again", "revoke_token", "confirm_token"}
 
 
 def populate(server, folder):

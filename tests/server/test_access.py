@@ -16,7 +16,7 @@ from tests.servers import serving
 
 # What each role may change, or read beyond what every token may. A new route of that kind belongs here.
 PUBLISHING = re.compile("/blobs/|/drafts$|/releases$|/signatures$|/bundled$")
-TOKENS = re.compile("/tokens$|/revocations$")
+TOKENS = re.compile("/tokens$|/revocations$|/confirmations$")
 READS_BY_POST = re.compile("explan|explain|coverage|preview")
 
 

@@ -30,11 +30,20 @@ class RevokeRequest(Struct, frozen=True, forbid_unknown_fields=True):
     format: int = FORMAT
 
 
+class ConfirmRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    name: Name
+    reason: Reason = ""
+    format: int = FORMAT
+
+
 class TokenInfo(Struct, frozen=True):
+    """A `suspended` token was `revoked` by a restore, and works again if an admin confirms it."""
+
     name: Name
     role: Role
     created: datetime
     revoked: datetime | None = None
+    suspended: bool = False
 
     def may(self, role: Role) -> bool:
         """Every token may read what an analyst reads, and an admin may do everything."""

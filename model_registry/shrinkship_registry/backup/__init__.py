@@ -1,6 +1,6 @@
 """Making a backup, and restoring one."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,7 +11,9 @@ from sqlalchemy import Connection, select
 from shrinkship_bridge.errors import FormatError, InputError, TrustError
 from shrinkship_bridge.wire import File
 from shrinkship_registry import audit
+from shrinkship_registry.backup.later import read_later
 from shrinkship_registry.backup.layout import FILE_LIST, Backup, Needed, Snapshot, Store, write_lines
+from shrinkship_registry.backup.review import Review, take_off_offer
 from shrinkship_registry.backup.rows import load_tables, save_tables
 from shrinkship_registry.backup.transactions import reading, refilling, require_unused
 from shrinkship_registry.backup.verify import (
@@ -31,14 +33,17 @@ from shrinkship_registry.releases.numbering import numbers_to_skip, skip_numbers
 from shrinkship_registry.storage import tables
 from shrinkship_registry.storage.blobs import Blobs
 from shrinkship_registry.storage.database import known_schemas, migrate
+from shrinkship_registry.tokens import suspend_tokens
 
 KEEP = 7
+MOVE_WITHIN = timedelta(days=1)
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
     """Of the `files` that releases need, `copied` had to be copied and those in `damage` could not be.
 
-    `next_release` is the number that a restore has given each model's next release.
+    `next_release` is the number that a restore has given each model's next release. `reviews` are the rollouts that it
+    took off offer, and `suspended` the names of the tokens that it suspended.
     """
 
     files: int
@@ -48,6 +53,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     snapshot: int | None = None
     created: datetime | None = None
     next_release: int | None = None
+    reviews: tuple[Review, ...] = ()
+    suspended: tuple[str, ...] = ()
 
 
 def back_up(location: Location, folder: Path, *, keep: int = KEEP, open_day: bool = False) -> Outcome:
@@ -96,16 +103,25 @@ def back_up(location: Location, folder: Path, *, keep: int = KEEP, open_day: boo
 
 
 def restore(
-    folder: Path, location: Location, *, number: int | None = None, skip: int | None = None, partial: bool = False
+    folder: Path,
+    location: Location,
+    *,
+    number: int | None = None,
+    skip: int | None = None,
+    partial: bool = False,
+    move: bool = False,
 ) -> Outcome:
     """Files first, and then all the rows at once: a restore that is killed leaves no registry, and can be repeated.
 
-    `skip` is how many release numbers to leave out. With `partial`, lost files do not stop it.
+    Rollouts are taken off offer and tokens suspended, unless it is a `move`: the server was stopped before the
+    snapshot. `skip` is how many release numbers to leave out. With `partial`, lost files do not stop it.
     """
     backup, stores = Backup(folder), stores_of(location)
     snapshot = backup.snapshot(number)
     if snapshot.schema not in known_schemas():
         raise FormatError(f"snapshot {snapshot.number} needs Shrinkship {snapshot.shrinkship} or later: upgrade")
+    if move:
+        _require_final(backup, snapshot)
     require_unused(location)
     if lost := snapshot_damage(backup, snapshot):
         raise FormatError(f"{folder / lost[0].path} is {lost[0].fault}; restore another snapshot with --snapshot")
@@ -115,14 +131,20 @@ def restore(
             f"{folder / files.damage[0].path} is {files.damage[0].fault}, so no registry was made; "
             "`shrinkship verify` lists all such files, and --partial restores without them"
         )
-    skip = numbers_to_skip(datetime.now(UTC) - snapshot.created) if skip is None else skip
+    if skip is None:
+        skip = 0 if move else numbers_to_skip(datetime.now(UTC) - snapshot.created)
+    later, outcome = read_later(backup, snapshot), replace(files, snapshot=snapshot.number, created=snapshot.created)
     with refilling(location, snapshot.schema) as connection:
         load_tables(connection, backup.place(snapshot.number), snapshot.tables)
         migrate(connection)
-        next_release = skip_numbers(connection, skip) + 1 if skip else None
+        if skip or later.spent:
+            outcome = replace(outcome, next_release=skip_numbers(connection, skip, later.spent) + 1)
         detail = f"snapshot {snapshot.number} of {snapshot.created:%Y-%m-%d %H:%M} UTC, skipping {skip} release numbers"
-        audit.record(connection, audit.SERVER, "restore", None, detail)
-    return replace(files, snapshot=snapshot.number, created=snapshot.created, next_release=next_release)
+        audit.record(connection, audit.SERVER, "restore", None, detail, "a move" if move else "")
+        if not move:
+            reviews, suspended = take_off_offer(connection, later.rollouts), suspend_tokens(connection, later.revoked)
+            outcome = replace(outcome, reviews=reviews, suspended=suspended)
+    return outcome
 
 
 def restore_files(folder: Path, location: Location) -> Outcome:
@@ -133,6 +155,22 @@ def restore_files(folder: Path, location: Location) -> Outcome:
     with reading(location) as connection:
         needed = needed_files(connection)
     return _copy_back(backup, needed, stores_of(location))
+
+
+def _require_final(backup: Backup, snapshot: Snapshot) -> None:
+    """A move trusts its snapshot to miss nothing, so it refuses a routine one, or one left from an earlier move."""
+    if snapshot.number != backup.numbers()[-1]:
+        fault = "is not the newest"
+    elif not snapshot.open_day:
+        fault = "lacks the open day"
+    elif datetime.now(UTC) - snapshot.created > MOVE_WITHIN:
+        fault = "is over a day old"
+    else:
+        return
+    raise InputError(
+        f"snapshot {snapshot.number} {fault}, so a move could lose changes: stop the server and run "
+        "`shrinkship backup --open-day` again, or restore without --move"
+    )
 
 
 def _copy_back(backup: Backup, files: list[Needed], stores: dict[Store, Blobs]) -> Outcome:

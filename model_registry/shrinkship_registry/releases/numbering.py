@@ -13,7 +13,7 @@ from shrinkship_registry.admin.common import MAX_RELEASE
 from shrinkship_registry.storage import tables
 
 MARGIN = 100
-_SETTING = "spent_releases"
+SPENT_SETTING = "spent_releases"
 
 
 def numbers_to_skip(age: timedelta) -> int:
@@ -23,17 +23,17 @@ def numbers_to_skip(age: timedelta) -> int:
 
 def spent_numbers(connection: Connection) -> int:
     """No new release may have a number up to this. It binds every model: the backup may not know them all."""
-    return int(connection.scalar(select(tables.settings.c.value).filter_by(name=_SETTING)) or 0)
+    return int(connection.scalar(select(tables.settings.c.value).filter_by(name=SPENT_SETTING)) or 0)
 
 
-def skip_numbers(connection: Connection, count: int) -> int:
-    """Returns the highest number that is now spent."""
+def skip_numbers(connection: Connection, count: int, known: int = 0) -> int:
+    """Returns the highest number that is now spent. `known` is the highest that a newer snapshot shows."""
     highest = connection.scalar(select(func.max(tables.releases.c.number))) or 0
-    spent = max(highest, spent_numbers(connection)) + count
+    spent = max(highest, spent_numbers(connection), known) + count
     if spent > MAX_RELEASE // 2:
         raise InputError(f"skipping {count} release numbers would leave too few")
-    connection.execute(delete(tables.settings).filter_by(name=_SETTING))
-    connection.execute(insert(tables.settings).values(name=_SETTING, value=str(spent)))
+    connection.execute(delete(tables.settings).filter_by(name=SPENT_SETTING))
+    connection.execute(insert(tables.settings).values(name=SPENT_SETTING, value=str(spent)))
     return spent
 
 

@@ -9,14 +9,14 @@ from shrinkship.cli.output import show, table
 
 if TYPE_CHECKING:
     from shrinkship.client import Client
-    from shrinkship_registry.admin.access import Role
+    from shrinkship_registry.admin.access import Role, TokenInfo
 
 _TIME = "%Y-%m-%d %H:%M:%S"
 
 
 @click.group()
 def tokens() -> None:
-    """Create, list and revoke tokens."""
+    """Create, list, revoke and confirm tokens."""
 
 
 @tokens.command()
@@ -41,12 +41,15 @@ def list_tokens(client: "Client", as_json: bool) -> None:
     found = client.tokens()
     text = table(
         ("name", "role", "created (UTC)", "revoked"),
-        (
-            (each.name, each.role, f"{each.created:{_TIME}}", each.revoked and f"{each.revoked:{_TIME}}")
-            for each in found
-        ),
+        ((each.name, each.role, f"{each.created:{_TIME}}", _revoked(each)) for each in found),
     )
     show(found, as_json, text)
+
+
+def _revoked(token: "TokenInfo") -> str | None:
+    if token.suspended:
+        return "suspended by a restore"
+    return f"{token.revoked:{_TIME}}" if token.revoked else None
 
 
 @tokens.command()
@@ -60,6 +63,17 @@ def revoke(client: "Client", name: str, reason: str, yes: bool, as_json: bool) -
     confirm(f"Revoke the token {name!r} for good?", yes)
     revoked = client.revoke_token(name, reason=reason)
     show(revoked, as_json, f"Revoked {revoked.name}.")
+
+
+@tokens.command("confirm")
+@click.argument("name")
+@reason_option
+@json_option
+@with_client
+def confirm_token(client: "Client", name: str, reason: str, as_json: bool) -> None:
+    """Let a token that a restore suspended work again."""
+    confirmed = client.confirm_token(name, reason=reason)
+    show(confirmed, as_json, f"{confirmed.name} works again, with the role {confirmed.role}.")
 
 
 @click.command()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,9 @@ def backup(folder: Path, location: Location, keep: int, open_day: bool, as_json:
     "0 if nothing was published since.  [default: 100, and one for each minute of the snapshot's age]",
 )
 @click.option("--partial", is_flag=True, help="Go on even if the backup has lost files.")
+@click.option(
+    "--move", is_flag=True, help="The server was stopped before the snapshot, so keep its rollouts and tokens in force."
+)
 @click.option("--files-only", is_flag=True, help="Only put back the files that a registry in use has lost.")
 @json_option
 def restore(
@@ -54,6 +58,7 @@ def restore(
     snapshot: int | None,
     skip_releases: int | None,
     partial: bool,
+    move: bool,
     files_only: bool,
     as_json: bool,
 ) -> None:
@@ -62,19 +67,20 @@ def restore(
         from shrinkship_registry import backup
 
     if files_only:
-        if snapshot or partial or skip_releases is not None:
-            raise click.UsageError("--files-only goes with none of --snapshot, --skip-releases and --partial")
+        if snapshot or partial or move or skip_releases is not None:
+            raise click.UsageError("--files-only goes with none of --snapshot, --skip-releases, --partial and --move")
         outcome = backup.restore_files(folder, location)
         _report(outcome, as_json, _copied(outcome))
         return
-    outcome = backup.restore(folder, location, number=snapshot, skip=skip_releases, partial=partial)
+    outcome = backup.restore(folder, location, number=snapshot, skip=skip_releases, partial=partial, move=move)
     lines = [
         f"Restored snapshot {outcome.snapshot} of {outcome.created:%Y-%m-%d %H:%M} UTC to {location}.",
         _copied(outcome),
-        "Repeat any rollback, denial or revocation of a token that came after that time.",
     ]
     if outcome.next_release:
         lines.append(f"Each model's next release is {outcome.next_release}, past any that devices may hold.")
+    if not move:
+        lines += _next_steps(outcome)
     _report(outcome, as_json, "\n".join(lines))
 
 
@@ -99,6 +105,20 @@ def verify(folder: Path | None, location: Location, snapshot: int | None, as_jso
         verdict, what = verify_registry(location), str(location)
     summary = f"Checked {verdict.files} files ({verdict.bytes:,} bytes) of {what}."
     _report(verdict, as_json, summary if verdict.damage else f"{summary} All are whole.")
+
+
+def _next_steps(outcome: Outcome) -> Iterator[str]:
+    yield "\nThe snapshot cannot know what was withdrawn, denied, paused or revoked after it."
+    yield "\nThe old admin token is revoked. A server writes a new admin.token, or needs a new SHRINKSHIP_ADMIN_TOKEN."
+    if outcome.suspended:
+        yield f"\nThese tokens are suspended: {', '.join(outcome.suspended)}."
+        yield "Confirm each one that was not revoked since: shrinkship tokens confirm NAME"
+    if outcome.reviews:
+        yield "\nNo release is on offer: devices keep what they run, and new ones get nothing from the server."
+        yield "Start it, and repeat every later withdrawal and denial. Then roll out what is still good:"
+    for review in outcome.reviews:
+        yield f"\n  # {review.model}, contract {review.contract[:12]}, was {review.was}"
+        yield from (f"  {command}" for command in review.commands)
 
 
 def _copied(outcome: Outcome) -> str:

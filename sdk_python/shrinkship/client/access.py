@@ -4,6 +4,7 @@ from shrinkship.client.calls import Calls
 from shrinkship_registry.admin.access import (
     AuditEntry,
     AuditQuery,
+    ConfirmRequest,
     NewToken,
     RevokeRequest,
     Role,
@@ -27,6 +28,10 @@ class AccessCalls(Calls):
 
     def revoke_token(self, name: str, *, reason: str = "") -> TokenInfo:
         return self._server.call("POST", "revocations", TokenInfo, RevokeRequest(name, reason))
+
+    def confirm_token(self, name: str, *, reason: str = "") -> TokenInfo:
+        """Let a token that a restore suspended work again."""
+        return self._server.call("POST", "confirmations", TokenInfo, ConfirmRequest(name, reason))
 
     def audit(self, model: str | None = None, *, actor: str | None = None, limit: int = 100) -> list[AuditEntry]:
         """Who did what and why, newest first."""

@@ -1,7 +1,15 @@
 """Tokens and the audit log."""
 
 from shrinkship_registry import audit, tokens
-from shrinkship_registry.admin.access import AuditEntry, AuditQuery, NewToken, RevokeRequest, TokenInfo, TokenRequest
+from shrinkship_registry.admin.access import (
+    AuditEntry,
+    AuditQuery,
+    ConfirmRequest,
+    NewToken,
+    RevokeRequest,
+    TokenInfo,
+    TokenRequest,
+)
 from shrinkship_server.api.routing import Api
 
 
@@ -27,6 +35,11 @@ def add_routes(api: Api) -> None:
     def revoke_token(body: RevokeRequest, actor: TokenInfo) -> TokenInfo:
         """Revoke a token for good."""
         return tokens.revoke_token(registry, body, actor.name)
+
+    @api.route("POST", "/confirmations", "admin")
+    def confirm_token(body: ConfirmRequest, actor: TokenInfo) -> TokenInfo:
+        """Let a token that a restore suspended work again."""
+        return tokens.confirm_token(registry, body, actor.name)
 
     @api.route("GET", "/audit", "analyst")
     def read_audit(query: AuditQuery) -> list[AuditEntry]:
