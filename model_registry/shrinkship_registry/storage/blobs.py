@@ -61,6 +61,10 @@ class Blobs(ABC):
         """Where a device can fetch a public file without the server, if the store has such a place."""
         return None
 
+    def check_presigning(self) -> None:
+        """Refuse settings with which the server could reach the store, but devices could not."""
+        return
+
     def put_bytes(self, data: bytes) -> File:
         file = File.of_bytes(data)
         self.put(BytesIO(data), file.sha256)

@@ -3,6 +3,8 @@
 import base64
 import errno
 import hashlib
+import logging
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -42,17 +44,31 @@ def open_bucket(url: str) -> tuple["BucketBlobs", "BucketBlobs"]:
     """The public and the private files under s3://bucket/prefix. This sends no request to the bucket."""
     bucket, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
     try:
-        client = boto3.Session().client("s3", config=_CONFIG)
+        # Amazon's other tools prefer AWS_REGION, and boto3 reads only AWS_DEFAULT_REGION and the profile.
+        session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
+        client = session.client("s3", config=_CONFIG)
+        amazons = session.client("s3", config=_CONFIG.merge(Config(ignore_configured_endpoint_urls=True)))
+        at_amazon = client.meta.endpoint_url == amazons.meta.endpoint_url
+        if at_amazon and _addressing_style(client) == "auto":
+            # Otherwise boto3 presigns for the global host, which serves no region that opened after March 2019.
+            client = session.client("s3", config=_CONFIG.merge(Config(s3={"addressing_style": "virtual"})))
     except (BotoCoreError, ValueError) as error:
         raise InputError(f"the settings for S3 are not valid: {error}") from error
-    return BucketBlobs(client, bucket, f"{prefix}public/", True), BucketBlobs(
-        client, bucket, f"{prefix}private/", False
+    return (
+        BucketBlobs(client, bucket, f"{prefix}public/", True, at_amazon),
+        BucketBlobs(client, bucket, f"{prefix}private/", False, at_amazon),
     )
 
 
+def _addressing_style(client: "S3Client") -> str:
+    settings = getattr(client.meta.config, "s3", None) or {}
+    return str(settings.get("addressing_style", "auto"))
+
+
 class BucketBlobs(Blobs):
-    def __init__(self, client: "S3Client", bucket: str, prefix: str, public: bool) -> None:
+    def __init__(self, client: "S3Client", bucket: str, prefix: str, public: bool, at_amazon: bool) -> None:
         self.client, self.bucket, self.prefix, self.public = client, bucket, prefix, public
+        self._at_amazon = at_amazon
 
     def put(self, stream: IO[bytes], sha256: str) -> None:
         where, part = self._where(sha256), _read_part(stream)
@@ -137,6 +153,24 @@ class BucketBlobs(Blobs):
             return None
         with self._failures():
             return self.client.generate_presigned_url("get_object", self._where(sha256), URL_LIFE_S)
+
+    def check_presigning(self) -> None:
+        """boto3 follows a bucket to its region, so publishing would work. A link that is signed for another fails."""
+        if not self._at_amazon:
+            return
+        try:
+            answer = self.client.head_bucket(Bucket=self.bucket)["ResponseMetadata"]
+        except ClientError as error:  # a refusal names the region too
+            answer = error.response["ResponseMetadata"]
+        except BotoCoreError as error:
+            logging.getLogger(__name__).warning("cannot check the bucket's region: %s", type(error).__name__)
+            return
+        signed_for = self.client.meta.region_name.replace("aws-global", "us-east-1")
+        if (region := answer["HTTPHeaders"].get("x-amz-bucket-region", signed_for)) != signed_for:
+            raise InputError(
+                f"the bucket {self.bucket} is in {region}, and devices would get links for {signed_for}: "
+                f"set AWS_REGION={region}"
+            )
 
     def _first_part_at(self, upload: dict[str, Any]) -> datetime | None:
         """SeaweedFS does not say when an upload began."""

@@ -1,4 +1,4 @@
-"""Whether the CDN that serves the public files also gives out private ones."""
+"""Whether the CDN gives out private files, or without one, whether the store's own links would work."""
 
 import logging
 from urllib.parse import urljoin, urlsplit
@@ -28,6 +28,7 @@ def private_places(location: Location) -> list[str]:
 def check_cdn(location: Location, private: Blobs) -> None:
     """A CDN or a store that is away gets only a warning: neither is a reason to keep a replica from starting."""
     if not (places := private_places(location)):
+        private.check_presigning()
         return
     decoy = File.of_bytes(DECOY)
     try:
