@@ -37,8 +37,8 @@ test-production: $(READY) services
 services:
 	@export PATH="$$PATH:/usr/sbin"; \
 	{ ls /usr/lib/postgresql/*/bin/initdb || command -v initdb; } >/dev/null 2>&1 \
-		&& command -v nginx >/dev/null && command -v openssl >/dev/null \
-		|| { echo "PostgreSQL, nginx or openssl is missing. On Debian: apt-get install postgresql nginx openssl"; exit 1; }
+		&& command -v pgbouncer >/dev/null && command -v nginx >/dev/null && command -v openssl >/dev/null \
+		|| { echo "A program is missing. On Debian: apt-get install postgresql pgbouncer nginx openssl"; exit 1; }
 	@$(call fetch,weed,seaweedfs,"seaweedfs>=4.18")
 	@$(call fetch,docker-compose kustomize,deploy-tools,docker-compose kustomize)
 

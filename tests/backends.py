@@ -1,4 +1,4 @@
-"""A real PostgreSQL and a real S3 store, each on loopback with a folder of its own.
+"""A real PostgreSQL, PgBouncer and S3 store, each on loopback with a folder of its own.
 
     with postgres(folder) as database, seaweedfs(folder) as store:
         location = Location(home, database.fresh(), store.fresh())
@@ -98,11 +98,51 @@ class Postgres(_Service):
         self._end(signal.SIGQUIT if crash else signal.SIGINT)
 
     def _answers(self):
-        try:
-            psycopg.connect(self.url("postgres")).close()
-        except psycopg.OperationalError:
-            return False
-        return True
+        return _connects(self.url("postgres"))
+
+
+class PgBouncer(_Service):
+    """In transaction mode, with so few sessions that clients must share them, and take them in turn."""
+
+    def __init__(self, folder, database, sessions):
+        self.database, [self.port] = database, free_ports(1)
+        (folder / "users.txt").write_text(f'"shrinkship" "{database.password}"\n')
+        settings = {
+            "listen_addr": HOST,
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "scram-sha-256",
+            "auth_file": "users.txt",
+            "pool_mode": "transaction",
+            "default_pool_size": sessions,
+            "server_round_robin": 1,
+        }
+        lines = ["[databases]", f"* = host={HOST} port={database.port}", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in settings.items()]
+        (folder / "pgbouncer.ini").write_text("\n".join(lines))
+        as_user = ["--user=nobody"] if os.geteuid() == 0 else []  # it refuses to run as root
+        command = [_program("pgbouncer", "/usr/sbin"), *as_user, "pgbouncer.ini"]
+        super().__init__(command, folder / "pgbouncer.log", cwd=folder)
+
+    def fresh(self):
+        return self._pooled(self.database.fresh())
+
+    def stop(self):
+        self._end(signal.SIGKILL)
+
+    def _pooled(self, url):
+        return url.replace(f":{self.database.port}/", f":{self.port}/")
+
+    def _answers(self):
+        return _connects(self._pooled(self.database.url("postgres")))
+
+
+def _connects(url):
+    try:
+        psycopg.connect(url).close()
+    except psycopg.OperationalError:
+        return False
+    return True
 
 
 class SeaweedFS(_Service):
@@ -120,7 +160,7 @@ class SeaweedFS(_Service):
             "AWS_ENDPOINT_URL_S3": self.endpoint,
             "AWS_ACCESS_KEY_ID": key,
             "AWS_SECRET_ACCESS_KEY": secret,
-            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
@@ -177,6 +217,11 @@ def postgres(folder):
     # The data is not under `folder`, which another user may be unable to enter.
     with tempfile.TemporaryDirectory(prefix="postgres-") as data, _started(Postgres(folder, Path(data))) as service:
         yield service
+
+
+def pgbouncer(folder, database, sessions=2):
+    folder.mkdir(parents=True, exist_ok=True)
+    return _started(PgBouncer(folder, database, sessions))
 
 
 @contextmanager

@@ -37,7 +37,7 @@ _SESSION = {
     "idle_in_transaction_session_timeout": "120s",
     "tcp_keepalives_idle": "30",
 }
-_SET_UNLESS_CHOSEN = "SELECT set_config(name, %s, false) FROM pg_settings WHERE name = %s AND source = 'default'"
+_NOT_CHOSEN = "SELECT name FROM pg_settings WHERE name = ANY(%s) AND source = 'default'"
 _STATEMENT_MS = "SELECT setting::int FROM pg_settings WHERE name = 'statement_timeout'"
 
 
@@ -48,7 +48,8 @@ def make_engine(url: str) -> Engine:
         raise InputError("the database's URL has an unknown parameter, or a % that is not written as %25") from None
     engine = create_engine(
         "postgresql+psycopg://",
-        connect_args=_CONNECTION | given,
+        # A pooler gives each transaction another session, which lacks the prepared statement or has its name already.
+        connect_args=_CONNECTION | given | {"prepare_threshold": None},
         hide_parameters=True,
         isolation_level="READ COMMITTED",  # upserts and compare-and-swap rely on it, whatever the server's default
         pool_size=POOL,
@@ -58,6 +59,7 @@ def make_engine(url: str) -> Engine:
     )
     event.listen(engine, "do_connect", lambda _dialect, _record, args, options: _Impatient.connect(*args, **options))
     event.listen(engine, "connect", _prepare)
+    event.listen(engine, "begin", _set_for_transaction)
     event.listen(engine, "reset", _restore_timeouts)
     event.listen(engine, "handle_error", _refuse_value)
     return engine
@@ -77,6 +79,7 @@ class _Impatient(psycopg.Connection[Any]):
     """
 
     statement_s, lifted = 0.0, False
+    at_each_begin = ""  # the settings, if a pooler shares the session with others
 
     def wait(self, gen: PQGen[T], *args: Any, **options: Any) -> T:
         return super().wait(gen if self.lifted else self._watched(gen), *args, **options)
@@ -117,11 +120,21 @@ def _restore_timeouts(connection: _Impatient, *_: object) -> None:
 
 def _prepare(connection: _Impatient, _record: object) -> None:
     connection.adapters.register_loader("numeric", _PlainNumber)
-    for name, value in _SESSION.items():
-        connection.execute(_SET_UNLESS_CHOSEN, (value, name))
+    # A pooler greets each client with a process id of its own making.
+    [(process,)] = connection.execute("SELECT pg_backend_pid()")
+    scope = "SESSION" if process == connection.info.backend_pid else "LOCAL"
+    names = connection.execute(_NOT_CHOSEN, (list(_SESSION),))
+    if settings := "; ".join(f"SET {scope} {name} = '{_SESSION[name]}'" for (name,) in names):
+        connection.execute(settings.encode())
+    connection.at_each_begin = settings if scope == "LOCAL" else ""
     [(milliseconds,)] = connection.execute(_STATEMENT_MS)
     connection.statement_s = milliseconds / 1000 or math.inf
     connection.commit()
+
+
+def _set_for_transaction(connection: Connection) -> None:
+    if settings := cast(_Impatient, connection.connection.dbapi_connection).at_each_begin:
+        connection.exec_driver_sql(settings)
 
 
 def _refuse_value(context: ExceptionContext) -> Exception | None:
