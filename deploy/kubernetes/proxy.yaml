@@ -19,7 +19,7 @@ spec:
         runAsGroup: 101
         fsGroup: 101
         seccompProfile: {type: RuntimeDefault}
-      terminationGracePeriodSeconds: 70
+      terminationGracePeriodSeconds: 85
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -41,7 +41,7 @@ spec:
             failureThreshold: 6
           lifecycle:
             preStop:
-              exec: {command: [sleep, "15"]}
+              exec: {command: [sleep, "30"]}  # until the load balancer's health checks have taken the node out
           resources:
             requests: {cpu: 500m, memory: 512Mi, ephemeral-storage: 10Gi}
             limits: {memory: 2Gi}
@@ -64,9 +64,16 @@ apiVersion: v1
 kind: Service
 metadata:
   name: proxy
+  # The rate limits count by the client's address. AWS's default, a Classic Load Balancer, hides it, and so does a
+  # Network Load Balancer whose targets are pods. GCP and Azure pass it through, and ignore these annotations.
+  annotations:
+    service.beta.kubernetes.io/aws-load-balancer-type: nlb  # "external" gets none without AWS's own controller
+    service.beta.kubernetes.io/aws-load-balancer-nlb-target-type: instance
+    service.beta.kubernetes.io/aws-load-balancer-target-group-attributes: preserve_client_ip.enabled=true
+    service.beta.kubernetes.io/aws-load-balancer-scheme: internet-facing  # that controller's default is internal
 spec:
   type: LoadBalancer
-  externalTrafficPolicy: Local  # keeps each client's address, which the rate limits count by
+  externalTrafficPolicy: Local  # or a node that forwards a connection gives it its own address
   selector: {app: proxy}
   ports:
     - {name: https, port: 443, targetPort: https}

@@ -187,6 +187,15 @@ def test_the_manifests_agree_with_each_other_the_image_and_nginx(objects, image)
     check_mounts([each["mountPath"] for each in proxy["containers"][0]["volumeMounts"]])
 
 
+def test_the_load_balancer_is_one_that_keeps_clients_addresses(objects):
+    service = objects["Service", "proxy"]
+    prefix = "service.beta.kubernetes.io/aws-load-balancer-"
+    aws = {name.removeprefix(prefix): value for name, value in service["metadata"]["annotations"].items()}
+    assert service["spec"]["externalTrafficPolicy"] == "Local"
+    assert (aws["type"], aws["nlb-target-type"], aws["scheme"]) == ("nlb", "instance", "internet-facing")
+    assert "loadBalancerClass" not in service["spec"]  # other clouds would leave the service without a load balancer
+
+
 def test_the_job_and_a_pod_run_and_the_probes_pass_even_without_the_database(objects, image, tmp_path):
     [job], [container] = (
         pod_of(objects, *each)["containers"] for each in (("Job", "migrate"), ("Deployment", "server"))
