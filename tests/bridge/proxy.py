@@ -31,8 +31,12 @@ class Exchange:
         return "/files/" in self.path and not self.is_manifest
 
     @property
+    def is_packed(self):
+        return "/packed/" in self.path
+
+    @property
     def is_manifest(self):
-        return "/files/" in self.path and b'"payloadType"' in self.body
+        return self.is_packed or ("/files/" in self.path and b'"payloadType"' in self.body)
 
 
 class Proxy:

@@ -104,9 +104,7 @@ def test_a_cut_download_resumes_at_once(app, proxy, headers):
     model = app.open()
     result = model.update()
     assert result.status == "activated"
-    assert result.downloaded_bytes == sum(
-        len(e.body) for e in proxy.exchanges if "/files/" in e.path and e.status == 200
-    )
+    assert result.downloaded_bytes == sum(len(each.body) for each in proxy.exchanges if each.status == 200)
     assert app.gives_output_of(model, 1)
 
 
@@ -272,7 +270,7 @@ def test_plain_http_is_refused_off_loopback(app, monkeypatch):
     app.publish()
     app.url = "http://models.invalid"
     model = app.open()
-    monkeypatch.setattr("urllib3.PoolManager.request", lambda *_, **__: pytest.fail("a request was made"))
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: pytest.fail("a request was made"))
     assert "use HTTPS" in model.update().reason
 
 

@@ -39,3 +39,24 @@ def test_a_redirect_that_leads_nowhere_fails(server, location, reason, asked):
         with pytest.raises(NetworkError, match=reason):
             Transport(proxy.url, False, 30).get(f"{proxy.url}/health", 100, FILE_REDIRECTS)
         assert len(proxy.exchanges) == asked
+
+
+@pytest.mark.parametrize(
+    ("location", "named"),
+    [
+        ("https://new.example:8443/models/v1/offers/m/c/chip=x?token=secret", "https://new.example:8443/models"),
+        ("https://user:secret@new.example/login/secret#secret", "https://new.example"),
+        ("https://new.example?to=/v1/secret", "https://new.example"),
+        ("/moved/v1/reports", "/moved"),
+        ("https://new\x1b.example/secret", "status 307"),
+        ("http://[", "status 307"),
+    ],
+)
+def test_a_moved_server_is_named_with_no_secret(proxy, location, named):
+    redirect_to(proxy, location)
+    transport, url = Transport(proxy.url, False, 30), f"{proxy.url}/health"
+    for ask in (lambda: transport.get(url, 100), lambda: transport.post(url, b"{}")):
+        with pytest.raises(NetworkError) as raised:
+            ask()
+        assert str(raised.value).endswith(named)
+    assert len(proxy.exchanges) == 2

@@ -1,16 +1,20 @@
 """Bring an offer's files into the cache. Nothing enters `files/` before its hash matches."""
 
+import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urljoin
 
+from shrinkship_bridge import trust
 from shrinkship_bridge.cache import NoRoomError
 from shrinkship_bridge.decisions import cheapest_chain
-from shrinkship_bridge.disk import size_of
+from shrinkship_bridge.disk import read_json, size_of, write_json
 from shrinkship_bridge.errors import Deferred, FormatError, NetworkError, PatchError, TrustError
+from shrinkship_bridge.fetched import Fetched
 from shrinkship_bridge.offer import Offer, OfferedRelease, Patch
+from shrinkship_bridge.packed import unpack
 from shrinkship_bridge.patch import PATCH_FORMAT, apply_patch
 from shrinkship_bridge.settings import Settings
 from shrinkship_bridge.transport import FILE_REDIRECTS, Transport
@@ -30,7 +34,11 @@ class Hooks:
 
 
 class Downloader:
-    """The downloads of one update. `unfinished` and `staged` name the patches and results of a cut-short fetch."""
+    """The downloads of one update. All that `transport` has received by now is the check-in.
+
+    `received` counts their bodies as they travelled, with the check-in's if there were any. `unfinished` names the
+    patches of a fetch that was cut short.
+    """
 
     def __init__(self, settings: Settings, transport: Transport, offer: Offer, offer_url: str, hooks: Hooks) -> None:
         self._settings = settings
@@ -42,26 +50,37 @@ class Downloader:
         self.received = 0
         self.patched = False
         self.unfinished: set[str] = set()
-        self.staged: set[str] = set()
+        self._manifests: set[str] = set()
+        self._results: set[str] = set()
+        self._fetched_file = self._cache.folder / "fetched.json"
+        self._check_in_bytes = self._uncharged_check_in = transport.received
+
+    @property
+    def staged(self) -> set[str]:
+        """The offer's manifests, and the results of a fetch that was cut short."""
+        return self._manifests | self._results
 
     def manifest(self, offered: OfferedRelease) -> bytes:
-        """The signed manifest, still to be verified."""
+        """The signed manifest, still to be verified. It is kept, so that an app that declines pays for it once."""
         file = offered.manifest
+        self._manifests.add(file.sha256)
         if held := self._cache.signed_manifest(file):
             return held
         if file.size > MAX_MANIFEST_BYTES:
             raise FormatError(f"the offered manifest has {file.size} bytes, and the limit is {MAX_MANIFEST_BYTES}")
-        signed = self._transport.get(self._url(file), file.size, FILE_REDIRECTS)
-        self.received += len(signed)
+        signed = self._packed_manifest(file) or self._get(self._url(file), file.size)
         if File.of_bytes(signed) != file:
             raise TrustError("the downloaded manifest does not match its hash")
+        trust.verify(signed, self._settings.config.trusted_keys)  # the cache keeps none that is not trusted
+        with contextlib.suppress(OSError):  # room may yet be made
+            self._cache.put(file, signed)
         return signed
 
     def fetch(self, files: Sequence[File], patches: Sequence[Patch]) -> int:
-        """Get the files that the cache lacks, and return the size of the patches that led to the first."""
+        """Get the files that the cache lacks. Returns all that was downloaded since it last returned, in any update."""
         known = [each for each in patches if each.format == PATCH_FORMAT]
         chains = self._plan(files, known)
-        self.staged = {each.sha256 for each in files}
+        self._results = {each.sha256 for each in files}
         try:
             self._follow(chains)
         except (PatchError, TrustError, NetworkError, NoRoomError) as error:
@@ -71,14 +90,49 @@ class Downloader:
             if offline or cramped or all(patch.base == EMPTY.sha256 for chain in chains for patch in chain):
                 raise
             self.patched = False
-            self._follow(again := self._plan(files, [each for each in known if each.base == EMPTY.sha256]))
-            chains[0] = again[0] or chains[0]
+            self._follow(self._plan(files, [each for each in known if each.base == EMPTY.sha256]))
         for file in files:
             # A file that only the bundle has would vanish with the app's next version.
             if (found := self._cache.find(file.sha256)) != self._cache.files / file.sha256:
                 self._cache.put(file, found or b"")
-        self.staged = set()
-        return sum(patch.file.size for patch in chains[0])
+        self._results = set()
+        if cost := self._fetched().reported:
+            self._fetched_file.unlink()
+            cost, self._uncharged_check_in = cost + self._uncharged_check_in, 0
+        return cost
+
+    def _packed_manifest(self, file: File) -> bytes | None:
+        """None if the server has none, as one of version 0.1.0 does not, or if it is not the offered manifest."""
+        sets = self._cache.state().sets
+        held = (self._cache.signed_manifest(sets[0].manifest) if sets else None) or b""
+        url = f"{self._settings.config.server.rstrip('/')}/v1/files/{file.sha256}/packed/{File.of_bytes(held).sha256}"
+        try:
+            signed = unpack(self._get(url, file.size), held, file.size)
+        except (NetworkError, FormatError) as error:
+            if isinstance(error, NetworkError) and error.ends_update:
+                raise
+            return None
+        return signed if File.of_bytes(signed) == file else None
+
+    def _get(self, url: str, max_bytes: int) -> bytes:
+        with self._counting(lambda received: received):
+            return self._transport.get(url, max_bytes, FILE_REDIRECTS)
+
+    @contextlib.contextmanager
+    def _counting(self, size_of_file: Callable[[int], int]) -> Iterator[None]:
+        """`size_of_file` takes the bytes that a download received, and gives the size of the file that they ended."""
+        before, completed = self._transport.received, 0
+        try:
+            yield
+            completed = size_of_file(self._transport.received - before)
+        finally:
+            if count := self._transport.received - before:
+                self.received = (self.received or self._check_in_bytes) + count
+                with contextlib.suppress(OSError):
+                    write_json(self._fetched_file, self._fetched().after(count, completed), durable=False)
+
+    def _fetched(self) -> Fetched:
+        return read_json(self._fetched_file, Fetched) or Fetched()
 
     def _plan(self, files: Sequence[File], patches: Sequence[Patch]) -> list[list[Patch]]:
         held = set(filter(self._cache.find, {each.base for each in patches} | {each.sha256 for each in files}))
@@ -127,7 +181,8 @@ class Downloader:
             had = size_of(path)
             try:
                 if had < file.size:
-                    self._append(path, file, done, total)
+                    with self._counting(lambda _: size_of(path)):
+                        self._append(path, file, done, total)
             except OSError:  # the disk has filled up, and the app needs the room more than a later try does
                 path.unlink()
                 raise
@@ -146,19 +201,12 @@ class Downloader:
         raise TrustError(f"the download {file.sha256[:12]} does not match its hash")
 
     def _append(self, path: Path, file: File, done: int, total: int) -> None:
-        self._stop_if_cancelled()
         request = self._transport.get_from(self._url(file), size_of(path), file.size)
         with request as (start, chunks), path.open("ab" if start else "wb") as stream:
             for chunk in chunks:
                 stream.write(chunk)
-                self.received += len(chunk)
                 if self._hooks.progress:
                     self._hooks.progress(done + stream.tell(), total)
-                self._stop_if_cancelled()
-
-    def _stop_if_cancelled(self) -> None:
-        if self._hooks.cancel and self._hooks.cancel.is_set():
-            raise Deferred("the app cancelled the download")
 
     def _url(self, file: File) -> str:
         try:

@@ -39,7 +39,7 @@ class _Report(Struct, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class TrialReport(_Report, frozen=True, kw_only=True, tag="trial"):
-    """`p95` is missing where the variant never ran. `downloaded_bytes` is what the variant's file cost.
+    """`p95` is missing where the variant never ran. `downloaded_bytes` is all that was fetched for it.
 
     `repeat` says that the device has had this verdict on this release before, so that the guard counts it once.
     """
@@ -65,8 +65,12 @@ Report = TrialReport | UsageReport
 
 
 class Reports(Struct, frozen=True):
-    """The body of `POST /v1/reports`. Trials and usage never travel in one."""
+    """The body of `POST /v1/reports`. Trials and usage never travel in one.
+
+    Without `all_bytes`, as from a bridge of 0.1.0, `downloaded_bytes` counts only the patches to the variant's file.
+    """
 
     app_key: Annotated[str, Meta(max_length=100)]
     reports: Annotated[tuple[Report, ...], Meta(min_length=1, max_length=16)]
     format: int = FORMAT
+    all_bytes: bool = False

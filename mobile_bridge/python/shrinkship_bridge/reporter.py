@@ -1,40 +1,68 @@
-"""Turn the journal into reports, and send each at most once."""
+"""Turn the journal into reports, of which each counts at most once."""
 
 import contextlib
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
 
-from shrinkship_bridge.errors import NetworkError
+from shrinkship_bridge.errors import Deferred, NetworkError
 from shrinkship_bridge.report import Report, Reports
 from shrinkship_bridge.settings import Settings
 from shrinkship_bridge.transport import Transport
-from shrinkship_bridge.usage import close_days, usage_report
+from shrinkship_bridge.usage import Journal, close_days, usage_report, with_unsent
+
+_NOT_TAKEN = (408, 429, 503)
+
+
+def may_send_again(sent: bool, status: int | None) -> bool:
+    """With no identifier the server could not tell a resend from a new report, so it must not have the first."""
+    return not sent or status in _NOT_TAKEN
 
 
 def send_usage(settings: Settings, transport: Transport, profile: str) -> None:
     """Report the days that are over."""
-    cache = settings.cache
-    with cache.editing():
-        journal, closed = close_days(cache.journal(), settings.clock.today())
-        if journal != cache.journal():
-            cache.save_journal(journal)
-        budget = settings.latency_budget(cache.state())
-    _post(settings, transport, [usage_report(each, settings.model, profile, budget) for each in closed])
+
+    def take_out(journal: Journal) -> tuple[Journal, Journal]:
+        rest, closed = close_days(journal, settings.clock.today())
+        return rest, Journal(usage=tuple(closed))
+
+    _send(settings, transport, profile, take_out)
 
 
 def send_trials(settings: Settings, transport: Transport, profile: str) -> None:
-    with settings.cache.editing():
-        journal = settings.cache.journal()
-        if journal.trials:
-            settings.cache.save_journal(replace(journal, trials=()))
-    _post(settings, transport, [replace(each, profile=profile) for each in journal.trials])
+    _send(settings, transport, profile, lambda journal: (replace(journal, trials=()), Journal(journal.trials)))
 
 
-def _post(settings: Settings, transport: Transport, reports: Sequence[Report]) -> None:
-    """Reports have left the journal by now. With no identifier the server could not tell a resend from a new one."""
-    if reports:
-        body = msgspec.json.encode(Reports(settings.config.app_key, tuple(reports)))
-        with contextlib.suppress(NetworkError):
-            transport.post(f"{settings.config.server.rstrip('/')}/v1/reports", body)
+def _send(
+    settings: Settings, transport: Transport, profile: str, take_out: Callable[[Journal], tuple[Journal, Journal]]
+) -> None:
+    """Reports leave the journal before they are sent, so a process that is killed cannot send one twice."""
+    cache = settings.cache
+    if transport.post_failed or take_out(waiting := cache.journal())[0] == waiting:
+        return
+    with contextlib.suppress(OSError):  # the update goes on without its reports
+        with cache.editing():
+            rest, taken = take_out(cache.journal())
+            cache.save_journal(rest)
+        budget = settings.latency_budget(cache.state())
+        reports = (
+            *(replace(each, profile=profile) for each in taken.trials),
+            *(usage_report(each, settings.model, profile, budget) for each in taken.usage),
+        )
+        if reports and _post(settings, transport, reports):
+            with cache.editing():
+                cache.save_journal(with_unsent(cache.journal(), taken))
+
+
+def _post(settings: Settings, transport: Transport, reports: tuple[Report, ...]) -> bool:
+    """Returns whether the reports are to be sent again."""
+    body, sent = msgspec.json.encode(Reports(settings.config.app_key, reports, all_bytes=True)), threading.Event()
+    try:
+        transport.post(f"{settings.config.server.rstrip('/')}/v1/reports", body, sent.set)
+    except NetworkError as error:
+        return may_send_again(sent.is_set(), error.status)
+    except Deferred:
+        return may_send_again(sent.is_set(), None)
+    return False

@@ -109,6 +109,15 @@ def with_usage(journal: Journal, usage: Usage, today: int) -> Journal:
     return replace(journal, usage=(*others, usage)[-MAX_WAITING:])
 
 
+def with_unsent(journal: Journal, unsent: Journal) -> Journal:
+    """Put back what the server did not take. Newer use joins its variant's total, which stays one report."""
+    totals = {each.subject: each for each in unsent.usage}
+    for each in journal.usage:
+        totals[each.subject] = totals[each.subject].merge(each) if each.subject in totals else each
+    trials = (*unsent.trials, *journal.trials)
+    return replace(journal, trials=trials[-MAX_WAITING:], usage=tuple(totals.values())[-MAX_WAITING:])
+
+
 def close_days(journal: Journal, today: int) -> tuple[Journal, list[Usage]]:
     """Take out the usage that began on another day than today."""
     closed = [each for each in journal.usage if each.day != today]
