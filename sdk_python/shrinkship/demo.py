@@ -79,7 +79,8 @@ def run_demo(home: Path, url: str, console: Console) -> None:
                 fleet.next_day()
                 close_simulated_day(registry, next(days))
 
-        _describe(fleet.update(), console)
+        installs = fleet.update()
+        _describe(installs, console)
         use()
         step("Retrain the teacher to read faded scans too, and update the shipped students from it")
         second = digits.family(TIERS, previous=first)
@@ -89,7 +90,7 @@ def run_demo(home: Path, url: str, console: Console) -> None:
         _describe(updates, console)
         step(f"Use the model for {DAYS_A_RELEASE} more simulated days, and read the phones' reports")
         use()
-    console.print(_table(client, release, second, updates))
+    console.print(_table(client, release, second, installs, updates))
 
 
 def _phones() -> list[Phone]:
@@ -110,13 +111,15 @@ def _describe(results: Sequence[UpdateResult], console: Console) -> None:
     )
 
 
-def _table(client: Client, release: int, family: Family, updates: Sequence[UpdateResult]) -> Table:
+def _table(
+    client: Client, release: int, family: Family, installs: Sequence[UpdateResult], updates: Sequence[UpdateResult]
+) -> Table:
     rows = client.latency(MODEL, by=["release", "tier"]).to_dict("records")
     field = {row["tier"]: row for row in rows if row["release"] == release}
-    sent = {each.variant: each for each in client.release(MODEL, release).downloads}
     metrics = {variant.name: variant.metric for variant in family.variants}
-    columns = ("tier", "variant", "accuracy", "full", "patch", "saving", "p50 ms*", "p95 ms*")
-    caption = "* From the phones' reports. Device speeds are simulated: real timings on this machine, times "
+    columns = ("tier", "variant", "accuracy", "install", "update", "saving", "p50 ms*", "p95 ms*")
+    caption = "Install and update are all that a phone fetched for each release: check-in, manifest and files.\n"
+    caption += "* From the phones' reports. Device speeds are simulated: real timings on this machine, times "
     caption += ", ".join(f"{slowdown:g} for {tier}" for tier, (_, _, slowdown) in CHIPS.items()) + "."
     table = Table(
         *columns,
@@ -126,10 +129,10 @@ def _table(client: Client, release: int, family: Family, updates: Sequence[Updat
         padding=(0, 1, 0, 0),
         show_edge=False,
     )
-    for tier, update in zip(CHIPS, updates[::PHONES_IN_A_TIER], strict=True):
-        variant = str(update.variant)
-        full, patch = sent[variant].full_bytes, sent[variant].patch_bytes
-        saving = "-" if patch is None else f"{full / patch:.1f}x" if patch else "unchanged"
+    for tier, install, update in zip(CHIPS, installs[::PHONES_IN_A_TIER], updates[::PHONES_IN_A_TIER], strict=True):
+        variant, first, later = str(update.variant), install.downloaded_bytes, update.downloaded_bytes
         times = (f"{field[tier][column]:.3f}" for column in ("p50_ms", "p95_ms"))
-        table.add_row(tier, variant, f"{metrics[variant]:.1%}", size(full), size(patch), saving, *times)
+        table.add_row(
+            tier, variant, f"{metrics[variant]:.1%}", size(first), size(later), f"{first / later:.1f}x", *times
+        )
     return table

@@ -1,11 +1,15 @@
 """Taking reports in. Nothing that a device says becomes a key of a sum unless the publisher has declared it."""
 
 import functools
+import gzip
 import hmac
 import threading
 from collections import Counter
 from datetime import date
 
+import msgspec
+
+from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.report import BUCKETS, Report, Reports, TrialReport
 from shrinkship_registry.admin.common import MAX_RELEASE
 from shrinkship_registry.admin.releases import ReleaseInfo
@@ -19,13 +23,16 @@ from shrinkship_server import metrics
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.devices.commits import GroupCommit
 from shrinkship_server.devices.offer_cache import parse_profile
-from shrinkship_server.selection.offers import LiveContract
+from shrinkship_server.selection.offers import LiveContract, make_offer
 
 LOOK_UPS, LOOK_UP_WAIT_S = 2, 10.0
+LARGE_OFFER_BYTES = 4000
 
 
-def tally(report: Report, release: ReleaseInfo, live: LiveContract | None, day: date) -> Tally | None:
-    """What a report adds to the sums, or None if the release has no such variant."""
+def tally(
+    report: Report, release: ReleaseInfo, live: LiveContract | None, day: date, all_bytes: bool = True
+) -> Tally | None:
+    """What a report adds to the sums, or None if the release has no such variant. `all_bytes` is its request's."""
     profile = parse_profile(report.profile)
     variant = next((each.signed for each in release.family.variants if each.signed.name == report.variant), None)
     if variant is None or report.contract != release.contract:
@@ -39,14 +46,35 @@ def tally(report: Report, release: ReleaseInfo, live: LiveContract | None, day: 
     if report.repeat:
         totals["repeats"] = 1
     if report.downloaded_bytes:
-        totals["downloads"] = 1
-        totals["full_bytes"] = next(each.full_bytes for each in release.downloads if each.variant == report.variant)
-        totals["downloaded_bytes"] = min(report.downloaded_bytes, 2 * totals["full_bytes"])
+        left_out = 0 if all_bytes else release.manifest.size + _check_in_bytes(live, profile)
+        totals.update(_download(report.downloaded_bytes + left_out, report.variant, release))
     # A trial too slow to finish still counts, or the slowest devices would vanish from their class.
     p95 = BUCKETS - 1 if report.p95 is None and report.verdict == "slow" else report.p95
     if p95 is not None:
         totals[bucket_measure(p95)] = 1
     return Tally(cell, totals, profile.speed)
+
+
+def _check_in_bytes(live: LiveContract | None, profile: Profile) -> int:
+    """Those of today's offer, which stands in for the one that the device got."""
+    return len(gzip.compress(msgspec.json.encode(make_offer(live, profile)), 6))
+
+
+def _download(fetched: int, variant: str, release: ReleaseInfo) -> dict[str, int]:
+    """`full_bytes` is the least that the device would have fetched without patches, so no saving is overstated.
+
+    That is the variant's full download, unless its file is the last release's. A device that fetched more saved
+    nothing, and has lost only what a first install cannot explain.
+    """
+    download = next(each for each in release.downloads if each.variant == variant)
+    assets = sum(each.size for each in release.family.assets.values())
+    install = download.full_bytes + assets + release.manifest.size + LARGE_OFFER_BYTES
+    least = 0 if download.patch_bytes == 0 else download.full_bytes
+    return {
+        "downloads": 1,
+        "full_bytes": max(least, min(fetched, install)),
+        "downloaded_bytes": min(fetched, 3 * install),  # anyone can send a report
+    }
 
 
 class Intake:
@@ -67,7 +95,8 @@ class Intake:
                 release = self._release(report.model, report.release) if report.release <= MAX_RELEASE else None
             except NotFoundError:
                 continue
-            if release and (found := tally(report, release, live.get((report.model, report.contract)), day)):
+            rolled_out = live.get((report.model, report.contract))
+            if release and (found := tally(report, release, rolled_out, day, body.all_bytes)):
                 tallies.append(found)
         if tallies:
             self._commits.add(tallies)
