@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -11,7 +12,8 @@ from msgspec.structs import replace
 from shrinkship.family import Family
 from shrinkship_registry import figures, plot
 from shrinkship_registry.records import Score, Stage
-from tests.families import make_family
+from shrinkship_registry.tiers import Tier
+from tests.families import Spec, make_family
 
 MARKUP = '</title></svg><script>alert("é")</script><img src=x>{{ 7 * 7 }}'
 
@@ -69,6 +71,46 @@ def test_each_stage_stands_under_the_teachers_figures(record, tmp_path):
     assert "Match thresholds" not in text
 
 
+@pytest.mark.parametrize(
+    ("rule", "named", "also"),
+    [
+        ({}, "small", ""),
+        ({"prefer": "best"}, "large", ""),
+        ({"max_memory_mb": 2}, "medium", ""),
+        ({"prefer": "best", "max_download_mb": 0.02}, "medium", ""),
+        ({"prefer": "best", "max_p95_ms": 10}, "medium", "At speed class 13 to 31: large"),
+        ({"min_metric": 0.95, "max_macs": 5000}, "small", "It is under this tier's floor, and meets that of entry."),
+        ({"max_memory_mb": 0.5}, None, "No variant is offered. small needs 9 MB of memory"),
+    ],
+)
+def test_a_tier_names_the_variant_that_selection_puts_first(tmp_path, rule, named, also):
+    specs = (Spec("small", 32, 0.91, 9_000_000), Spec("medium", 64, 0.94), Spec("large", 128, 0.96, p95_ms=30))
+    tiers = (Tier("entry", min_metric=0.9), Tier("top", min_ram_mb=6000, **{"min_metric": 0.9} | rule))
+    family = make_family(tmp_path, 1, specs, tiers)
+    card = Page(family.record, tmp_path / "report.html").text.split("top Floor")[1].split("Trade-off")[0]
+    assert re.findall(r"\d (small|medium|large)\b", card) == ([named] if named else [])
+    assert also in card
+    rows = (re.split(r"\s\s+", line.strip()) for line in family.summary().splitlines()[2:])
+    assert [name for name, offered_to, *_ in rows if "top" in offered_to] == ([named] if named else [])
+
+
+def test_a_tier_names_what_devices_without_its_variants_runtime_get(record, tmp_path):
+    text = Page(with_first(record, {"runtime": "executorch"}), tmp_path / "report.html").text
+    assert "1 small With only onnxruntime: large In a 32-bit app: large" in text
+    assert record.teacher.weights.sha256 in text
+
+
+@pytest.mark.parametrize("length", [12, 20, 64])
+def test_a_tiers_whole_name_is_inside_the_plot(record, length):
+    floors = {f"{n}-entry-level".ljust(length, "W")[:length]: 0.9 for n in range(8)}
+    svg = ElementTree.fromstring(plot.trade_off(replace(record, floors=floors), "download_bytes"))
+    assert {"".join(text.itertext()) for text in svg.findall("g[@class='level']/text")} == set(floors)
+    width, height = map(float, svg.get("viewBox").split()[2:])
+    for line in svg.iter("tspan"):
+        assert float(line.get("x")) + plot.LETTER_WIDTH * len(line.text) <= width
+        assert float(line.get("y")) < height
+
+
 def test_a_certified_update_of_a_face_model_shows_all_three(record, tmp_path):
     signed = {"threshold": 0.4321, "space": "new", "cross_thresholds": {"old": 0.3987}}
     record = with_first(record, signed, test=Score(0.905, 0.89, 0.915), patch_bytes=1234)
@@ -119,7 +161,9 @@ def test_any_figures_stay_inside_the_plot(record, value, cost, alone):
     assert all(plot.LEFT < x < plot.RIGHT and plot.TOP < y <= plot.BOTTOM for x, y in marks.values())
 
 
-@pytest.mark.parametrize(("count", "text"), [(0, "0 B"), (999, "999 B"), (999_600, "1 MB"), (25_940_000, "25.9 MB")])
+@pytest.mark.parametrize(
+    ("count", "text"), [(0, "0 B"), (999, "999 B"), (999_600, "1 MB"), (25_940_000, "25.9 MB"), (-2500, "-2.5 kB")]
+)
 def test_sizes_round_into_the_right_unit(count, text):
     assert figures.size(count) == text
 

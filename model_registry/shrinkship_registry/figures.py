@@ -59,7 +59,7 @@ def _scaled(value: float | None, units: Sequence[str]) -> str:
     if value is None:
         return MISSING
     value = _rounded(value)
-    power = sum(value >= 1000**each for each in range(1, len(units)))
+    power = sum(abs(value) >= 1000**each for each in range(1, len(units)))
     return f"{value / 1000**power:,g}{units[power]}"
 
 

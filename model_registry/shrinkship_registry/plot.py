@@ -4,6 +4,7 @@ It needs no script and no style sheet. Text and rules take the page's colour, so
 """
 
 import math
+import textwrap
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Literal, NamedTuple
@@ -18,7 +19,8 @@ COLOURS = ("#2563eb", "#c2570c", "#0b8468", "#9340d5", "#d12a6a", "#0b7fa3", "#8
 TEACHER_COLOUR = "#697386"
 WIDTH, HEIGHT = 440, 300
 LEFT, RIGHT, TOP, BOTTOM = 44, 372, 26, 256
-LINE_HEIGHT = 13
+# The levels' labels are in a fixed-width font, so that their width is known here. A longer one takes several lines.
+LINE_HEIGHT, LINE_LETTERS, LETTER_WIDTH, LABEL_GAP = 13, 20, 6.7, 10
 MAX_TICKS = 5
 
 _TEMPLATE = jinja2.Template(files(__package__).joinpath("plot.svg.jinja").read_text("utf-8"), autoescape=True)
@@ -61,12 +63,17 @@ def trade_off(record: FamilyRecord, against: Literal["download_bytes", "p50_ms"]
     levels = [*record.floors.items(), *((m.name, m.score.value) for m, cost in models if (m, cost) not in points)]
     scores = [*record.floors.values(), *(end for m, _ in models for end in (m.score.low, m.score.high))]
     y = linear_axis(scores, BOTTOM, TOP)
+    labelled = _labelled(levels, y)
+    lines = [line for _, _, label in labelled for line in label]
+    right = min([RIGHT, *(math.floor(WIDTH - LABEL_GAP - LETTER_WIDTH * len(words)) for words, _ in lines)])
+    height = max([HEIGHT, *(at + LINE_HEIGHT for _, at in lines)])
     svg = _TEMPLATE.render(
-        {"width": WIDTH, "height": HEIGHT, "left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
-        x=log_axis([cost for _, cost in points], LEFT, RIGHT),
+        {"width": WIDTH, "height": height, "left": LEFT, "right": right, "top": TOP, "bottom": BOTTOM},
+        label_x=right + LABEL_GAP,
+        x=log_axis([cost for _, cost in points], LEFT, right),
         y=y,
         points=points,
-        levels=_labelled(levels, y),
+        levels=labelled,
         metric=record.metric,
         title=title,
         text=text,
@@ -103,10 +110,11 @@ def _round_numbers(low: float, high: float, digits: Sequence[int] = (1, 2, 5)) -
     return [value for power in powers for digit in digits if low <= (value := digit * 10.0**power) <= high]
 
 
-def _labelled(levels: Sequence[tuple[str, float]], y: Axis) -> list[tuple[str, float, float]]:
-    """Each level with a height for its label, clear of the label above."""
+def _labelled(levels: Sequence[tuple[str, float]], y: Axis) -> list[tuple[str, float, list[tuple[str, float]]]]:
+    """Each level with the lines of its label and their heights, clear of the label above."""
     placed, least = [], -math.inf
     for name, value in sorted(levels, key=lambda each: -each[1]):
-        placed.append((name, value, height := max(y.place(value), least)))
-        least = height + LINE_HEIGHT
+        lines, top = textwrap.wrap(name, LINE_LETTERS), max(y.place(value), least)
+        placed.append((name, value, [(line, top + index * LINE_HEIGHT) for index, line in enumerate(lines)]))
+        least = top + len(lines) * LINE_HEIGHT
     return placed

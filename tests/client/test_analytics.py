@@ -3,6 +3,7 @@ import io
 import json
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -99,6 +100,22 @@ def test_a_table_shows_intervals_and_says_what_is_weighed(run):
     assert "7e10, sm8550" in run("filters field").stdout
     for name in VIEWS.keys() - {"compare", "savings"}:
         assert len(run(f"{name} field").stdout.splitlines()) > 1
+
+
+def test_a_table_says_what_is_withheld_and_what_cannot_be_compared(server, run, tmp_path):
+    with closing(Registry.open(server.location)) as registry:
+        for release in (1, 2):
+            server.publish("rare", make_family(tmp_path, release))
+            for chip in "ab":
+                add_usage(registry, 15, cell(model="rare", release=release, chip=chip, days_ago=0))
+        add_usage(registry, 1, cell(model="rare", tier="flagship", days_ago=0))
+    server.close_day()
+    result = run("compare rare 1 2")
+    assert "cannot compare" in result.stdout
+    assert "only rare chips" in result.stderr
+    assert "are withheld" in result.stderr
+    assert "withheld" not in run("latency field").stderr
+    assert server.client.adoption("rare").withheld.all()
 
 
 def test_csv_and_json_hold_the_same_figures(run):

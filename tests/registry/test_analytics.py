@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlalchemy import delete
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.admin.analytics import VIEWS, CompareQuery, FieldQuery
 from shrinkship_registry.errors import NotFoundError
-from shrinkship_registry.field import analytics, rollups, sums
+from shrinkship_registry.field import analytics, reading, rollups, sums
 from shrinkship_registry.field.sheets import Sums, add_up, decode, encode
+from shrinkship_registry.storage import tables
 from tests.families import make_family
 from tests.field import add_trials, add_usage, cell, timings
 
@@ -139,16 +141,75 @@ def test_unnamed_chips_give_figures_but_no_verdict(registry, view, rng):
             add_usage(registry, timings(rng, 15, ms), cell(release=release, chip=f"{chip}{release}"))
     [row] = view("compare")
     assert (row.change, row.matched, row.p50_ratio) == ("unclear", 0, pytest.approx(2, rel=0.15))
+    assert "only rare chips" in row.cannot_compare
+
+
+def test_a_rise_in_p95_alone_leads_even_with_too_few_reports_for_a_verdict(registry, view, rng):
+    times = timings(rng, 30, 10)
+    for chip, factor in (("a", 1.02), ("stalls", np.array([5, 5, *[0.97] * 14]))):
+        add_usage(registry, times, cell(chip=chip))
+        add_usage(registry, times * factor, cell(release=2, chip=chip))
+    first, second = view("compare", "chip")
+    assert (first.chip, first.change, first.cannot_compare) == ("stalls", "unclear", None)
+    assert first.p50_ratio < second.p50_ratio
 
 
 def test_too_large_a_view_is_refused_with_a_way_out(registry, view, monkeypatch):
-    monkeypatch.setattr(rollups, "MAX_CELLS", 1)
     for days_ago in (1, 2):
         for chip in "ab":
-            add_usage(registry, 20, cell(days_ago=days_ago, chip=chip))
+            add_usage(registry, 20 + days_ago, cell(days_ago=days_ago, chip=chip))
+    rows = view("latency", "chip", "day")
+    assert [(row.chip, row.reports) for row in rows] == [("a", 22), ("a", 21), ("b", 22), ("b", 21)]
+    monkeypatch.setattr(reading, "MAX_ROWS", 1)
     with pytest.raises(InputError, match="one chip or fewer days"):
         view("latency", "chip", "day")
     assert len(view("latency", "chip", "day", days=1)) == len(view("latency", "chip", "day", chip="a")) == 2
+
+
+def test_a_first_day_wins_over_a_number_of_days(registry, view):
+    for days_ago in range(1, 5):
+        add_usage(registry, 20, cell(days_ago=days_ago))
+    assert view("latency", since=cell(days_ago=3).day, days=1)[0].reports == 60
+    assert view("latency", until=cell(days_ago=2).day, days=2)[0].reports == 40
+
+
+def test_only_the_days_and_kinds_that_lost_reports_are_marked(registry, view):
+    for days_ago in (1, 2):
+        add_usage(registry, 20, cell(days_ago=days_ago), outcomes={"accepted": 3})
+        add_trials(registry, 20, cell(days_ago=days_ago))
+    add_usage(registry, 19, cell(chip="b"), outcomes={"accepted": 3})
+    add_usage(registry, 1, cell(chip="b"))
+    add_trials(registry, 15, cell(days_ago=2, tier="flagship"), "crashed")
+    add_usage(registry, 1, cell(days_ago=3, release=2))
+
+    def marks(name, *by, **filters):
+        return [row.withheld for row in view(name, *by, **filters)]
+
+    assert marks("trials", "day") == marks("trials", "day", "chip") == [True, False]
+    assert (marks("trials"), marks("trials", days=1)) == ([True], [False])
+    assert (marks("adoption"), marks("adoption", days=2)) == ([True], [False])
+    assert marks("outcomes", "day") == [False, True]
+    values = analytics.filter_values(registry, "m")
+    assert (values.withheld_trials, values.withheld_usage) == ((cell(days_ago=2).day,), (cell(days_ago=3).day,))
+
+
+def test_a_chips_row_is_marked_when_some_of_its_reports_may_be_under_other(registry, view):
+    add_trials(registry, 20, cell(chip="a"))
+    for chip in "ab":
+        add_trials(registry, 15, cell(chip=chip, tier="flagship"), "crashed")
+    assert [(row.crashed, row.withheld) for row in view("trials") + view("trials", chip="a")] == [
+        (30, False),
+        (0, True),
+    ]
+
+
+def test_a_day_that_was_closed_with_no_note_may_lack_reports(registry, view):
+    add_usage(registry, 20, cell(days_ago=0))
+    sums.close_simulated_day(registry)
+    assert not view("latency")[0].withheld
+    with registry.database.begin() as connection:
+        connection.execute(delete(tables.sheets).filter_by(kind="withheld"))
+    assert view("latency")[0].withheld
 
 
 @given(st.dates(date(2000, 1, 1), date(2100, 1, 1)), st.integers(0, 400))

@@ -1,6 +1,6 @@
 """Field figures, on the wire. Shares run from 0 to 1, and `low` and `high` are the ends of a 95% interval."""
 
-from datetime import date
+from datetime import date, timedelta
 from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -10,15 +10,30 @@ from shrinkship_registry.admin.common import Number
 
 Dimension = Literal["tier", "variant", "release", "chip", "day"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
+CompareDimension = Literal["tier", "variant", "chip"]
 _CHIP_RULE = "a chip's name such as sm8550: up to 64 ASCII letters, digits, '_' and '-'"
 Chip = Annotated[str, matching(r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$(?!\n)", _CHIP_RULE)]
 Change = Literal["slower", "faster", "unclear"]
 
 WEIGHING = "Percentiles weigh devices equally, not calls: each daily report counts once."
+WITHHOLDING = (
+    "For privacy, a chip with under 20 reports for a day, release, variant and tier is counted as the chip 'other', "
+    "and an 'other' with under 20 is in no figure."
+)
+SAVING = (
+    "Downloaded bytes are all that devices fetched for a release: check-ins, manifests, patches and assets. "
+    "The saving is against downloading the files whole, and is negative if devices fetched more than that."
+)
+RARE_CHIPS = (
+    "only rare chips ran both releases here. Those are counted together, as the chip 'other', "
+    "and may be different chips for each release"
+)
 
 
 class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """`since` and `until` are UTC days, both included. `days` keeps that many days, up to `until` or yesterday."""
+    """`since` and `until` are UTC days, both included. Without `since`, `days` keeps that many days, up to `until` or
+    yesterday.
+    """
 
     tier: Name | None = None
     variant: Name | None = None
@@ -29,7 +44,14 @@ class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since > self.until:
-            raise ValueError(f"since ({self.since}) is after until ({self.until})")
+            raise ValueError(f"the range from {self.since} to {self.until} is empty: its first day is after its last")
+
+    def period(self, today: date) -> tuple[date, date]:
+        """The first and the last day."""
+        if self.since or not self.days:
+            return self.since or date.min, self.until or date.max
+        last = min(self.until or date.max, today - timedelta(1))
+        return date.fromordinal(max(last.toordinal() + 1 - self.days, 1)), self.until or date.max
 
 
 class FieldQuery(Filters, frozen=True, kw_only=True):
@@ -40,21 +62,26 @@ class FieldQuery(Filters, frozen=True, kw_only=True):
 class CompareQuery(Filters, frozen=True, kw_only=True):
     base: Number
     candidate: Number
-    by: tuple[Literal["tier", "variant", "chip"], ...] = ()
+    by: tuple[CompareDimension, ...] = ()
 
 
 class FilterValues(Struct, frozen=True):
-    """What the closed days hold, in order."""
+    """What the closed days hold, in order, and the days on which some trials or usage reports may be withheld."""
 
     tiers: tuple[str, ...]
     variants: tuple[str, ...]
     releases: tuple[int, ...]
     chips: tuple[str, ...]
     days: tuple[date, ...]
+    withheld_trials: tuple[date, ...]
+    withheld_usage: tuple[date, ...]
 
 
 class Row(Struct, frozen=True, gc=False):
-    """A dimension that the rows are not split by is None. `simulated` says that some reports are of a simulated day."""
+    """A dimension that the rows are not split by is None. `simulated` says that some reports are of a simulated day.
+
+    `withheld` says that the row may lack reports, as some of its days had groups that were too small to show.
+    """
 
     tier: str | None
     variant: str | None
@@ -62,6 +89,7 @@ class Row(Struct, frozen=True, gc=False):
     chip: str | None
     day: date | None
     simulated: bool
+    withheld: bool
 
 
 class LatencyRow(Row, frozen=True):
@@ -154,7 +182,8 @@ class CompareRow(Row, frozen=True):
     """Two releases on the same mix of tiers and chips. A ratio is candidate over base.
 
     `matched` is the share of the candidate's reports that come from named chips on which the base has reports too.
-    `change` allows for the number of rows, which the intervals do not.
+    `change` allows for the number of rows, which the intervals do not. Where `cannot_compare` gives a reason, the
+    figures are of different devices, so the ratios say nothing about the releases and `change` is "unclear".
     """
 
     change: Change
@@ -171,6 +200,7 @@ class CompareRow(Row, frozen=True):
     p95_ratio: float
     p95_ratio_low: float | None
     p95_ratio_high: float | None
+    cannot_compare: str | None
 
 
 VIEWS: dict[str, type[Row]] = {
@@ -193,4 +223,4 @@ def split_by(kind: type[Row], query: FieldQuery | CompareQuery) -> tuple[Dimensi
 
 def columns_of(kind: type[Row], query: FieldQuery | CompareQuery) -> list[str]:
     """The fields that a table of the view shows."""
-    return [*split_by(kind, query), *kind.__struct_fields__[len(Row.__struct_fields__) :], "simulated"]
+    return [*split_by(kind, query), *kind.__struct_fields__[len(Row.__struct_fields__) :], "simulated", "withheld"]

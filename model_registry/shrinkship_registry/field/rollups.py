@@ -11,14 +11,12 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, func, insert, or_, select
 
-from shrinkship_bridge.errors import InputError
 from shrinkship_registry.admin.analytics import Dimension
 from shrinkship_registry.field.cells import Cell, Totals
 from shrinkship_registry.field.sheets import Key, Sheet, Sums, add_up, decode, encode
 from shrinkship_registry.storage import tables
 
 SPANS = (64, 32, 16, 8, 4, 2, 1)
-MAX_CELLS = 20_000  # that a view by both chip and day reads, unless they are of one day
 # Any other scope is a chip's name, which has no "*".
 TOTAL, BLOCK = "*total", "*block"
 _CELL: tuple[Dimension, ...] = ("release", "variant", "tier", "chip")
@@ -44,6 +42,12 @@ def file_cells(connection: Connection, cells: Mapping[Cell, Totals]) -> None:
             _merge(connection, place | {"span": span, "day": start}, {BLOCK: whole})
 
 
+def file_total(connection: Connection, model: str, kind: str, day: date, totals: Mapping[str, int]) -> None:
+    """Add to sums that are of a whole day, and of no release, variant, tier or chip."""
+    sheet = Sums.of(_CELL[:-1], {(0, "", ""): totals}).sheet()
+    _merge(connection, {"model": model, "kind": kind, "span": 1, "day": day}, {TOTAL: sheet})
+
+
 def read_sums(
     connection: Connection,
     model: str,
@@ -63,11 +67,6 @@ def read_sums(
         query = daily.where(table.c.scope == TOTAL)
     elif "day" in by:
         query = daily.where(table.c.scope == BLOCK)
-        cells, count = connection.execute(query.with_only_columns(func.sum(table.c.cells), func.count())).one()
-        if count > 1 and cells > MAX_CELLS:
-            raise InputError(
-                f"by both chip and day, this reads over {MAX_CELLS:,} cells: ask for one chip or fewer days"
-            )
     else:
         held = daily.where(table.c.scope == TOTAL).with_only_columns(func.min(table.c.day), func.max(table.c.day))
         first, last = connection.execute(held).one()
@@ -76,6 +75,13 @@ def read_sums(
         blocks = ((table.c.span == span) & (table.c.day == start) for span, start in cover(first, last))
         query = query.where(table.c.scope == BLOCK, or_(*blocks))
     return add_up([_dated(day, decode(data)) for day, data in connection.execute(query)], by, where, wanted)
+
+
+def days_of(connection: Connection, model: str, kind: str, days: tuple[date, date], scope: str = TOTAL) -> list[date]:
+    """Which of the days from the first of `days` to the last have cells, in order. `scope` may name a chip."""
+    table = tables.sheets
+    query = select(table.c.day).filter_by(model=model, kind=kind, scope=scope, span=1)
+    return list(connection.scalars(query.where(table.c.day.between(*days)).order_by(table.c.day)))
 
 
 def read_chips(connection: Connection, model: str) -> list[str]:

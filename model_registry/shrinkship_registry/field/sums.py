@@ -13,6 +13,7 @@ from shrinkship_registry.field.batches import as_waiting, release_batches
 from shrinkship_registry.field.cells import MIN_REPORTS, OTHER, Cell, ClassTrials, Tally, Totals, fold, teaches
 from shrinkship_registry.field.evidence import add_evidence
 from shrinkship_registry.field.rollups import file_cells
+from shrinkship_registry.field.withheld import note_withheld
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
 from shrinkship_registry.storage.database import add_counts, forget_history, hold_rows, insert_missing, lock_table
@@ -138,8 +139,10 @@ def _close(registry: Registry, before: date, simulated_day: date | None) -> None
         cells = {Cell(*key): Counter(_decode(totals)) for *key, totals in ended}
         if simulated_day is None:
             _move_late_cells(connection, cells, before)
+        shown = fold(cells)
+        note_withheld(connection, cells, shown, simulated_day)
         closed: dict[Cell, Totals] = defaultdict(Counter)
-        for cell, totals in fold(cells).items():
+        for cell, totals in shown.items():
             totals.update(days=1, simulated=int(simulated_day is not None))
             closed[cell._replace(day=simulated_day or cell.day)].update(totals)
         file_cells(connection, closed)

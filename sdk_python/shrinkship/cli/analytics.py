@@ -1,6 +1,6 @@
 """The commands that read field figures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,17 +14,18 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 
 _SHARES = {"over_budget", "stepped_down", "share", "failed", "rate", "saved", "matched"}
+_IN_NOTES = {"simulated", "withheld", "cannot_compare"}
 _FILTERS: list[Decorator] = [
     click.option("--tier", help="Only this tier."),
     click.option("--variant", help="Only this variant."),
     click.option("--chip", help="Only this chip."),
     click.option("--since", metavar="YYYY-MM-DD", help="The first day, in UTC."),
     click.option("--until", metavar="YYYY-MM-DD", help="The last day."),
-    click.option("--days", type=int, help="Only this many days, up to --until or yesterday."),
+    click.option("--days", type=int, help="Without --since: this many days, up to --until or yesterday."),
 ]
 _RELEASE = (click.option("--release", type=int, help="Only this release."),)
 _NOTHING = (
-    "No figures. A day shows once it has ended (UTC), and only where it has 20 reports or more.\n"
+    "No figures. A day shows once it has ended (UTC), and groups of under 20 reports are withheld.\n"
     "`shrinkship filters {model}` lists the tiers, variants, releases, chips and days that have some."
 )
 
@@ -38,7 +39,6 @@ def _view(
     own: Sequence[Decorator] = _RELEASE,
 ) -> click.Command:
     def run(client: "Client", model: str, by: Sequence[str], as_json: bool, as_csv: bool, **where: Any) -> None:
-        from shrinkship_registry.admin.analytics import WEIGHING
         from shrinkship_registry.spreadsheet import to_csv
 
         if as_json and as_csv:
@@ -52,10 +52,8 @@ def _view(
         else:
             readable = [_readable(record) for record in records]
             click.echo(table(list(readable[0]), (list(each.values()) for each in readable)))
-            if any(column.endswith("p50_ms") for column in columns):
-                click.echo(WEIGHING, err=True)
-            if any(record["simulated"] for record in records):
-                click.echo("Some of these figures are simulated.", err=True)
+            for note in _notes(records):
+                click.echo(note, err=True)
 
     options = [
         click.argument("model"),
@@ -73,18 +71,35 @@ def _view(
     return click.command(name, help=summary)(command)
 
 
+def _notes(records: Sequence[dict[str, Any]]) -> Iterator[str]:
+    from shrinkship_registry.admin.analytics import SAVING, WEIGHING, WITHHOLDING
+
+    if any(column.endswith("p50_ms") for column in records[0]):
+        yield WEIGHING
+    if "saved" in records[0]:
+        yield SAVING
+    for reason in {record.get("cannot_compare") for record in records} - {None}:
+        yield f"Cannot compare: {reason}."
+    if any(record["simulated"] for record in records):
+        yield "Some of these figures are simulated."
+    if any(record["withheld"] for record in records):
+        yield f"Some reports of these days are withheld, so the figures may be incomplete. {WITHHOLDING}"
+
+
 def _readable(record: dict[str, Any]) -> dict[str, str]:
     """A row for people, with each interval beside its figure."""
     cells = {}
     for name, value in record.items():
         stem = name.removesuffix("_ms")
-        if name == "simulated" or stem.endswith(("_low", "_high")):
+        if name in _IN_NOTES or stem.endswith(("_low", "_high")):
             continue
         text = _figure(name, value)
         ends = [f"{stem}_{end}{name.removeprefix(stem)}" for end in ("low", "high")]
         if ends[0] in record:
             text += f" ({_figure(name, record[ends[0]])} to {_figure(name, record[ends[1]])})"
         cells[name.replace("_", " ")] = text
+    if record.get("cannot_compare"):
+        cells |= {"change": "cannot compare", "p50 ratio": "-", "p95 ratio": "-"}
     return cells
 
 
@@ -99,7 +114,7 @@ def _figure(name: str, value: object) -> str:
 @json_option
 @with_client
 def filters(client: "Client", model: str, as_json: bool) -> None:
-    """List the tiers, variants, releases, chips and days that have figures."""
+    """List the tiers, variants, releases, chips and days that have figures, and the days with withheld reports."""
     found = client.filter_values(model)
     rows = ((name, ", ".join(map(str, getattr(found, name))) or None) for name in found.__struct_fields__)
     show(found, as_json, table(("filter", "values"), rows))
@@ -111,7 +126,7 @@ COMMANDS = [
     _view("adoption", "Show each release's share of the usage reports.", ["day"]),
     _view("trials", "Show trials on devices, by verdict.", ["release", "variant"]),
     _view("outcomes", "Show how often each outcome that the app records was true.", ["release"]),
-    _view("savings", "Show the bytes that patches saved.", ["release"]),
+    _view("savings", "Show the bytes that devices fetched, against full downloads.", ["release"]),
     _view("lab", "Show each variant's timing in the lab against the field.", ["tier"]),
     _view(
         "compare",

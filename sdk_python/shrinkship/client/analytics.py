@@ -20,7 +20,9 @@ By = str | Sequence[str]
 
 
 class Where(TypedDict, total=False):
-    """`since` and `until` are UTC days, both included. `days` keeps that many days, up to `until` or yesterday."""
+    """`since` and `until` are UTC days, both included. Without `since`, `days` keeps that many days, up to `until` or
+    yesterday.
+    """
 
     tier: str | None
     variant: str | None
@@ -32,7 +34,10 @@ class Where(TypedDict, total=False):
 
 
 class AnalyticsCalls(Calls):
-    """Every view covers closed days, and splits by any of tier, variant, release, chip and day."""
+    """Every view covers closed days, and splits by any of tier, variant, release, chip and day.
+
+    The column `withheld` marks rows that may lack reports, as some of their days had groups too small to show.
+    """
 
     def latency(self, model: str, by: By = ("tier", "variant"), **where: Unpack[Where]) -> "DataFrame":
         """p50, p95 and p99 with 95% intervals, and the shares over budget and stepped down.
@@ -58,7 +63,7 @@ class AnalyticsCalls(Calls):
         return self._frame("outcomes", model, by, **where)
 
     def savings(self, model: str, by: By = "release", **where: Unpack[Where]) -> "DataFrame":
-        """The bytes that patches saved."""
+        """What devices fetched, against full downloads. The saving is negative if they fetched more."""
         return self._frame("savings", model, by, **where)
 
     def lab(self, model: str, by: By = "tier", **where: Unpack[Where]) -> "DataFrame":
@@ -70,7 +75,7 @@ class AnalyticsCalls(Calls):
         return self._frame("compare", model, by, base=base, candidate=candidate, **where)
 
     def filter_values(self, model: str) -> FilterValues:
-        """The tiers, variants, releases, chips and days that have figures."""
+        """The tiers, variants, releases, chips and days that have figures, and the days with withheld reports."""
         return self._server.call("GET", f"{model_path(model)}/filters", FilterValues)
 
     def view(self, name: str, model: str, by: By = (), **where: Any) -> tuple[list[str], list[list[Any]]]:
@@ -80,7 +85,7 @@ class AnalyticsCalls(Calls):
         query, kind = _query(name, by, where), VIEWS[name]
         columns, path = columns_of(kind, query), f"{model_path(model)}/{name}"
         parts = [query]
-        if {"chip", "day"} <= set(query.by) and not query.chip:  # the server gives a large fleet's a day at a time
+        if {"chip", "day"} <= set(query.by) and not query.chip:  # the server limits the rows of several days
             _, days = self.view("trials" if name in ("trials", "savings") else "adoption", model, "day", **where)
             parts = [replace(query, since=day, until=day, days=None) for day in sorted({row[0] for row in days})]
         rows = [row for part in parts for row in self._server.call("GET", path, list[kind], query=part)]  # type: ignore[valid-type]

@@ -6,6 +6,7 @@ import jinja2
 
 from shrinkship_registry import figures, plot
 from shrinkship_registry.records import FamilyRecord
+from shrinkship_server.selection.tier_offers import ASSUMPTIONS, tier_offers
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader(__name__, "."),
@@ -18,6 +19,8 @@ _PAGES = jinja2.Environment(
 
 def write_report(record: FamilyRecord, path: Path, unmet: str = "") -> None:
     """`unmet` explains the tiers that were asked for and are not in the record."""
-    page = _PAGES.get_template("page.html.jinja").render(record=record, unmet=unmet, figures=figures, plot=plot)
+    page = _PAGES.get_template("page.html.jinja").render(
+        record=record, unmet=unmet, offers=tier_offers(record), assumptions=ASSUMPTIONS, figures=figures, plot=plot
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, "utf-8")

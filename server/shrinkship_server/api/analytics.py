@@ -23,7 +23,7 @@ def add_routes(api: Api) -> None:
 
     @api.route("GET", "/models/<model>/filters", "analyst")
     def filter_values(model: Name) -> FilterValues:
-        """The tiers, variants, releases, chips and days that have figures."""
+        """The tiers, variants, releases, chips and days that have figures, and the days with withheld reports."""
         return analytics.filter_values(registry, model)
 
     @api.route("GET", "/models/<model>/latency", "analyst")
@@ -53,7 +53,7 @@ def add_routes(api: Api) -> None:
 
     @api.route("GET", "/models/<model>/savings", "analyst")
     def savings(model: Name, query: FieldQuery) -> list[SavingsRow]:
-        """The bytes that patches saved."""
+        """What devices fetched, against full downloads. The saving is negative if they fetched more."""
         return analytics.savings(registry, model, query)
 
     @api.route("GET", "/models/<model>/lab", "analyst")

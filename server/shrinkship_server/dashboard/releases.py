@@ -5,9 +5,13 @@ from msgspec import Struct
 
 from shrinkship_bridge.wire import Name
 from shrinkship_registry.admin.common import Number
+from shrinkship_registry.admin.releases import ReleaseInfo
+from shrinkship_registry.admin.rollouts import Denial, Rollout
 from shrinkship_registry.releases import Listed, list_releases, read_numbered, read_release
 from shrinkship_registry.rollouts import read_rollouts
+from shrinkship_registry.tiers import Tier
 from shrinkship_server.dashboard.routing import Site
+from shrinkship_server.selection.tier_offers import ASSUMPTIONS, tier_offers
 
 PAGE = 50
 
@@ -35,4 +39,16 @@ def add_pages(site: Site) -> None:
     @site.page("/models/<model>/releases/<number>")
     def release(model: Name, number: Number) -> str:
         found = read_release(registry, model, number)
-        return render("release.html", model, list_releases(registry, model), release=found)
+        rules, denials = _rules_for(found, read_rollouts(registry, model))
+        offers = tier_offers(found.family, rules, denials)
+        shown = {"offers": offers, "assumptions": ASSUMPTIONS, "own_rules": not rules}
+        return render("release.html", model, list_releases(registry, model), release=found, **shown)
+
+
+def _rules_for(release: ReleaseInfo, rollouts: list[Rollout]) -> tuple[list[Tier], list[Denial]]:
+    """The rollout's rules, unless they would give way to the release's own, and the denials that apply to it."""
+    rollout = next((each for each in rollouts if each.contract == release.contract), None)
+    if rollout is None:
+        return [], []
+    rules = rollout.rules if rollout.edited or release.number in rollout.offered else []
+    return rules, [each for each in rollout.denials if each.release in (None, release.number)]
