@@ -28,5 +28,5 @@ def summarise(record: FamilyRecord) -> str:
             f"{signed.p95_ms:.3g} ms",
         )
     text = StringIO()
-    Console(file=text, width=160, markup=False, color_system=None, force_jupyter=False).print(table)
+    Console(file=text, width=320, markup=False, color_system=None, force_jupyter=False).print(table)
     return "\n".join([*(line.rstrip() for line in text.getvalue().splitlines() if line.strip()), *record.notes])

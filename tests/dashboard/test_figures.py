@@ -129,7 +129,8 @@ def test_withheld_crashes_and_devices_are_admitted_and_not_given_away(visit, fil
     page = visit("models/crashing/fleet")
     expect(page.get_by_role("note")).to_contain_text("trials and of usage reports are withheld")
     expect(page.locator(".stats")).to_contain_text("0 of these crashed. Small groups are withheld")
-    expect(page.get_by_role("region", name="Adoption").locator("tbody tr")).to_have_text(["1100% 100%of those shown40"])
+    shares = page.get_by_role("region", name="Adoption").locator("tbody td")
+    expect(shares).to_have_text(["100%of those shown", "100%of those shown", "40"])
     assert "secret" not in page.content()
     assert [(row["trials"], row["withheld"]) for row in saved(page, "CSV of Trials")] == [("240", "True")]
     for path in ("latency", "fleet?release=2", "compare"):
@@ -184,7 +185,7 @@ def test_compare_opens_on_releases_with_latency_and_says_what_it_cannot_compare(
     rare = page.get_by_role("row", name="rare").last
     expect(rare).to_contain_text("Cannot compareOnly rare chips")
     expect(rare).not_to_contain_text("%")
-    expect(page.get_by_text("Cannot compare new.")).to_be_visible()
+    expect(page.get_by_text("for both releases: new.")).to_contain_text("Cannot compare")
     page.goto("models/uneven/compare?tier=rare")
     expect(page.locator(".stats")).to_contain_text("Cannot compare")
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from shrinkship.family import Family
-from shrinkship_registry.figures import milliseconds
+from shrinkship_registry.figures import milliseconds, percent
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.dashboard.releases import PAGE
 from tests.dashboard.history import make_history
@@ -92,6 +92,14 @@ def test_the_newest_two_releases_are_compared_and_patch_savings_shown(visit):
     expect(page.get_by_role("region", name="Changes").get_by_text("Faster")).to_have_count(3)
     page.get_by_role("link", name="Fleet").click()
     expect(page.get_by_role("region", name="Patches").locator("tbody td:last-child")).to_have_text(["90%", "0%"])
+
+
+def test_fleet_prints_adoption_and_points_to_crashes_that_it_cannot_show_yet(visit, server):
+    page = visit(f"models/{MODEL}/fleet")
+    shares = [percent(share) for share in server.client.adoption(MODEL, by=[]).share]
+    cells = page.get_by_role("region", name="Adoption").locator("tbody td:not(:last-child)")
+    expect(cells).to_have_text(["100%", shares[1], "-", shares[0]])
+    expect(page.get_by_text("The guard stopped release 3 in entry")).to_be_visible()
 
 
 def test_every_link_leads_to_a_page_or_a_file(visit):

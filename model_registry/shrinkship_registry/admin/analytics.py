@@ -22,7 +22,7 @@ WITHHOLDING = (
 )
 SAVING = (
     "Downloaded bytes are all that devices fetched for a release: check-ins, manifests, patches and assets. "
-    "The saving is against downloading the files whole, and is negative if devices fetched more than that."
+    "The saving is against the least that they would have fetched without patches, and can be negative."
 )
 RARE_CHIPS = (
     "only rare chips ran both releases here. Those are counted together, as the chip 'other', "

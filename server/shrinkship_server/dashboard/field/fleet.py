@@ -10,8 +10,10 @@ from shrinkship_registry.admin.analytics import (
     AdoptionRow,
     FieldQuery,
 )
+from shrinkship_registry.admin.rollouts import Rollout, TierRollout
 from shrinkship_registry.field import analytics
 from shrinkship_registry.field.reading import read_withheld
+from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_server.dashboard import charts
 from shrinkship_server.dashboard.charts import MAX_SERIES, Chart, Point
 from shrinkship_server.dashboard.field.parts import by_day, label, render_figures, simulated_days
@@ -39,7 +41,8 @@ def add_pages(site: Site) -> None:
             adoption=analytics.adoption(registry, model, split),
             adoption_trend=_adoption_trend(daily),
             last_day=last_day,
-            last_shares={label(row, split.by): row.share for row in latest},
+            latest={label(row, split.by): row for row in latest},
+            stopped=_stopped(read_rollouts(registry, model), query),
             all_trials=analytics.trials(registry, model, whole),
             all_savings=analytics.savings(registry, model, whole),
             trials=analytics.trials(registry, model, split),
@@ -51,6 +54,12 @@ def add_pages(site: Site) -> None:
                 "usage reports": read_withheld(registry, model, "usage", query),
             },
         )
+
+
+def _stopped(rollouts: Sequence[Rollout], query: FieldQuery) -> list[TierRollout]:
+    """The tiers in which the guard has stopped a release that the query covers."""
+    tiers = (tier for rollout in rollouts for tier in rollout.tiers if tier.stopped)
+    return [each for each in tiers if query.release in (None, each.stopped_release)]
 
 
 def _adoption_trend(rows: Sequence[AdoptionRow]) -> Chart | None:
