@@ -177,7 +177,8 @@ def _end_suspension(connection: Connection, name: str) -> str | None:
         return None
     [held] = hold_rows(connection, tables.settings, [{"name": _SUSPENDED, "value": ""}])
     hashes = held.value.split()
-    ended = connection.scalar(select(_table.c.sha256).filter_by(name=name).where(_table.c.sha256.in_(hashes)))
+    namesakes = connection.scalars(select(_table.c.sha256).filter_by(name=name)).all()
+    ended = next((str(each) for each in namesakes if each in hashes), None)
     _save_suspended(connection, (each for each in hashes if each != ended))
     return ended
 

@@ -17,6 +17,7 @@ from shrinkship_registry.backup.later import Row
 from shrinkship_registry.rollouts.changes import stamped
 from shrinkship_registry.storage import tables
 
+_CHANGED = ("tiers", "denials", "left_withdrawn")
 _REASON = "a snapshot cannot know what was withdrawn, denied or paused after it"
 
 
@@ -37,7 +38,7 @@ def take_off_offer(connection: Connection, later: Sequence[Row]) -> tuple[Review
         old = _rollout(dict(row))
         known = _with_later(old, [_rollout(each) for each in later if key.items() <= each.items()])
         new = stamped(old, replace(known, tiers=tuple(map(_off_offer, known.tiers))))
-        state = msgspec.json.decode(row["state"]) | {"tiers": new.tiers, "denials": new.denials}
+        state = msgspec.json.decode(row["state"]) | {name: getattr(new, name) for name in _CHANGED}
         stored = update(table).filter_by(**key).values(revision=new.revision, state=msgspec.json.encode(state).decode())
         connection.execute(stored)
         if known.offered:
@@ -62,8 +63,10 @@ def _with_later(rollout: Rollout, later: Sequence[Rollout]) -> Rollout:
             for twin in [one for one in each.tiers if one.rule.name == state.rule.name] or each.tiers
         ]
         withdrawn = {number for each in (state, *twins) for number in each.withdrawn}
-        *earlier, stable = [each for each in (*state.earlier, state.stable) if each and each not in withdrawn] or [None]
+        earlier = [each for each in (*state.earlier, state.stable) if each and each not in withdrawn]
+        stable = earlier.pop() if earlier else None
         state = replace(state, stable=stable, earlier=tuple(earlier), withdrawn=tuple(sorted(withdrawn)))
+        state = replace(state, replaced=tuple(each for each in state.replaced if each not in withdrawn))
         if state.candidate is None or state.candidate in withdrawn:
             return replace(state, candidate=None, cohorts=0, paused=False)
         same = [each for each in (state, *twins) if each.candidate == state.candidate]
@@ -72,7 +75,8 @@ def _with_later(rollout: Rollout, later: Sequence[Rollout]) -> Rollout:
         return replace(state, paused=paused, stopped=stop.stopped, stopped_release=stop.stopped_release)
 
     denials = dict.fromkeys(denial for each in (rollout, *later) for denial in each.denials)
-    return replace(rollout, tiers=tuple(map(tier, rollout.tiers)), denials=tuple(denials))
+    left = sorted({number for each in (rollout, *later) for number in each.left_withdrawn})
+    return replace(rollout, tiers=tuple(map(tier, rollout.tiers)), denials=tuple(denials), left_withdrawn=tuple(left))
 
 
 def _off_offer(state: TierRollout) -> TierRollout:

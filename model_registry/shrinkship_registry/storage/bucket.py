@@ -38,6 +38,7 @@ _CONFIG = Config(
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
+_AMAZONS_ENDPOINT = Config(ignore_configured_endpoint_urls=True)  # type: ignore[call-arg]  # the stubs lack it
 
 
 def open_bucket(url: str) -> tuple["BucketBlobs", "BucketBlobs"]:
@@ -47,8 +48,7 @@ def open_bucket(url: str) -> tuple["BucketBlobs", "BucketBlobs"]:
         # Amazon's other tools prefer AWS_REGION, and boto3 reads only AWS_DEFAULT_REGION and the profile.
         session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
         client = session.client("s3", config=_CONFIG)
-        amazons = session.client("s3", config=_CONFIG.merge(Config(ignore_configured_endpoint_urls=True)))
-        at_amazon = client.meta.endpoint_url == amazons.meta.endpoint_url
+        at_amazon = client.meta.endpoint_url == session.client("s3", config=_AMAZONS_ENDPOINT).meta.endpoint_url
         if at_amazon and _addressing_style(client) == "auto":
             # Otherwise boto3 presigns for the global host, which serves no region that opened after March 2019.
             client = session.client("s3", config=_CONFIG.merge(Config(s3={"addressing_style": "virtual"})))
@@ -159,14 +159,14 @@ class BucketBlobs(Blobs):
         if not self._at_amazon:
             return
         try:
-            answer = self.client.head_bucket(Bucket=self.bucket)["ResponseMetadata"]
+            headers = self.client.head_bucket(Bucket=self.bucket)["ResponseMetadata"]["HTTPHeaders"]
         except ClientError as error:  # a refusal names the region too
-            answer = error.response["ResponseMetadata"]
+            headers = error.response["ResponseMetadata"]["HTTPHeaders"]
         except BotoCoreError as error:
             logging.getLogger(__name__).warning("cannot check the bucket's region: %s", type(error).__name__)
             return
         signed_for = self.client.meta.region_name.replace("aws-global", "us-east-1")
-        if (region := answer["HTTPHeaders"].get("x-amz-bucket-region", signed_for)) != signed_for:
+        if (region := headers.get("x-amz-bucket-region", signed_for)) != signed_for:
             raise InputError(
                 f"the bucket {self.bucket} is in {region}, and devices would get links for {signed_for}: "
                 f"set AWS_REGION={region}"
