@@ -50,6 +50,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 -p shrinkship.cli -p shrinkship.client -p shrinkship_registry
 	$(BIN)/lint-imports
 
 include benchmarks/targets.mk

@@ -28,5 +28,9 @@ def _install_line(extra: str) -> str:
     parts = (each.partition(";") for each in requires("shrinkship") or ())
     libraries = [library.strip() for library, _, marker in parts if re.search(f"extra == .{extra}.$", marker)]
     if find_spec("pip"):
-        return shlex.join([sys.executable, "-m", "pip", "install", *libraries])
-    return shlex.join(["uv", "pip", "install", "--python", sys.executable, *libraries])
+        words = [sys.executable, "-m", "pip", "install", *libraries]
+    else:
+        words = ["uv", "pip", "install", "--python", sys.executable, *libraries]
+    if sys.platform == "win32":  # cmd knows no single quotes
+        return " ".join(f'"{word}"' if re.search(r"[ <>,&]", word) else word for word in words)
+    return shlex.join(words)

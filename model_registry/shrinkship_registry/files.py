@@ -1,4 +1,4 @@
-"""Writing a file so that it appears whole and durable, or not at all."""
+"""Saving files that are checked or secret, and scratch folders."""
 
 import errno
 import hashlib
@@ -11,25 +11,23 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from shrinkship_bridge.disk import sync
+from shrinkship_bridge.disk import atomic_write
 from shrinkship_bridge.errors import InputError, TrustError
 
-DRAFT_SUFFIX = ".part"
 ABANDONED_S = 24 * 3600  # far longer than any upload or publish that is still alive
 _SCRATCH = "shrinkship-scratch-"
 
 
 def save_verified(stream: IO[bytes], sha256: str, target: Path, mode: int = 0o600) -> None:
     """Copy `stream` to `target`, which is left alone unless the content has the hash `sha256`."""
-    with _draft(target) as draft:
+    _make_folder_for(target)
+    with atomic_write(target, mode=0o600) as draft:
         digest = hashlib.sha256()
         while chunk := stream.read(1 << 20):
             digest.update(chunk)
             draft.write(chunk)
         check_hash(digest.hexdigest(), sha256)
         Path(draft.name).chmod(mode)
-        _flush(draft)
-        Path(draft.name).replace(target)
 
 
 def check_hash(found: str, sha256: str) -> None:
@@ -53,28 +51,15 @@ def sweep_scratch() -> None:
 
 def save_secret(data: bytes, target: Path) -> None:
     """Write a new file that only its owner can read. If `target` exists, raise FileExistsError."""
-    with _draft(target) as draft:
+    _make_folder_for(target)
+    with atomic_write(target, mode=0o600, replace=False) as draft:
         draft.write(data)
-        _flush(draft)
-        target.hardlink_to(draft.name)
 
 
-@contextmanager
-def _draft(target: Path) -> Iterator[IO[bytes]]:
+def _make_folder_for(target: Path) -> None:
     if target.is_dir():
         raise InputError(f"{target} is a folder; give the path of a file")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError as error:  # callers take this one to mean the target
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), error.filename) from error
-    with tempfile.NamedTemporaryFile(dir=target.parent, suffix=DRAFT_SUFFIX, delete=False) as draft:
-        try:
-            yield draft
-        finally:
-            Path(draft.name).unlink(missing_ok=True)
-    sync(target.parent)
-
-
-def _flush(draft: IO[bytes]) -> None:
-    draft.flush()
-    os.fsync(draft.fileno())

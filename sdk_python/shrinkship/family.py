@@ -1,6 +1,7 @@
 """A family: the variants made from one teacher, as files beside their record."""
 
 import atexit
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ import msgspec
 
 from shrinkship.summary import summarise
 from shrinkship_bridge.contract import Contract
-from shrinkship_bridge.disk import newer_format
+from shrinkship_bridge.disk import newer_format, write_file
 from shrinkship_bridge.errors import FormatError, InputError, refuse_secrets
 from shrinkship_bridge.wire import File, decode
 from shrinkship_registry.extras import needs_extra
@@ -93,12 +94,12 @@ class Family:
             target = folder / name
             if not target.exists() or File.of(target) != file:
                 target.parent.mkdir(parents=True, exist_ok=True)
-                Path(shutil.copyfile(self.paths[file.sha256], f"{target}.part")).replace(target)
-        draft = folder / f"{RECORD}.part"
-        draft.write_bytes(msgspec.json.format(msgspec.json.encode(self.record)))
-        draft.replace(folder / RECORD)
-        for name in replaced:
-            (folder / name).unlink(missing_ok=True)
+                write_file(target, self.paths[file.sha256], durable=True)
+        write_file(folder / RECORD, msgspec.json.format(msgspec.json.encode(self.record)), durable=True)
+        kept = [folder / name for name in files]
+        for old in (folder / name for name in replaced):
+            if old.exists() and not any(map(old.samefile, kept)):  # a disk may ignore letter case
+                old.unlink()
 
     @classmethod
     def load(cls, folder: str | Path) -> "Family":
@@ -111,8 +112,9 @@ class Family:
             raise InputError(f"{folder} is no saved family: it has no {RECORD}")
         record = decode((folder / RECORD).read_bytes(), FamilyRecord, str(folder / RECORD))
         paths = {}
-        for name, file in layout(record).items():
-            path = paths[file.sha256] = folder / name
+        for name, file in _plain_layout(record).items():
+            # 0.1.0 saved every file under its plain name.
+            path = paths[file.sha256] = folder / (_portable(name) if (folder / _portable(name)).exists() else name)
             if not path.is_file() or File.of(path) != file:
                 raise FormatError(f"{path} is missing, or has changed since the family was saved")
         return cls(record, paths)
@@ -163,6 +165,15 @@ class Family:
 
 def layout(record: FamilyRecord) -> dict[str, File]:
     """Where a saved family keeps each file. Names hold part of the hash, so saving never overwrites other content."""
+    return {_portable(name): file for name, file in _plain_layout(record).items()}
+
+
+def _portable(name: str) -> str:
+    """Windows takes a name such as aux.int8.onnx for a device, and drops a final dot."""
+    return re.sub(r"(?i)(?<=/)(?=(con|prn|aux|nul|com\d|lpt\d)\.)|(?<=\.)$", "_", name)
+
+
+def _plain_layout(record: FamilyRecord) -> dict[str, File]:
     files = {f"assets/{file.sha256[:12]}-{name}": file for name, file in record.assets.items()}
     for variant in record.variants:
         signed = variant.signed

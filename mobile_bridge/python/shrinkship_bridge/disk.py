@@ -3,8 +3,10 @@
 import contextlib
 import os
 import shutil
+import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +15,8 @@ from shrinkship_bridge.errors import FormatError, NewerFormatError
 from shrinkship_bridge.wire import decode
 
 T = TypeVar("T")
+
+DRAFT_SUFFIX = ".part"
 
 
 def size_of(path: Path) -> int:
@@ -47,26 +51,47 @@ def write_json(path: Path, value: Struct, durable: bool) -> None:
 
 
 def write_file(path: Path, content: bytes | Path, durable: bool) -> None:
-    """Replace a file whole or not at all; if `durable`, even when the power goes. The caller holds its lock."""
-    temporary = path.with_suffix(".tmp")
-    try:
+    """The caller holds the file's lock, so the draft has one name, and a killed write leaves no more than one."""
+    with atomic_write(path, durable=durable, draft=path.with_suffix(".tmp")) as stream:
         if isinstance(content, bytes):
-            temporary.write_bytes(content)
+            stream.write(content)
         else:
-            shutil.copyfile(content, temporary)
-        if durable:
-            sync(temporary)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-    if durable:
-        sync(path.parent)
+            with content.open("rb") as source:
+                shutil.copyfileobj(source, stream)
 
 
-def sync(path: Path) -> None:
-    """Wait until a file, or the names in a folder, would outlast a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
+@contextlib.contextmanager
+def atomic_write(
+    path: Path, *, durable: bool = True, mode: int = 0o666, replace: bool = True, draft: Path | None = None
+) -> Iterator[BinaryIO]:
+    """A draft that becomes `path` whole or not at all; if `durable`, even when the power goes.
+
+    Without `replace`, an existing file is a FileExistsError. Windows renames no open file, so `path` must be closed.
+    """
+    draft = draft or path.with_name(f".{os.urandom(8).hex()}{DRAFT_SUFFIX}")
     try:
-        os.fsync(descriptor)
+        with open(draft, "w+b", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+            yield stream
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
+        if replace:
+            draft.replace(path)
+        elif sys.platform == "win32":  # its rename never replaces, and not all its disks have links
+            draft.rename(path)
+        else:
+            path.hardlink_to(draft)
     finally:
-        os.close(descriptor)
+        draft.unlink(missing_ok=True)
+    if durable:
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Wait until the names in a folder would outlast a power cut. Windows cannot open a folder for that."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import secrets
 import shutil
 import zlib
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from shrinkship_bridge.disk import sync
+from shrinkship_bridge.disk import atomic_write
 from shrinkship_bridge.errors import PatchError
 from shrinkship_bridge.wire import EMPTY, File
 
@@ -71,16 +70,12 @@ def apply_patch(base: Path | None, patch: Path, out: Path, expected: File | None
         if target.size > shutil.disk_usage(out.parent).free:
             raise PatchError(f"the patch makes a file of {target.size:,} bytes, more than the disk has free")
 
-        partial = out.with_name(f".{secrets.token_hex(8)}.partial")
-        stack.callback(partial.unlink, missing_ok=True)
-        with partial.open("x+b") as output:
+        with atomic_write(out) as output:
             _Decoder(lanes, source, output).run(target.size)
             output.flush()
-            if File.of(partial) != target:
+            if File.of(Path(output.name)) != target:
                 raise _damaged("the result has the wrong hash")
-            os.fsync(output.fileno())
-        partial.replace(out)
-        sync(out.parent)
+            stack.close()  # `out` may be the base
     return target
 
 

@@ -14,7 +14,7 @@ import msgspec
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
-from shrinkship_bridge.disk import sync
+from shrinkship_bridge.disk import sync_folder
 from shrinkship_bridge.errors import FormatError, InputError
 from shrinkship_bridge.wire import Count, File, Name, Sha256, decode
 from shrinkship_registry.errors import ConflictError, NotFoundError
@@ -153,7 +153,7 @@ class Backup:
         draft = self.draft(snapshot.number)
         save_secret(msgspec.json.format(msgspec.json.encode(snapshot)) + b"\n", draft / INDEX)
         draft.rename(self.place(snapshot.number))
-        sync(draft.parent)
+        sync_folder(draft.parent)
 
     def remove(self, number: int) -> None:
         shutil.rmtree(self.place(number).rename(self.draft(number)))

@@ -10,10 +10,11 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO
 
+from shrinkship_bridge.disk import DRAFT_SUFFIX
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import File
 from shrinkship_registry.errors import NotFoundError
-from shrinkship_registry.files import ABANDONED_S, DRAFT_SUFFIX, save_verified
+from shrinkship_registry.files import ABANDONED_S, save_verified
 
 ALWAYS_READ_BYTES = 8 * 2**20
 FOR_EVER = "public, max-age=31536000, immutable"

@@ -12,6 +12,7 @@ from shrinkship.cli.demo import demo
 from shrinkship.cli.output import plain
 from shrinkship.cli.secrets import refuse_misplaced_secrets
 from shrinkship.cli.serve import migrate, serve
+from shrinkship.cli.windows import print_any_text, refuse_windows
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_bridge.redaction import redacted
 from shrinkship_registry import errors
@@ -27,9 +28,20 @@ _EXIT_CODES = {errors.AccessError: 3, errors.NotFoundError: 4, errors.ConflictEr
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        print_any_text()
+        # On Windows click would expand *, ? and %NAME% in every argument, a quoted reason included.
+        return super().main(*args, windows_expand_args=False, **options)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         refuse_misplaced_secrets(self, args)
         return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        refuse_windows(args[0])
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -7,7 +7,6 @@ import click
 
 from shrinkship.cli.options import FILE
 from shrinkship.cli.output import writing
-from shrinkship.cli.windows import refuse_windows
 from shrinkship_registry.extras import needs_extra
 
 REPORT = "report.html"
@@ -20,7 +19,6 @@ REPORT = "report.html"
 @click.option("--check", is_flag=True, help="Only check the recipe. None of its code is run.")
 def compress(path: Path, minutes: float | None, output: Path | None, check: bool) -> None:
     """Compress a model as a TOML recipe says, and save the family with a report."""
-    refuse_windows("compress")
     from shrinkship.compression.errors import UnmetTierError
     from shrinkship.recipe import read_recipe
     from shrinkship.report import write_report

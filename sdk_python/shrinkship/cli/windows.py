@@ -1,11 +1,22 @@
 """What the command line does differently on Windows."""
 
+import io
 import sys
 
 import click
 
+_NEED_POSIX = ("compress", "demo", "serve", "simulate")
+
+
+def print_any_text() -> None:
+    """A console takes any character, but a pipe or a file would get the system's code page, which lacks most."""
+    if sys.platform == "win32":
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
+
 
 def refuse_windows(command: str) -> None:
-    """For a command that needs Linux or macOS. Call it before any import or write that could fail less clearly."""
-    if sys.platform == "win32":
+    """The group calls this for every command, before its arguments, imports or writes can fail less clearly."""
+    if sys.platform == "win32" and command in _NEED_POSIX:
         raise click.ClickException(f"`shrinkship {command}` does not run on Windows. Run it in WSL: `wsl --install`")
