@@ -11,6 +11,10 @@ class ConflictError(ShrinkshipError):
     """Someone else changed it first. Look again, and repeat the request if it still makes sense."""
 
 
+class StaleError(ConflictError):
+    """The request named a revision, and what it is about has changed since."""
+
+
 class AccessError(ShrinkshipError):
     """The token or app key is wrong."""
 
@@ -39,4 +43,4 @@ STATUSES: dict[type[ShrinkshipError], int] = {
 
 
 def status_of(error: Exception) -> int:
-    return next((status for kind, status in STATUSES.items() if type(error) is kind), 400)
+    return next((STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES), 400)

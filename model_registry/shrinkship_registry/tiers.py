@@ -89,5 +89,9 @@ def in_order(tiers: Sequence[Tier]) -> tuple[Tier, ...]:
 
 def tier_of(profile: Profile, tiers: Sequence[Tier]) -> Tier | None:
     """The highest tier whose rule the device meets."""
-    met = (tier for tier in tiers if profile.ram_mb >= tier.min_ram_mb and profile.speed >= tier.min_speed)
+    return tier_at(profile.ram_mb, profile.speed, tiers)
+
+
+def tier_at(ram_mb: int, speed: int, tiers: Sequence[Tier]) -> Tier | None:
+    met = (tier for tier in tiers if ram_mb >= tier.min_ram_mb and speed >= tier.min_speed)
     return max(met, key=_rule, default=None)

@@ -7,22 +7,11 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from shrinkship.play_export import PhoneModel, Specs, os_of, word_key
+from shrinkship.play_export import PhoneModel, Specs, word_key
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.fit import ABIS
 from shrinkship_registry.admin.selection import Hardware, Outcome, Placements
-
-BRIDGE_MIN_SDK = 24  # the Android bridge's minSdk
-_TOO_OLD = {os_of(level) for level in range(1, BRIDGE_MIN_SDK)}
-_NO_BRIDGE = Outcome(
-    tier=None,
-    release=None,
-    variant=None,
-    stepped_down=None,
-    candidate=None,
-    candidate_variant=None,
-    why=f"the bridge needs {os_of(BRIDGE_MIN_SDK)} (SDK {BRIDGE_MIN_SDK}) or later",
-)
+from shrinkship_registry.systems import BRIDGE_MIN_SDK, NO_BRIDGE
 
 Status = Literal["served", "partly", "nothing", "unknown"]
 # One way that a unit may be, as words: its RAM, its OS and its speed.
@@ -129,8 +118,7 @@ def _fate(kinds: Sequence[tuple[int, str, tuple[int, ...]]], answer: Placements)
     units: dict[Outcome, list[_Unit]] = defaultdict(list)
     for ram_mb, system, indexes in kinds:
         for (slowest, fastest), index in zip(answer.speeds, indexes, strict=True):
-            outcome = _NO_BRIDGE if system in _TOO_OLD else answer.outcomes[index]
-            units[outcome].append((f"{ram_mb} MB", system, f"speed {slowest}-{fastest}"))
+            units[answer.outcomes[index]].append((f"{ram_mb} MB", system, f"speed {slowest}-{fastest}"))
     if not units:
         return ()
     served = [each.variant is not None for each in units]
@@ -148,7 +136,7 @@ def _fate(kinds: Sequence[tuple[int, str, tuple[int, ...]]], answer: Placements)
 
 def _unasked(specs: Specs) -> tuple[str, ...]:
     if max(specs.sdk_levels, default=BRIDGE_MIN_SDK) < BRIDGE_MIN_SDK:
-        return ("nothing", "(none)", "", "(none)", "", "", "", _NO_BRIDGE.why)
+        return ("nothing", "(none)", "", "(none)", "", "", "", NO_BRIDGE)
     facts = {"RAM": specs.ram_mb, "ABI": specs.abi, "SDK level": specs.sdk_levels}
     lacking = " or ".join(name for name, value in facts.items() if not value)
     return ("unknown", "", "", "", "", "", "", f"the export gives no {lacking}")

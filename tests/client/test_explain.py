@@ -13,10 +13,11 @@ from msgspec.structs import replace
 
 from shrinkship.cli import main
 from shrinkship.client import Client
-from shrinkship.coverage import BRIDGE_MIN_SDK
 from shrinkship.family import Family
+from shrinkship.play_export import os_of
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.errors import NotFoundError
+from shrinkship_registry.systems import BRIDGE_MIN_SDK, OLDEST_ANDROID
 from shrinkship_registry.tiers import Tier
 from tests.families import CONTRACT, LAB_SPEED, Spec, make_family
 from tests.servers import phone
@@ -171,6 +172,7 @@ def test_android_versions_that_the_bridge_does_not_run_on_get_nothing(server, ex
 def test_the_least_sdk_is_the_one_that_the_android_bridge_is_checked_against():
     pom = Path(__file__).parents[2] / "mobile_bridge/android/pom.xml"
     assert f"android-api-level-{BRIDGE_MIN_SDK}<" in pom.read_text()
+    assert os_of(BRIDGE_MIN_SDK) == f"android-{OLDEST_ANDROID}" != os_of(BRIDGE_MIN_SDK - 1)
 
 
 def test_32_bit_phones_get_nothing_without_an_onnx_variant(server, tmp_path, export):
@@ -216,3 +218,42 @@ def test_too_many_profiles_are_refused_before_any_is_worked_out(server, tmp_path
     headers = {"Authorization": f"Bearer {server.token}"}
     response = urllib3.request("POST", f"{server.url}/v1/admin/models/many/coverage", json=body, headers=headers)
     assert (response.status, "128,000 profiles" in response.json()["error"]) == (400, True)
+
+
+@pytest.mark.parametrize("os", ["13", " 13.0", "Android 13.0", "android13", "ANDROID_13", "Android v13.0.1"])
+def test_every_spelling_of_an_os_meets_its_denial(server, os):
+    server.client.deny("m", "small", chip="spelled", os="android-13")
+    assert server.client.explain("m", chip="spelled", os=os).stable.variant == "large"
+    assert "gets large" in run(server, "explain", "m", "--chip", "spelled", "--os", os).output
+
+
+def test_the_command_says_which_values_it_took_as_others(server):
+    text = run(server, "explain", "m", "--ram", "5000MB", "--os", "13", "--max-p95-ms", "9").output
+    for words in ("5000 MB of RAM counts as 6144 MB", "'13' counts as android-13", "9 ms counts as 8 ms"):
+        assert words in text
+    assert "counts as" not in run(server, "explain", "m", "--os", "Android 13").output
+    assert "has no version" in run(server, "explain", "m", "--os", "Tiramisu").output
+    with pytest.raises(InputError, match="not an SDK level"):
+        server.client.explain("m", os="API 23")
+
+
+def test_an_android_that_the_bridge_does_not_run_on_is_explained_no_variant(server):
+    text = run(server, "explain", "m", "--os", "android-6").output
+    assert ("gets nothing: the bridge needs android-7" in text, "small" in text) == (True, False)
+    assert server.client.explain("m", os="Android 7.1").stable.variant == "small"
+
+
+def test_an_explanation_says_who_gets_nothing_and_who_falls_back_on_the_stable_release(server, tmp_path):
+    client = server.client
+    client.rollout("shares", server.publish("shares", make_family(tmp_path)), percent=5)
+    assert "95% of such devices get nothing: tier entry has no stable" in run(server, "explain", "shares").output
+    client.pause("shares")
+    assert client.explain("shares").nothing_percent == 100
+    client.rollout("shares", 1, force=True)
+    client.rollout("shares", server.publish("shares", make_family(tmp_path, 2)), percent=10)
+    for variant in ("small", "large"):
+        client.deny("shares", variant, chip="new", release=2)
+        client.deny("shares", variant, chip="old", release=1)
+    text = run(server, "explain", "shares", "--chip", "new").output
+    assert ("so it gets small of release 1" in text, "nothing" in text) == (True, False)
+    assert client.explain("shares", chip="old").nothing_percent == 90

@@ -143,3 +143,60 @@ def test_a_new_server_says_what_to_do_next(visit, tmp_path):
         for path in ("", "/rules", "/explain", "/latency", "/fleet", "/compare"):
             page.goto(f"models/first{path}")
             expect(page.locator(".empty").get_by_role("link", name="Roll out a release")).to_be_visible()
+
+
+def test_a_refused_form_keeps_what_was_typed_and_says_what_the_field_takes(visit, model):
+    page = visit(f"models/{model}/explain")
+    page.get_by_label("Chip").fill("sm8550")
+    page.get_by_label("Speed class").fill("99")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("speed takes a whole number from 0 up to 31")
+    expect(page.get_by_label("Chip")).to_have_value("sm8550")
+    expect(page.locator("[aria-invalid]")).to_have_value("99")
+    for path, label, typed in [
+        (f"models/{model}/explain?os=34", "OS", "34"),
+        ("audit?actor=night+shift", "Actor", "night shift"),
+        (f"models/{model}/changes/rollout?release=1&percent=101&review=1", "Share", "101"),
+    ]:
+        assert page.goto(path).status == 400
+        expect(page.get_by_label(label)).to_have_value(typed)
+        expect(page.get_by_role("alert")).not_to_contain_text("Expected")
+
+
+def test_spaces_around_a_value_and_fields_that_a_link_picked_up_do_no_harm(visit, model):
+    page = visit("audit?actor=admin+")
+    expect(page.locator(".log li").first).to_contain_text("admin")
+    pages = ["", "/rules", "/explain", "/releases", "/releases/1", "/latency", "/fleet", "/compare", "/latency.csv"]
+    for path in ["./", "audit", *(f"models/{model}{each}" for each in [*pages, "/changes/rollback"])]:
+        assert page.request.get(f"{path}?utm_source=chat&fbclid=1").status == 200, path
+
+
+def test_a_login_that_ends_during_a_rollback_says_so_and_leads_back_to_it(visit, server, model):
+    page, before = visit(f"models/{model}/changes/rollback?release=1"), server.client.rollouts(model)
+    page.get_by_label("I confirm").check()
+    page.get_by_label("Reason").fill("Wrong & slow")
+    page.request.post("logout", form={"csrf_token": form_token(page)})
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("nothing was changed")
+    page.get_by_label("Token").fill(server.token)
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Reason")).to_have_value("Wrong & slow")
+    expect(page.get_by_role("status")).to_contain_text("nothing was changed")
+    assert server.client.rollouts(model) == before
+
+
+def test_a_download_after_a_logout_saves_nothing(visit, server, model):
+    page = visit(f"models/{model}/latency?days=7")
+    page.context.clear_cookies()
+    link = f"<a href='/dashboard/models/{model}/latency.csv'>CSV</a>"
+    page.get_by_role("main").evaluate(
+        "(main, html) => main.innerHTML = html", link.replace(">", " download>", 1) + link
+    )
+    with page.expect_download() as download:
+        page.get_by_role("link", name="CSV").first.click()
+    assert download.value.failure()
+    page.get_by_role("link", name="CSV").last.click()
+    expect(page.get_by_role("status")).to_contain_text("nothing was downloaded")
+    page.get_by_label("Token").fill(server.token)
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(f"{server.url}/dashboard/models/{model}/latency?days=7")

@@ -13,10 +13,11 @@ from shrinkship.client import Client
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.profile import MAX_SPEED, RAM_CLASSES_MB
 from shrinkship_registry import rollouts
-from shrinkship_registry.admin.rollouts import Pause
+from shrinkship_registry.admin.rollouts import Pause, Withdraw
 from shrinkship_registry.errors import ConflictError, NotFoundError, RoleError
 from shrinkship_registry.registry import Registry
 from tests.families import CONTRACT
+from tests.ops.states import skip_release_numbers
 from tests.servers import phone
 
 
@@ -184,3 +185,33 @@ def test_a_misspelt_field_changes_nothing(app, client, server):
         url, headers = f"{server.url}/v1/admin/models/{app.name}/changes", {"Authorization": f"Bearer {server.token}"}
         assert urllib3.request("POST", url, json={"change": change}, headers=headers).status == 400
     assert client.rollouts(app.name) == before
+
+
+def test_a_conflict_says_who_changed_what_and_a_repeat_that_it_is_saved(app, client, server):
+    app.publish(percent=1)
+    other, seen = Client(server.url, client.create_token("sam", "operator")), client.rollouts(app.name)[0].revision
+    other.pause(app.name, tier="entry", revision=seen)
+    with pytest.raises(ConflictError, match=r"someone else .* By sam at .* entry: stable 1, candidate 2 paused at 1%"):
+        client.pause(app.name, tier="entry", revision=seen)
+    with pytest.raises(ConflictError, match=r"^this change is saved already, by sam"):
+        other.pause(app.name, tier="entry", revision=seen)
+    with pytest.raises(ConflictError, match="or you have in another window"):
+        other.complete(app.name, tier="entry", revision=seen)
+    client.resume(app.name)
+    with pytest.raises(ConflictError, match=r"someone else .* By sam .* By admin "):
+        other.pause(app.name, tier="entry", revision=seen)
+
+
+def test_only_a_number_that_a_restore_skipped_is_withdrawn_unknown(app, client, server):
+    with pytest.raises(NotFoundError, match="no release 2"):
+        client.withdraw(app.name, 2)
+    with skip_release_numbers(server, up_to=100):
+        assert [each.kind for each in client.preview(app.name, Withdraw(2)).warnings] == ["unknown"]
+        client.withdraw(app.name, 2)
+        client.rollback(app.name, 100)
+        for call, number in ((client.withdraw, 101), (client.rollback, 101), (client.rollout, 3)):
+            with pytest.raises(NotFoundError, match=f"no release {number}"):
+                call(app.name, number)
+        assert app.publish() == 101
+    offer = server.offer(app.name)
+    assert (offer.stable.release, offer.withdrawn) == (101, (2, 100))

@@ -79,3 +79,15 @@ def test_a_yes_at_the_terminal_is_for_the_state_that_was_shown(app, client, env)
     os.close(terminal)
     assert process.returncode == 5
     assert client.rollouts(app.name)[0].tiers[0].summary == "stable 3"
+
+
+def test_a_warning_is_printed_and_a_script_must_say_yes_to_a_harm(app, client, run):
+    app.publish(percent=20)
+    lowered = run("rollout MODEL 2 --tier entry --percent 5")
+    assert (lowered.exit_code, "Warning: This lowers the share of release 2 in entry" in lowered.stderr) == (0, True)
+    for variant in ("small", "large"):
+        client.deny(app.name, variant, chip="a1", release=2)
+    stranding = run("complete MODEL")
+    assert (stranding.exit_code, "Warning: New devices with chip a1 will" in stranding.stderr) == (2, True)
+    run("complete MODEL --tier flagship -y")
+    assert "entry: stable 1, withdrawn 2\nflagship: stable 2\n" in run("rollback MODEL --candidates -y").stdout

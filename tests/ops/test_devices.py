@@ -79,6 +79,16 @@ def test_a_withdrawal_reaches_a_device_that_kept_a_replaced_candidate(app, clien
     assert app.gives_output_of(model, 1)
 
 
+def test_a_rollback_takes_a_device_past_the_candidate_that_was_replaced(app, client):
+    model = app.installed()
+    app.publish(percent=99.999)
+    assert running(model) == (2, "small")
+    client.rollout(app.name, app.publish(percent=0), percent=99.999, force=True)
+    assert running(model) == (3, "small")
+    client.rollback(app.name)
+    assert running(model) == (1, "small")
+
+
 @pytest.mark.parametrize("where", [{"chip": "sm-8550"}, {"os": "ANDROID 14"}])
 def test_a_device_leaves_a_variant_that_is_denied_to_it(app, client, where):
     model = app.installed(profile=CHIP)

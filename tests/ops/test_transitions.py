@@ -90,6 +90,54 @@ def test_an_older_release_at_100_percent_withdraws_the_newer_ones_in_that_tier()
     assert summaries(*steps) == ["stable 2, withdrawn 3 4", "stable 3, candidate 4 at 10%"]
 
 
+def test_rolling_back_the_candidates_takes_each_tiers_own_and_changes_no_other_tier():
+    every = RollBack(candidates=True)
+    assert summaries(RollOut(2, None, 5), Complete("flagship"), every) == ["stable 1, withdrawn 2", "stable 2"]
+    steps = RollOut(3, "entry", 5), RollOut(4, "flagship", 5), Pause("entry"), every
+    assert summaries(*steps) == ["stable 1, withdrawn 3", "stable 1, withdrawn 4"]
+
+
+@pytest.mark.parametrize("since", [(), (Pause(),), (STOP,)], ids=str)
+def test_the_stable_release_or_an_older_one_at_100_percent_withdraws_the_candidate(since):
+    assert summaries(RollOut(2, None, 5), *since, RollOut(1)) == ["stable 1, withdrawn 2"] * 2
+    assert summaries(RollOut(2), RollOut(3, None, 5), *since, RollOut(1)) == ["stable 1, withdrawn 2 3"] * 2
+
+
+@pytest.mark.parametrize(
+    "back",
+    [(RollBack(),), (Withdraw(3),), (REVERT,), (RollOut(1),), (Complete(), RollBack()), (Complete(), RollOut(1))],
+    ids=str,
+)
+def test_going_back_from_a_release_also_withdraws_the_candidate_that_it_replaced(back):
+    forced = RollOut(2, None, 5), RollOut(3, None, 5, force=True)
+    assert summaries(*forced)[0] == "stable 1, candidate 3 at 5%, replaced 2"
+    assert summaries(*forced, *back)[0] == "stable 1, withdrawn 2 3"
+
+
+def test_a_replaced_candidate_that_is_offered_again_or_outlived_is_not_withdrawn():
+    forced = RollOut(2, None, 5), RollOut(3, None, 5, force=True)
+    assert summaries(*forced, RollOut(2, None, 5, force=True))[0] == "stable 1, candidate 2 at 5%, withdrawn 3"
+    assert summaries(*forced, Complete(), RollOut(4), RollBack())[0] == "stable 3, withdrawn 4"
+
+
+def test_only_the_guards_own_withdrawal_counts_as_reverted():
+    ends = (STOP, REVERT), (STOP, RollBack()), (REVERT, RollOut(3, "entry", 5), RollBack())
+    assert [after(RollOut(2, None, 5), *each).tiers[0].reverted for each in ends] == [True, False, False]
+
+
+@pytest.mark.parametrize("move", [RemoveTier("flagship"), EditTier("flagship", min_ram_mb=8000)], ids=str)
+def test_withdrawals_follow_devices_into_a_tier_that_never_offered_the_release(move):
+    assert summaries(RollOut(2, "flagship"), RollBack(2, "flagship"), move)[0] == "stable 1, withdrawn 2"
+    assert summaries(RollOut(2), RollBack(2, "flagship"), move)[0] == "stable 2"
+
+
+def test_devices_that_are_left_in_no_tier_keep_their_withdrawals_and_get_later_ones():
+    steps = RollOut(2), RollBack(2, "entry"), RemoveTier("entry")
+    assert after(*steps).withdrawn_below == (2,)
+    assert after(*steps, Withdraw(3), EditTier("flagship", max_p95_ms=9)).withdrawn_below == (2, 3)
+    assert summaries(*steps, EditTier("low", add=True)) == ["stable 2"] * 2
+
+
 def test_raising_and_completing_touch_only_tiers_with_the_candidate_and_lower_none():
     assert summaries(RollOut(2, "ENTRY", 0.001), Raise(5), Complete()) == ["stable 2", "stable 1"]
     tiers = after(RollOut(2, None, 1), Raise(50, "flagship"), Raise(10)).tiers
@@ -170,6 +218,8 @@ def test_a_denial_is_one_denial_however_it_is_spelled(chip, os):
         ([RollOut(1, None, 50)], "already stable"),
         ([RollOut(3, "flagship"), RollOut(2, None, 10)], "tier 'flagship' would ignore release 2"),
         ([Pause()], "no tier has a candidate"),
+        ([RollOut(2), RollBack(candidates=True)], "no tier has a candidate"),
+        ([RollOut(2, None, 5), RollBack(2, candidates=True)], "not both"),
         ([RollOut(2, None, 10), Raise(5)], "past 5% already"),
         ([RollOut(2, "entry", 1), RollOut(3, "flagship", 1), Complete()], "different candidates"),
         ([EditTier("entry", max_drop=0.1)], "floor is signed"),
@@ -199,11 +249,12 @@ def test_every_thousandth_of_a_percent_is_one_cohort(cohorts):
 
 _number, _tier, _percent = st.integers(1, 5), st.sampled_from([None, "entry"]), st.sampled_from([0, 5, 50, 100])
 _changes = st.one_of(
-    st.builds(RollOut, st.integers(2, 5), _tier, st.just(5)),
+    st.builds(RollOut, st.integers(2, 5), _tier, st.just(5), st.booleans()),
     st.builds(RollOut, _number, _tier, _percent, st.booleans()),
     st.builds(Raise, _percent, _tier),
     st.builds(Resume, _tier, st.booleans()),
     st.builds(RollBack, st.none() | _number, _tier),
+    st.builds(RollBack, st.none(), _tier, st.just(True)),
     st.builds(Withdraw, _number, _tier),
     st.builds(SetGuard, st.booleans(), _tier),
     st.sampled_from([Pause(), Complete(), STOP, REVERT, ResetTiers(), EditTier("entry", max_p95_ms=7)]),
@@ -228,7 +279,8 @@ def test_every_reachable_state_is_sound_and_every_change_is_worded(steps):
         for each in new.tiers:
             held = [*each.earlier, *(number for number in (each.stable, each.candidate) if number)]
             assert sorted(set(held)) == held
-            assert not {*held} & {*each.withdrawn}
+            assert not each.held & {*each.withdrawn}
+            assert all(number < max(held, default=0) for number in each.replaced)
             assert each.candidate or not (each.paused or each.cohorts)
             assert each.stopped_release in (None, *each.withdrawn) or each.paused
 

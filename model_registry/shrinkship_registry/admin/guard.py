@@ -8,7 +8,8 @@ from shrinkship_bridge.wire import Count, Name, Sha256
 from shrinkship_registry.admin.common import Number
 
 # "waiting": too few trials to judge. "clear": no harm shown so far. "worse": harm shown, but the guard has not acted,
-# because it is off or the release is stable already. "paused" and "withdrawn" are what the guard itself has done.
+# because it is off or the release is stable already. "paused": the guard has paused it. "withdrawn": the guard has
+# stopped it, and then the guard or a person has withdrawn it.
 GuardStatus = Literal["idle", "waiting", "clear", "worse", "paused", "withdrawn"]
 
 
@@ -35,3 +36,7 @@ class TierGuard(Struct, frozen=True):
     summary: str
     watched: TrialCounts | None = None
     baseline: TrialCounts | None = None
+
+    @property
+    def found_harm(self) -> bool:
+        return self.status in ("worse", "paused", "withdrawn")

@@ -1,5 +1,6 @@
 """Rollouts, on the wire: their state, the changes that an operator can ask for, and previews."""
 
+import functools
 import re
 from typing import Annotated, Literal
 
@@ -20,8 +21,10 @@ class TierRollout(Struct, frozen=True):
     """What one tier is offered. `earlier` are its former stable releases, oldest first, for rolling back.
 
     A `paused` candidate spreads no further, and devices that have it keep it. `stopped` is the guard's reason, if the
-    guard paused or withdrew the last candidate, `stopped_release`. `rolled_back` is the release that was last taken
-    off offer, until another is rolled out. `revision` is that of the `Rollout` in which this tier last changed.
+    guard paused or withdrew the last candidate, `stopped_release`; `reverted` says that the guard itself withdrew it.
+    `replaced` are candidates that a newer one was forced over, which devices keep too. `rolled_back` is the release
+    that was last taken off offer, until another is rolled out. `revision` is that of the `Rollout` in which this tier
+    last changed.
     """
 
     rule: Tier
@@ -36,16 +39,30 @@ class TierRollout(Struct, frozen=True):
     withdrawn: tuple[Number, ...] = ()
     rolled_back: Number | None = None
     revision: Count = 0
+    reverted: bool = False
+    replaced: tuple[Number, ...] = ()
 
     @property
     def percent(self) -> float:
         return 100 * self.cohorts / COHORTS
 
     @property
+    def held(self) -> set[int]:
+        """The releases that this tier has offered and not withdrawn."""
+        return {each for each in (*self.earlier, *self.replaced, self.stable, self.candidate) if each}
+
+    @property
+    def kept(self) -> list[int]:
+        """The replaced candidates that devices still prefer to the stable release."""
+        return [each for each in self.replaced if each > (self.stable or 0)]
+
+    @property
     def summary(self) -> str:
         parts = [f"stable {self.stable or 'none'}"]
         if self.candidate:
             parts.append(f"candidate {self.candidate} {'paused ' if self.paused else ''}at {self.percent:g}%")
+        if self.kept:
+            parts.append(f"replaced {' '.join(map(str, self.kept))}")
         if self.withdrawn:
             parts.append(f"withdrawn {' '.join(map(str, self.withdrawn))}")
         if not self.guarded:
@@ -77,13 +94,17 @@ class Denial(Struct, frozen=True):
         return f"{self.variant} of {f'release {self.release}' if self.release else 'every release'} on {self.devices}"
 
 
+@functools.lru_cache(4096)
 def bare(name: str) -> str:
     """Makers write both "SM8550" and "SM-8550"."""
     return re.sub("[^a-z0-9]", "", name.lower())
 
 
 class Rollout(Struct, frozen=True):
-    """The tiers of one contract of a model, from lowest to highest. `edited` rules give way to no family's."""
+    """The tiers of one contract of a model, from lowest to highest. `edited` rules give way to no family's.
+
+    `left_withdrawn` were withdrawn in the tiers of devices that a change of the rules has left in no tier.
+    """
 
     model: Name
     contract: Sha256
@@ -91,6 +112,7 @@ class Rollout(Struct, frozen=True):
     tiers: tuple[TierRollout, ...]
     denials: tuple[Denial, ...] = ()
     edited: bool = False
+    left_withdrawn: tuple[Number, ...] = ()
 
     @property
     def rules(self) -> list[Tier]:
@@ -100,6 +122,11 @@ class Rollout(Struct, frozen=True):
     def offered(self) -> set[int]:
         """The releases that are stable or a candidate in some tier."""
         return {number for tier in self.tiers for number in (tier.stable, tier.candidate) if number}
+
+    @property
+    def withdrawn_below(self) -> tuple[int, ...]:
+        """The withdrawals for a device that is in no tier."""
+        return tuple(sorted({*self.left_withdrawn, *(each for tier in self.tiers[:1] for each in tier.withdrawn)}))
 
 
 # Unknown fields are refused: a misspelt "tier" or "percent" would otherwise mean every device.
@@ -143,14 +170,18 @@ class Complete(_Change, frozen=True, tag="complete"):
 
 
 class RollBack(_Change, frozen=True, tag="rollback"):
-    """Withdraw a release that is on offer: by default the newest candidate, or else the newest stable release."""
+    """Withdraw a release that is on offer: by default the newest candidate, or else the newest stable release.
+
+    With `candidates`, each tier that has a candidate loses its own, and no other tier changes.
+    """
 
     release: Number | None = None
     tier: Name | None = None
+    candidates: bool = False
 
 
 class Withdraw(_Change, frozen=True, tag="withdraw"):
-    """Take any release from the devices that hold it, whether or not it is on offer."""
+    """Take any release from the devices that hold it, whether or not it is on offer, or was lost in a restore."""
 
     release: Number
     tier: Name | None = None
@@ -263,6 +294,17 @@ class Move(Struct, frozen=True):
     after: Placement
 
 
+class Risk(Struct, frozen=True):
+    """A harm that a change may do, in a sentence.
+
+    "no-model": new devices would get none. "worse": the guard has found harm in a release that would spread.
+    "lowers": a candidate's share would fall. "unknown": a restore skipped the release's number.
+    """
+
+    kind: Literal["no-model", "worse", "lowers", "unknown"]
+    text: str
+
+
 class Preview(Struct, frozen=True):
     """What a change would do. `detail` is the audit log's text, and is empty if nothing would change.
 
@@ -273,9 +315,15 @@ class Preview(Struct, frozen=True):
     after: Rollout
     detail: str
     moves: tuple[Move, ...] = ()
+    warnings: tuple[Risk, ...] = ()
+
+    @property
+    def is_risky(self) -> bool:
+        """Whether a warning must be confirmed. A lower share takes nothing from any device, so that one need not be."""
+        return any(each.kind != "lowers" for each in self.warnings)
 
     @property
     def withdraws(self) -> bool:
         """Whether a tier loses a release, as it also does when an older one is rolled out over it."""
-        before = {each.rule.name: each.withdrawn for each in self.before.tiers}
-        return any(set(each.withdrawn) - set(before.get(each.rule.name, each.withdrawn)) for each in self.after.tiers)
+        held = {each.rule.name: each.held for each in self.before.tiers}
+        return any(held.get(each.rule.name, set()).intersection(each.withdrawn) for each in self.after.tiers)

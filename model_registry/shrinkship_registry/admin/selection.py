@@ -1,5 +1,6 @@
 """Who gets which variant, on the wire."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -7,6 +8,7 @@ from msgspec import Meta, Struct
 from shrinkship_bridge.profile import MAX_SPEED, Profile
 from shrinkship_bridge.wire import FORMAT, Count, Name, Sha256, matching
 from shrinkship_registry.admin.common import ContractPrefix, Number
+from shrinkship_registry.admin.rollouts import bare
 
 # The most profiles that one request for coverage may come to, counting each at every speed that tiers tell apart.
 MAX_PROFILES = 100_000
@@ -44,6 +46,21 @@ class Sketch(Assumptions, frozen=True, kw_only=True):
     os: Text = "android-14"
     abi: Text = "arm64-v8a"
 
+    def taken_as(self, profile: Profile) -> Iterator[str]:
+        """A sentence for each value that is another in `profile`, the one that was explained."""
+        if self.ram_mb != profile.ram_mb:
+            yield f"{self.ram_mb} MB of RAM counts as {profile.ram_mb} MB, the class that such a device reports."
+        if bare(self.os) != bare(profile.os):
+            yield f"The OS {self.os!r} counts as {profile.os}, as devices report only a name and a major version."
+        elif not profile.os[-1].isdigit():
+            yield f"The OS {profile.os} has no version, so no denial by OS applies. Give one, as in android-14."
+        for name, unit, given, step in (
+            ("memory", "MB", self.max_memory_mb, profile.max_memory_mb),
+            ("p95", "ms", self.max_p95_ms, profile.max_p95_ms),
+        ):
+            if given != step:
+                yield f"The {name} budget of {given:g} {unit} counts as {step:g} {unit}, as a device rounds it down."
+
 
 class ExplainRequest(Struct, frozen=True, forbid_unknown_fields=True):
     """`contract` is a hash or its start. Without it, that of the newest release which is rolled out."""
@@ -68,17 +85,24 @@ class Standing(Struct, frozen=True):
 
 
 class ExplainedRelease(Struct, frozen=True):
-    """`variant` is the first choice, if there is one. `percent` is the share of the tier that is sent to it."""
+    """`variant` is the first choice, if there is one. `percent` is the share of the tier that is sent to it.
+
+    `outcome` says what such a device gets in that share, which is the stable release if it can run no candidate.
+    """
 
     release: Number
     percent: float
     paused: bool
     variant: Name | None
     variants: tuple[Standing, ...]
+    outcome: str = ""
 
 
 class Explanation(Struct, frozen=True, kw_only=True):
-    """`profile` is the coarse one that the offer was made for. The budgets are the app's, or else the tier's."""
+    """`profile` is the coarse one that the offer was made for. The budgets are the app's, or else the tier's.
+
+    `note` says why new devices like this one get nothing, and `nothing_percent` how many of them do.
+    """
 
     model: Name
     contract: Sha256 | None
@@ -91,6 +115,12 @@ class Explanation(Struct, frozen=True, kw_only=True):
     candidate: ExplainedRelease | None
     withdrawn: tuple[Number, ...]
     note: str
+    nothing_percent: float = 0
+
+    @property
+    def who_gets_nothing(self) -> str:
+        share = self.nothing_percent
+        return f"{share:g}% of such devices get nothing" if 0 < share < 100 else "The device gets nothing"
 
 
 class Hardware(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,5 +1,7 @@
 """Stored rollouts. Every change goes through `_swap`."""
 
+from datetime import UTC, datetime
+
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -8,12 +10,24 @@ from sqlalchemy.exc import IntegrityError
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry import audit
-from shrinkship_registry.admin.rollouts import Change, ChangeRequest, Denial, Deny, Pause, Preview, Rollout
+from shrinkship_registry.admin.rollouts import (
+    Change,
+    ChangeRequest,
+    Denial,
+    Deny,
+    Pause,
+    Preview,
+    RollBack,
+    Rollout,
+    Withdraw,
+)
 from shrinkship_registry.errors import ConflictError, NotFoundError
 from shrinkship_registry.field import evidence
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import read_release, read_releases, require_model
-from shrinkship_registry.rollouts import changes, transitions
+from shrinkship_registry.releases import read_numbered, read_release, read_releases, require_model
+from shrinkship_registry.releases.numbering import spent_numbers
+from shrinkship_registry.rollouts import changes, history, transitions
+from shrinkship_registry.rollouts.history import Entry, History
 from shrinkship_registry.rollouts.transitions import Tiers
 from shrinkship_registry.storage import tables
 
@@ -25,6 +39,11 @@ class _Stored(Struct):
     tiers: Tiers
     denials: tuple[Denial, ...]
     edited: bool
+    left_withdrawn: tuple[int, ...] = ()
+
+
+class _WithHistory(_Stored):
+    history: History = ()
 
 
 def read_rollouts(registry: Registry, model: str | None = None) -> list[Rollout]:
@@ -38,24 +57,32 @@ def read_rollouts(registry: Registry, model: str | None = None) -> list[Rollout]
         ]
 
 
-def preview(registry: Registry, model: str, request: ChangeRequest) -> Preview:
+def preview(registry: Registry, model: str, request: ChangeRequest, actor: str) -> Preview:
     """What `apply` would do now, or its refusal."""
-    old = _target(registry, model, request)
+    old = target(registry, model, request)
     if request.revision is not None and changes.is_stale(old, request.change, request.revision):
-        raise _conflict(model)
+        raise history.stale_error(old, _history(registry, old), request.change, request.revision, actor)
     new = changes.changed(old, request.change, _releases_for(registry, old, request.change))
     return Preview(old, old, "") if new == old else Preview(old, changes.stamped(old, new), changes.describe(old, new))
 
 
 def apply(registry: Registry, model: str, request: ChangeRequest, actor: str) -> Rollout:
-    action = str(request.change.__struct_config__.tag)
+    action, asked = str(request.change.__struct_config__.tag), history.fingerprint(request.change)
     for _ in range(_ATTEMPTS):
-        plan = preview(registry, model, request)
-        if plan.after == plan.before or _swap(registry, plan, actor, action, request.reason):
+        plan = preview(registry, model, request, actor)
+        if plan.after == plan.before or _swap(registry, plan, actor, action, request.reason, asked):
             return plan.after
         if request.revision is None and not isinstance(request.change, Pause):
             request = replace(request, revision=plan.before.revision)
     raise _conflict(model)
+
+
+def made_already(registry: Registry, model: str, request: ChangeRequest, actor: str) -> Entry | None:
+    """The change, if `actor` has made this very one since the request's revision, and it still stands."""
+    if request.revision is None:
+        return None
+    old = target(registry, model, request)
+    return history.find_repeat(old, _history(registry, old), request.change, request.revision, actor)
 
 
 def stop_candidate(registry: Registry, rollout: Rollout, tier: str, why: str, *, withdraw: bool) -> Rollout:
@@ -74,10 +101,19 @@ def stop_candidate(registry: Registry, rollout: Rollout, tier: str, why: str, *,
     raise _conflict(rollout.model)
 
 
-def _target(registry: Registry, model: str, request: ChangeRequest) -> Rollout:
+def is_lost(registry: Registry, model: str, change: Change) -> bool:
+    """Whether the change withdraws a number that a restore skipped. Devices may hold it, and no release will get it."""
+    if not isinstance(change, RollBack | Withdraw) or not change.release:
+        return False
+    with registry.database.connect() as connection:
+        spent = spent_numbers(connection)
+    return change.release <= spent and not read_numbered(registry, model, [change.release])
+
+
+def target(registry: Registry, model: str, request: ChangeRequest) -> Rollout:
     """The rollout that a request is about."""
-    prefix = request.contract or ""
-    if number := getattr(request.change, "release", None):
+    prefix, lost = request.contract or "", is_lost(registry, model, request.change)
+    if not lost and (number := getattr(request.change, "release", None)):
         contract = read_release(registry, model, number).contract
         if not contract.startswith(prefix):
             raise InputError(f"release {number} has the contract {contract[:12]}, not {prefix}")
@@ -86,7 +122,8 @@ def _target(registry: Registry, model: str, request: ChangeRequest) -> Rollout:
     found = [each for each in read_rollouts(registry, model) if each.contract.startswith(prefix)]
     if len(found) > 1:
         contracts = ", ".join(each.contract[:12] for each in found)
-        raise InputError(f"{model!r} is rolled out for the contracts {contracts}: name the release or the contract")
+        advice = "name the lost release's contract, or each in turn" if lost else "name the release or the contract"
+        raise InputError(f"{model!r} is rolled out for the contracts {contracts}: {advice}")
     if not found and prefix:
         raise NotFoundError(f"{model!r} is rolled out for no contract {prefix}")
     if not found:
@@ -108,11 +145,21 @@ def _of_contract(registry: Registry, model: str, contract: str) -> Rollout:
     return next(stored, Rollout(model, contract, 0, ()))
 
 
-def _swap(registry: Registry, plan: Preview, actor: str, action: str, reason: str) -> bool:
+def _history(registry: Registry, rollout: Rollout) -> History:
+    query = select(tables.rollouts.c.state).filter_by(model=rollout.model, contract=rollout.contract)
+    with registry.database.connect() as connection:
+        state = connection.scalar(query)
+    return msgspec.json.decode(state, type=_WithHistory).history if state else ()
+
+
+def _swap(registry: Registry, plan: Preview, actor: str, action: str, reason: str, asked: str = "") -> bool:
     """Store the plan, unless the rollout has changed since it was made."""
     old, new = plan.before, plan.after
     key = {"model": old.model, "contract": old.contract}
-    stored = msgspec.json.encode(_Stored(new.tiers, new.denials, new.edited)).decode()
+    latest = history.extended(
+        _history(registry, old), Entry(new.revision, datetime.now(UTC), actor, plan.detail, asked)
+    )
+    stored = msgspec.json.encode(_WithHistory(new.tiers, new.denials, new.edited, new.left_withdrawn, latest)).decode()
     values = {"revision": new.revision, "state": stored}
     try:
         with registry.database.begin() as connection:

@@ -20,7 +20,10 @@ _Step = (
 
 
 def changed(old: Rollout, change: Change, releases: Releases) -> Rollout:
-    """`releases` has those on offer, the one that the change names, and any that set a `min_release`."""
+    """`releases` has those on offer, any that set a `min_release`, and the one that the change names.
+
+    It lacks only a release that was lost in a restore, which can be rolled back or withdrawn and nothing else.
+    """
     if not old.tiers:
         if not isinstance(change, wire.RollOut):
             raise InputError(f"nothing of {old.model!r} has been rolled out for that contract yet")
@@ -37,7 +40,7 @@ def changed(old: Rollout, change: Change, releases: Releases) -> Rollout:
             names = {variant.signed.name for each in meant for variant in each.family.variants}
             act = denials.allow if isinstance(change, wire.Allow) else denials.deny
             return replace(old, denials=act(old.denials, change, names))
-    new = replace(old, tiers=_stepped(old.tiers, change, {n: each.min_release for n, each in releases.items()}))
+    new = replace(old, tiers=_stepped(old.tiers, change, releases))
     stable = new.tiers[0].stable
     if stable and new != old and isinstance(change, wire.RollOut | wire.Raise | wire.Complete):
         return rules.take_over(new, stable, releases[stable].family.tiers)
@@ -45,12 +48,16 @@ def changed(old: Rollout, change: Change, releases: Releases) -> Rollout:
 
 
 def is_stale(old: Rollout, change: Change, seen: int) -> bool:
-    """Whether what the change is about has changed since the revision `seen`."""
     if seen > old.revision:
         return True
+    return changed_since(old, change, seen) and type(change) is not wire.Deny  # a new denial undoes nobody's work
+
+
+def changed_since(old: Rollout, change: Change, seen: int) -> bool:
+    """Whether what the change is about has changed since the revision `seen`."""
     if isinstance(change, _Step):
         return bool(old.tiers) and any(each.revision > seen for each in transitions.named(old.tiers, change.tier))
-    return seen < old.revision and type(change) is not wire.Deny  # a new denial undoes nobody's work
+    return seen < old.revision
 
 
 def stamped(old: Rollout, new: Rollout) -> Rollout:
@@ -74,7 +81,8 @@ def describe(old: Rollout, new: Rollout) -> str:
     return "; ".join(parts)
 
 
-def _stepped(tiers: Tiers, change: _Step, min_releases: Mapping[int, int]) -> Tiers:
+def _stepped(tiers: Tiers, change: _Step, releases: Releases) -> Tiers:
+    min_releases = {number: each.min_release for number, each in releases.items()}
     match change:
         case wire.RollOut():
             return transitions.roll_out(tiers, change, min_releases)
@@ -85,6 +93,12 @@ def _stepped(tiers: Tiers, change: _Step, min_releases: Mapping[int, int]) -> Ti
             return transitions.pause(tiers, change.tier)
         case wire.Resume():
             return transitions.resume(tiers, change.tier, change.force)
+        case wire.RollBack(candidates=True):
+            if change.release:
+                raise InputError("roll back either one release or each tier's candidate, not both")
+            return transitions.roll_back_candidates(tiers, change.tier)
+        case wire.RollBack(release=int(lost)) if lost not in releases:
+            return transitions.withdraw(tiers, lost, change.tier, min_releases)
         case wire.RollBack():
             return transitions.roll_back(tiers, change.release, change.tier, min_releases)
         case wire.Withdraw():

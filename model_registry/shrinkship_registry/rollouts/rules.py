@@ -1,14 +1,17 @@
 """How the tier rules of a rollout change: by an operator's edit, or to those of a family. No I/O."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.profile import RAM_CLASSES_MB
 from shrinkship_registry.admin.rollouts import EditTier, Rollout, TierRollout
 from shrinkship_registry.rollouts.transitions import Tiers, named
-from shrinkship_registry.tiers import Tier, check_tiers
+from shrinkship_registry.tiers import Tier, check_tiers, tier_at
 
 FLOORS = ("max_drop", "min_metric")
 
@@ -37,7 +40,7 @@ def remove(rollout: Rollout, name: str) -> Rollout:
 
 
 def reset(rollout: Rollout, rules: Sequence[Tier]) -> Rollout:
-    return replace(rollout, tiers=_with_rules(rollout.tiers, rules), edited=False)
+    return replace(_with_rules(rollout, rules), edited=False)
 
 
 def take_over(rollout: Rollout, release: int, rules: Sequence[Tier]) -> Rollout:
@@ -47,20 +50,37 @@ def take_over(rollout: Rollout, release: int, rules: Sequence[Tier]) -> Rollout:
     if rollout.edited:
         floors = {rule.name: {name: getattr(rule, name) for name in FLOORS} for rule in rules}
         rules = [replace(each.rule, **floors.get(each.rule.name, {})) for each in rollout.tiers]
-    return replace(rollout, tiers=_with_rules(rollout.tiers, rules))
+    return _with_rules(rollout, rules)
 
 
 def _edited(rollout: Rollout, rules: Sequence[Tier]) -> Rollout:
-    tiers = _with_rules(rollout.tiers, rules)
-    return rollout if tiers == rollout.tiers else replace(rollout, tiers=tiers, edited=True)
+    new = _with_rules(rollout, rules)
+    return rollout if new == rollout else replace(new, edited=True)
 
 
-def _with_rules(tiers: Tiers, rules: Sequence[Tier]) -> Tiers:
-    names = {rule.name for rule in rules}
-    for each in tiers:
+def _with_rules(rollout: Rollout, rules: Sequence[Tier]) -> Rollout:
+    names, rules = {rule.name for rule in rules}, check_tiers(rules)
+    for each in rollout.tiers:
         if each.candidate and each.rule.name not in names:
             raise InputError(f"tier {each.rule.name!r} has the candidate {each.candidate}: complete it or roll it back")
-    return tuple(replace(_predecessor(tiers, rule), rule=rule) for rule in check_tiers(rules))
+    brought, tiers = _withdrawals_brought(rollout, rules), []
+    for rule in rules:
+        state = _predecessor(rollout.tiers, rule)
+        withdrawn = {*state.withdrawn, *brought[rule]} - state.held
+        tiers.append(replace(state, rule=rule, withdrawn=tuple(sorted(withdrawn))))
+    return replace(rollout, tiers=tuple(tiers), left_withdrawn=tuple(sorted(brought[None])))
+
+
+def _withdrawals_brought(old: Rollout, rules: Sequence[Tier]) -> dict[Tier | None, set[int]]:
+    """For each new tier, or for none, the withdrawals in the tiers that its devices come from.
+
+    A device that moves may not have heard of them yet, and an offer that leaves one out pardons the release.
+    """
+    withdrawn = {None: old.left_withdrawn} | {each.rule: each.withdrawn for each in old.tiers}
+    brought: dict[Tier | None, set[int]] = defaultdict(set)
+    for ram_mb, speed in product(RAM_CLASSES_MB, {0, *(rule.min_speed for rule in (*old.rules, *rules))}):
+        brought[tier_at(ram_mb, speed, rules)].update(withdrawn[tier_at(ram_mb, speed, old.rules)])
+    return brought
 
 
 def _predecessor(tiers: Tiers, rule: Tier) -> TierRollout:

@@ -52,6 +52,10 @@ def roll_back(tiers: Tiers, release: int | None, tier: str | None, min_releases:
     return withdraw(tiers, release, tier, min_releases)
 
 
+def roll_back_candidates(tiers: Tiers, tier: str | None) -> Tiers:
+    return _apply(tiers, _staged(tiers, tier), _without_candidate)
+
+
 def withdraw(tiers: Tiers, release: int, tier: str | None, min_releases: MinReleases) -> Tiers:
     """Take `release` away, also from devices that kept it after it stopped being offered."""
     return _apply(tiers, named(tiers, tier), lambda each: _withdraw(each, release, min_releases))
@@ -66,8 +70,8 @@ def stop(tiers: Tiers, tier: str, why: str, withdrawing: bool) -> Tiers:
     """The guard's step."""
 
     def stopped(state: TierRollout) -> TierRollout:
-        state = replace(state, paused=True, stopped=why, stopped_release=state.candidate)
-        return _withdraw(state, state.candidate, {}) if withdrawing and state.candidate else state
+        state = replace(state, paused=True, stopped=why, stopped_release=state.candidate, reverted=withdrawing)
+        return _without_candidate(state) if withdrawing else state
 
     return _apply(tiers, _staged(tiers, tier), stopped)
 
@@ -130,7 +134,9 @@ def _meant(chosen: Tiers) -> int:
 
 
 def _offer(state: TierRollout, release: int, cohorts: int, min_releases: MinReleases, force: bool) -> TierRollout:
-    if state.stable == release or (state.candidate, state.cohorts, state.paused) == (release, cohorts, False):
+    if state.stable == release:
+        return _without_candidate(state) if cohorts == COHORTS else state
+    if (state.candidate, state.cohorts, state.paused) == (release, cohorts, False):
         return state
     _check_min_release(state, release, min_releases)
     if cohorts < COHORTS and state.stable and release < state.stable:
@@ -141,9 +147,10 @@ def _offer(state: TierRollout, release: int, cohorts: int, min_releases: MinRele
     if not force and (objection := _objection(state, release)):
         raise ConflictError(objection)
     # A device goes back to an older release only when its own is withdrawn.
-    newer = [each for each in (*state.earlier, state.stable, state.candidate) if each and each > release]
+    newer = [each for each in state.held if each > release]
     withdrawn = tuple(sorted({*state.withdrawn, *newer} - {release}))
-    state = replace(_unstopped(state), withdrawn=withdrawn, rolled_back=max(newer, default=None))
+    replaced = tuple(each for each in (*state.replaced, state.candidate) if each and each < release)
+    state = replace(_unstopped(state), withdrawn=withdrawn, replaced=replaced, rolled_back=max(newer, default=None))
     if cohorts < COHORTS:
         return replace(state, candidate=release, cohorts=cohorts)
     earlier = tuple(each for each in (*state.earlier, state.stable) if each and each < release)
@@ -157,6 +164,8 @@ def _objection(state: TierRollout, release: int) -> str | None:
         return _guard_stop(state)
     if release in state.withdrawn:
         return f"release {release} is withdrawn in tier {name!r}; roll it out with force to reinstate it"
+    if release < (state.stable or 0):  # going back withdraws the candidate, as a rollback would
+        return None
     if state.candidate not in (None, release):
         return f"tier {name!r} has the candidate {state.candidate}; complete it, roll it back, or force this over it"
     if state.paused:
@@ -173,24 +182,34 @@ def _guard_stop(state: TierRollout) -> str:
 
 
 def _unstopped(state: TierRollout) -> TierRollout:
-    return replace(state, paused=False, stopped=None, stopped_release=None)
+    return replace(state, paused=False, stopped=None, stopped_release=None, reverted=False)
+
+
+def _without_candidate(state: TierRollout) -> TierRollout:
+    return _withdraw(state, state.candidate, {}) if state.candidate else state
 
 
 def _withdraw(state: TierRollout, release: int, min_releases: MinReleases) -> TierRollout:
     if release in state.withdrawn:
         return state
-    earlier = tuple(each for each in state.earlier if each != release)
-    state = replace(state, earlier=earlier, withdrawn=tuple(sorted({*state.withdrawn, release})))
     if release >= (state.stable or 0):
         state = replace(state, rolled_back=release)
+    gone = {release}
+    if release in (state.candidate, state.stable):
+        state = _off_offer(state, release, min_releases)
+        # Devices would go back to a candidate that this one had replaced, and not to the stable release.
+        gone.update(each for each in state.kept if each < release)
+    earlier, replaced = (tuple(n for n in numbers if n not in gone) for numbers in (state.earlier, state.replaced))
+    return replace(state, earlier=earlier, replaced=replaced, withdrawn=tuple(sorted({*state.withdrawn, *gone})))
+
+
+def _off_offer(state: TierRollout, release: int, min_releases: MinReleases) -> TierRollout:
     if state.candidate == release:  # allowed whatever its min_release, since this stops it from spreading
         return replace(state, candidate=None, cohorts=0, paused=False)
-    if state.stable != release:
-        return state
-    if not earlier:
+    if not state.earlier:
         return replace(state, stable=None)
-    _check_min_release(state, earlier[-1], min_releases)
-    return replace(state, stable=earlier[-1], earlier=earlier[:-1])
+    _check_min_release(state, state.earlier[-1], min_releases)
+    return replace(state, stable=state.earlier[-1], earlier=state.earlier[:-1])
 
 
 def _check_min_release(state: TierRollout, release: int, min_releases: MinReleases) -> None:

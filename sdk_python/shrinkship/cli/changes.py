@@ -73,7 +73,7 @@ def _must_ask(change: Change, plan: Preview) -> bool:
         return False
     if sys.stdin.isatty() or not isinstance(change, RollOut | Raise | Resume | Complete | Allow):
         return True
-    return plan.withdraws or getattr(change, "force", False)
+    return plan.withdraws or plan.is_risky or getattr(change, "force", False)
 
 
 def _preview_text(plan: Preview) -> str:
@@ -83,6 +83,7 @@ def _preview_text(plan: Preview) -> str:
         lines += ["", table(("RAM (MB)", "speed", "before", "after"), rows), ""]
     elif plan.before.tiers and plan.before.rules != plan.after.rules:
         lines.append("No class of device changes its tier or its first variant.")
+    lines += [f"Warning: {plain(each.text)}" for each in plan.warnings]
     return "\n".join(lines)
 
 

@@ -25,7 +25,7 @@ def guard(client: "Client", model: str, check: bool, as_json: bool) -> None:
     """Show what the rollout guard makes of each tier."""
     found = client.guard(model)
     show(found, as_json, _describe_guard(found) if found else f"No release of {model} is rolled out.")
-    if check and any(each.status in ("worse", "paused", "withdrawn") for each in found):
+    if check and any(each.found_harm for each in found):
         raise click.exceptions.Exit(STOPPED_EXIT)
 
 

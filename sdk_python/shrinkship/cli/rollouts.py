@@ -93,9 +93,10 @@ def complete(tier: str | None) -> wire.Change:
 @changes_rollout
 @click.argument("release", type=_RELEASE, required=False)
 @_tier
-def rollback(release: int | None, tier: str | None) -> wire.Change:
+@click.option("--candidates", is_flag=True, help="Withdraw each tier's own candidate, and change no other tier.")
+def rollback(release: int | None, tier: str | None, candidates: bool) -> wire.Change:
     """Go one step back: withdraw the candidate, or else the stable release."""
-    return wire.RollBack(release, tier)
+    return wire.RollBack(release, tier, candidates)
 
 
 @click.command()
@@ -103,7 +104,7 @@ def rollback(release: int | None, tier: str | None) -> wire.Change:
 @click.argument("release", type=_RELEASE)
 @_tier
 def withdraw(release: int, tier: str | None) -> wire.Change:
-    """Take any release from devices, even one no longer on offer."""
+    """Take any release from devices, even one no longer on offer or lost in a restore."""
     return wire.Withdraw(release, tier)
 
 

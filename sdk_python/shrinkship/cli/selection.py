@@ -9,11 +9,12 @@ import click
 
 from shrinkship.cli.options import FILE, NEW_FILE, json_option, with_client
 from shrinkship.cli.output import plain, show, table, writing
+from shrinkship_bridge.errors import InputError
 
 if TYPE_CHECKING:
     from shrinkship.client import Client
     from shrinkship.coverage import Coverage
-    from shrinkship_registry.admin.selection import ExplainedRelease, Explanation
+    from shrinkship_registry.admin.selection import ExplainedRelease, Explanation, Sketch
 
 _BUDGET = click.FloatRange(0, min_open=True)
 _ABIS = click.Choice(["arm64-v8a", "armeabi-v7a", "x86_64", "x86"], case_sensitive=False)
@@ -53,11 +54,13 @@ def _megabytes(context: click.Context, parameter: click.Parameter, text: str | N
 
 
 def _system(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
-    if text is None:
-        return None
-    if not (found := re.fullmatch(r"([a-z]+)[\s_-]*(\d+)(?:\.\d+)*", text.strip().lower())):
-        raise click.BadParameter(f"give a name and a version, such as android-14, not {text!r}")
-    return f"{found[1]}-{found[2]}"
+    from shrinkship_registry.systems import reported_os
+
+    try:
+        reported_os(text or "")
+    except InputError as error:
+        raise click.BadParameter(str(error)) from error
+    return text
 
 
 @click.command()
@@ -79,12 +82,13 @@ def explain(
 
     PROFILE is JSON, or the last segment of a check-in's URL. Options override it, and can stand without it.
     """
-    from shrinkship.client.selection import MAX_PROFILE_JSON
+    from shrinkship.client.selection import MAX_PROFILE_JSON, sketch_of
 
     if file and profile:
         raise click.UsageError("give PROFILE or --file, not both")
-    found = client.explain(model, file.read(2 * MAX_PROFILE_JSON) if file else profile, **_given(fields))
-    show(found, as_json, "\n".join(_explanation(found)))
+    profile, contract = file.read(2 * MAX_PROFILE_JSON) if file else profile, fields.pop("contract")
+    found = client.explain(model, profile, contract=contract, **_given(fields))
+    show(found, as_json, "\n".join(_explanation(found, sketch_of(profile, _given(fields)))))
 
 
 @click.command()
@@ -121,7 +125,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, ())}
 
 
-def _explanation(found: "Explanation") -> Iterator[str]:
+def _explanation(found: "Explanation", given: "Sketch") -> Iterator[str]:
     memory = f"{found.max_memory_mb:g} MB" if found.max_memory_mb else "any memory"
     latency = f"{found.max_p95_ms:g} ms at p95" if found.max_p95_ms else "any latency"
     yield f"Profile:  {found.profile.to_segment()}"
@@ -132,8 +136,9 @@ def _explanation(found: "Explanation") -> Iterator[str]:
         yield f"Budgets:  {memory}, {latency}"
     if found.withdrawn:
         yield f"Withdrawn releases: {', '.join(map(str, found.withdrawn))}"
+    yield from map(plain, given.taken_as(found.profile))
     if found.note:
-        yield f"\nThe device gets nothing: {found.note}."
+        yield f"\n{found.who_gets_nothing}: {found.note}."
     for role, release in (("stable", found.stable), ("candidate", found.candidate)):
         if release:
             yield from _release(role, release)
@@ -143,7 +148,7 @@ def _release(role: str, release: "ExplainedRelease") -> Iterator[str]:
     from shrinkship_registry.figures import size
 
     share = "paused, kept by devices that have it" if release.paused else f"{release.percent:g}% of the tier"
-    yield f"\nRelease {release.release} ({role}, {share}): gets {release.variant or 'nothing'}"
+    yield f"\nRelease {release.release} ({role}, {share}): {release.outcome}"
     yield table(
         ("rank", "variant", "metric", "download", "memory", "expected p95", "why"),
         (

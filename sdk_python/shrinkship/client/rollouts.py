@@ -61,16 +61,23 @@ class RolloutCalls(Calls):
         return self.change(model, wire.Complete(tier), **options)
 
     def rollback(
-        self, model: str, release: int | None = None, *, tier: str | None = None, **options: Unpack[Options]
+        self,
+        model: str,
+        release: int | None = None,
+        *,
+        tier: str | None = None,
+        candidates: bool = False,
+        **options: Unpack[Options],
     ) -> Rollout:
         """Withdraw a release that is on offer: by default the newest candidate, or else the newest stable release.
 
-        A second step back must name its release.
+        A second step back must name its release. With `candidates`, each tier that has a candidate loses its own, and
+        no other tier changes.
         """
-        return self.change(model, wire.RollBack(_optional(release), tier), **options)
+        return self.change(model, wire.RollBack(_optional(release), tier, candidates), **options)
 
     def withdraw(self, model: str, release: int, *, tier: str | None = None, **options: Unpack[Options]) -> Rollout:
-        """Take any release from the devices that hold it, whether or not it is on offer."""
+        """Take any release from the devices that hold it, whether or not it is on offer, or was lost in a restore."""
         return self.change(model, wire.Withdraw(release_number(release), tier), **options)
 
     def set_guard(self, model: str, on: bool, *, tier: str | None = None, **options: Unpack[Options]) -> Rollout:
@@ -121,7 +128,7 @@ class RolloutCalls(Calls):
     def preview(
         self, model: str, change: Change, *, revision: int | None = None, contract: str | None = None
     ) -> Preview:
-        """What a change would do, with nothing saved."""
+        """What a change would do, with nothing saved. Its `warnings` say what harm it may do."""
         request = ChangeRequest(change, revision, contract)
         return self._server.call("POST", f"{model_path(model)}/previews", Preview, request)
 

@@ -45,8 +45,7 @@ class SelectionCalls(Calls):
         `profile` may be JSON or a check-in's segment, and `fields` override it: chip, ram_mb, os, abi, runtimes (such
         as ["executorch-1.6-xnnpack", "onnxruntime"]), speed, max_memory_mb and max_p95_ms. Any may be left out.
         """
-        sketch = _checked(_fields_of(profile) | fields, Sketch)
-        request = ExplainRequest(sketch, _prefix(contract))
+        request = ExplainRequest(sketch_of(profile, fields), _prefix(contract))
         return self._server.call("POST", f"{model_path(model)}/explain", Explanation, request)
 
     def coverage(self, model: str, export: str | Path, **options: Any) -> "pd.DataFrame":
@@ -87,6 +86,10 @@ class SelectionCalls(Calls):
         listed = read_export(Path(export).expanduser())
         kept = keep(listed, [form_factors] if isinstance(form_factors, str) else form_factors, min_sdk)
         return cover(kept, len(listed) - len(kept), ask)
+
+
+def sketch_of(profile: Profile | Mapping[str, Any] | str | None, fields: Mapping[str, Any]) -> Sketch:
+    return _checked({**_fields_of(profile), **fields}, Sketch)
 
 
 def _fields_of(profile: Profile | Mapping[str, Any] | str | None) -> dict[str, Any]:

@@ -18,9 +18,9 @@ def add_routes(api: Api) -> None:
         return rollouts.read_rollouts(registry, model)
 
     @api.route("POST", "/models/<model>/previews", "analyst")
-    def preview_change(model: Name, body: ChangeRequest) -> Preview:
-        """What a change would do. Nothing is saved."""
-        return previews.preview(registry, model, body)
+    def preview_change(model: Name, body: ChangeRequest, actor: TokenInfo) -> Preview:
+        """What a change would do, with warnings of harm. Nothing is saved."""
+        return previews.preview(registry, model, body, actor)
 
     @api.route("POST", "/models/<model>/changes", "operator")
     def make_change(model: Name, body: ChangeRequest, actor: TokenInfo) -> Rollout:

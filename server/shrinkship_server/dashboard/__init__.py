@@ -32,7 +32,9 @@ def add_dashboard(app: Flask, registry: Registry, catalogue: Catalogue) -> None:
 
     app.register_blueprint(site.blueprint)
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
-    app.jinja_env.globals.update(figures=figures, plot=plot, here=_here, form_token=_form_token)
+    app.jinja_env.globals.update(
+        figures=figures, plot=plot, here=_here, form_token=_form_token, revisions_of=changes.revisions_of
+    )
     app.jinja_env.filters.update(moment=_moment, sentence=_sentence, whole="{:,}".format)
     app.jinja_env.tests.update(holding=operator.contains)
 

@@ -1,8 +1,11 @@
 """Every control: the URL describes a change, the page shows what it would do, and a POST makes it."""
 
-from typing import NamedTuple
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, get_args
 
-from flask import flash, render_template, request
+from flask import flash, g, render_template, request
 from msgspec import Struct
 from msgspec.structs import replace
 from werkzeug.exceptions import NotFound
@@ -10,52 +13,36 @@ from werkzeug.exceptions import NotFound
 from shrinkship_bridge.errors import InputError, ShrinkshipError
 from shrinkship_bridge.wire import Count, Name
 from shrinkship_registry import rollouts
-from shrinkship_registry.admin.common import Reason
-from shrinkship_registry.admin.rollouts import ChangeRequest, Preview
-from shrinkship_registry.errors import status_of
+from shrinkship_registry.admin.common import ContractPrefix, Reason
+from shrinkship_registry.admin.releases import ReleaseInfo
+from shrinkship_registry.admin.rollouts import Change, ChangeRequest, Preview, Rollout
+from shrinkship_registry.errors import StaleError, status_of
+from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import list_releases, read_numbered
-from shrinkship_server.bodies import convert_text
-from shrinkship_server.dashboard.routing import Answer, Site, go_to, user
+from shrinkship_registry.rollouts.history import Entry
+from shrinkship_server.dashboard.controls import CONTROLS, Control, to_confirm
+from shrinkship_server.dashboard.forms import FormError, convert_fields, known_fields
+from shrinkship_server.dashboard.routing import Answer, Site, carried_reason, go_to, user
 from shrinkship_server.selection import previews
 
+RECENT_RELEASES = 20  # whose variants and tiers a form lists, beside those on offer
+_KINDS = {kind.__struct_config__.tag: kind for kind in get_args(Change)}
 
-class Control(NamedTuple):
-    """`asks` says that a form comes before the review. `warning` is what the operator must confirm."""
 
-    title: str
-    lead: str
-    page: str = "rollouts"
-    asks: bool = False
-    warning: str = ""
+class Seen(Struct):
+    """What the page that led here showed: the `revision` of one contract, or `revisions_of` them all."""
+
+    contract: ContractPrefix | None = None
+    revision: Count | None = None
+    revisions: str | None = None
 
 
 class Approval(Struct):
     """`revision` is the one that the review showed."""
 
     revision: Count
-    reason: Reason
+    reason: Reason | None = None
     confirmed: bool = False
-
-
-RECENT_RELEASES = 20  # whose variants a form lists, beside those on offer
-_TAKES_AWAY = "Devices that hold this release drop it at their next check-in."
-_GOES_BACK = "This withdraws a newer release, and devices that hold it drop it at their next check-in."
-_FORCES = "This overrules a pause, a withdrawal, another candidate or the guard."
-CONTROLS = {
-    "rollout": Control("Roll out", "Offer a release to a share of the devices.", asks=True),
-    "raise": Control("Raise", "Offer the candidate to more devices.", asks=True),
-    "pause": Control("Pause", "No more devices get the candidate. Those that have it keep it."),
-    "resume": Control("Resume", "The candidate spreads again, at the share that it had."),
-    "complete": Control("Complete", "The candidate becomes the stable release, for every device."),
-    "rollback": Control("Roll back", "Devices return to the release that they had before.", warning=_TAKES_AWAY),
-    "withdraw": Control("Withdraw", "Take a release away, whether or not it is on offer.", warning=_TAKES_AWAY),
-    "set-guard": Control("Switch the guard", "While it is off, nothing stops a harmful candidate.", "rules"),
-    "edit-tier": Control("Save tier", "Floors are signed into releases, and cannot change here.", "rules", asks=True),
-    "remove-tier": Control("Remove tier", "Its devices join the highest other tier whose rule they meet.", "rules"),
-    "reset-tiers": Control("Reset tiers", "Drop the edits, and follow the families' rules again.", "rules"),
-    "deny": Control("Deny variant", "Keep a variant from a chip, an OS version, or both.", "rules", asks=True),
-    "allow": Control("Lift denial", "These devices may run the variant again.", "rules"),
-}
 
 
 def add_pages(site: Site) -> None:
@@ -65,52 +52,120 @@ def add_pages(site: Site) -> None:
     def change(model: Name, action: str) -> Answer:
         if not (control := CONTROLS.get(action)):
             raise NotFound("there is no such control")
+        if action == "withdraw" and "ask" in request.args:
+            control = control._replace(asks=True)
+        if control.asks and "review" not in request.args:
+            return _page(registry, model, action, control)
+        wanted: ChangeRequest | None = None
         plan: Preview | None = None
         problem: ShrinkshipError | None = None
         try:
-            if not control.asks or "review" in request.args:
-                wanted = _read_change(action)
-                if getattr(wanted.change, "force", False):
-                    control = control._replace(warning=_FORCES)
-                plan = previews.preview(registry, model, wanted)
-                if plan.withdraws and not control.warning:
-                    control = control._replace(warning=_GOES_BACK)
-                if request.method == "POST":
-                    rollouts.apply(registry, model, _approved(wanted, control), user().name)
-                    site.catalogue.refresh()
-                    flash(f"{control.title}: {plan.detail or 'nothing had to change'}"[:500])  # it travels in a cookie
-                    return go_to(control.page, model=model)
+            wanted = _read_change(registry, model, action)
+            if approval := _read_approval():
+                wanted = replace(wanted, revision=approval.revision, reason=approval.reason or "")
+            plan = previews.preview(registry, model, wanted, user())
+            control = control._replace(warning=to_confirm(control, wanted.change, plan))
+            if approval and plan.detail:
+                _check_approval(approval, control)
+                rollouts.apply(registry, model, wanted, user().name)
+                site.catalogue.refresh()
+                return _done(model, control, plan.detail)
         except ShrinkshipError as error:
             problem, plan = error, plan if isinstance(error, InputError) else None
-        contract = request.args.get("contract", "")
-        numbers = [each.number for each in list_releases(registry, model) if each.contract.startswith(contract)]
-        rolled_out = [each for each in rollouts.read_rollouts(registry, model) if each.contract.startswith(contract)]
-        recent = set(numbers[:RECENT_RELEASES]).union(*(each.offered for each in rolled_out))
-        page = render_template(
-            "change.html",
-            action=action,
-            control=control,
-            plan=plan,
-            problem=problem and str(problem),
-            conflict=problem and status_of(problem) == 409,
-            numbers=numbers,
-            releases=read_numbered(registry, model, recent)[::-1],
-            rollouts=rolled_out,
-        )
-        return page, status_of(problem) if problem else 200
+        # A double click sends the change twice, and Back asks for its review again.
+        if wanted and not (plan and plan.detail) and (made := _made_already(registry, model, wanted)):
+            if request.method == "POST":
+                return _done(model, control, made.detail)
+            return _page(registry, model, action, control, made=made)
+        return _page(registry, model, action, control, problem, plan=plan)
 
 
-def _read_change(action: str) -> ChangeRequest:
+def revisions_of(shown: Sequence[Rollout]) -> str:
+    """For a form in which the choice of release decides the contract."""
+    return ".".join(f"{each.contract[:8]}-{each.revision}" for each in shown) or "none"
+
+
+def _read_change(registry: Registry, model: str, action: str) -> ChangeRequest:
     """An empty field is null: every tier, or no limit."""
-    fields = {name: value.strip() or None for name, value in request.args.items() if name != "review"}
-    outer = {name: fields.pop(name, None) for name in ("revision", "contract")}
-    return convert_text({"change": fields | {"action": action}, **outer}, ChangeRequest, "the change")
+    kind = _KINDS[action]
+    typed = known_fields(_edited_fields(), [*kind.__struct_fields__, *Seen.__struct_fields__])
+    change, seen = convert_fields(typed, kind), convert_fields(typed, Seen)
+    if seen.revision is not None or not seen.revisions:
+        return ChangeRequest(change, seen.revision, seen.contract)
+    wanted = ChangeRequest(change, None, seen.contract)
+    found = re.search(f"{rollouts.target(registry, model, wanted).contract[:8]}-([0-9]{{1,9}})", seen.revisions)
+    return replace(wanted, revision=int(found[1]) if found else 0)
 
 
-def _approved(wanted: ChangeRequest, control: Control) -> ChangeRequest:
-    approval = convert_text(request.form.to_dict(), Approval, "the form")
-    if not approval.reason.strip():
+def _edited_fields() -> dict[str, list[str]]:
+    """Without those that a form showed and the person left alone, which must not undo someone else's edit."""
+    args = request.args
+    return {name: args.getlist(name) for name in args if name[:4] != "was_" and args[name] != args.get(f"was_{name}")}
+
+
+def _read_approval() -> Approval | None:
+    if request.method != "POST":
+        return None
+    return convert_fields(known_fields(dict(request.form.lists()), Approval.__struct_fields__), Approval)
+
+
+def _check_approval(approval: Approval, control: Control) -> None:
+    if not approval.reason:
         raise InputError("give a reason, for the audit log")
     if control.warning and not approval.confirmed:
         raise InputError("tick the box to confirm")
-    return replace(wanted, revision=approval.revision, reason=approval.reason.strip())
+
+
+def _made_already(registry: Registry, model: str, wanted: ChangeRequest) -> Entry | None:
+    with suppress(ShrinkshipError):  # the request is about no rollout, which its page says
+        return rollouts.made_already(registry, model, wanted, user().name)
+    return None
+
+
+def _done(model: str, control: Control, detail: str) -> Answer:
+    flash(f"{control.title}: {detail}"[:500])  # it travels in a cookie
+    return go_to(control.page, model=model)
+
+
+def _page(
+    registry: Registry, model: str, action: str, control: Control, problem: ShrinkshipError | None = None, **shown: Any
+) -> Answer:
+    contract = request.args.get("contract", "").strip()
+    numbers = [each.number for each in list_releases(registry, model) if each.contract.startswith(contract)]
+    everything = rollouts.read_rollouts(registry, model)
+    rolled_out = [each for each in everything if each.contract.startswith(contract)]
+    recent = set(numbers[:RECENT_RELEASES]).union(*(each.offered for each in rolled_out))
+    releases = read_numbered(registry, model, recent)[::-1]
+    args, stale = {name: values[0] for name, values in _edited_fields().items()}, isinstance(problem, StaleError)
+    if stale:  # the page says what has changed, so from here on that counts as seen
+        args.pop("revision", None)
+    if stale or not (args.get("revision") or args.get("revisions")):
+        args["revisions"] = revisions_of(everything)
+    if reason := carried_reason():
+        args["reason"] = reason
+    if isinstance(problem, FormError):
+        g.refused = problem
+    page = render_template(
+        "change.html",
+        action=action,
+        control=control,
+        args=args,
+        problem=problem,
+        stale=stale,
+        numbers=numbers,
+        releases=releases,
+        contracts=[each.contract[:12] for each in everything],
+        rules=[rule for each in rolled_out for rule in each.rules],
+        tier_names=_tier_names(rolled_out, releases if action == "rollout" else ()),
+        **shown,
+    )
+    return page, status_of(problem) if problem else 200
+
+
+def _tier_names(rolled_out: Sequence[Rollout], releases: Sequence[ReleaseInfo]) -> list[str]:
+    """A contract's first rollout brings the tiers of its release."""
+    started = {each.contract for each in rolled_out}
+    rules = [each.rules for each in rolled_out] + [
+        [*each.family.tiers] for each in releases if each.contract not in started
+    ]
+    return list(dict.fromkeys(rule.name for own in rules for rule in own))

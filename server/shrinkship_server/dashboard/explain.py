@@ -3,9 +3,12 @@
 from flask import render_template
 from msgspec import structs
 
+from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.wire import Name
 from shrinkship_registry.admin.common import ContractPrefix
-from shrinkship_registry.admin.selection import ExplainRequest, Linked, Sketch, Text
+from shrinkship_registry.admin.selection import ExplainRequest, Explanation, Linked, Sketch, Text
+from shrinkship_registry.errors import NotFoundError
+from shrinkship_server.dashboard.forms import FormError
 from shrinkship_server.dashboard.routing import Site
 from shrinkship_server.selection import explain as explaining
 
@@ -19,13 +22,17 @@ class Device(Sketch, frozen=True, kw_only=True):
 
 def add_pages(site: Site) -> None:
     @site.page("/models/<model>/explain")
-    def explain(model: Name, query: Device) -> str:
-        fields = {name: getattr(query, name) for name in Sketch.__struct_fields__}
-        sketch = structs.replace(Sketch(**fields), runtimes=(Linked(query.runtime),) if query.runtime else None)
+    def explain(model: Name, query: Device | None) -> str:
         live = site.catalogue.fresh().live
-        return render_template(
-            "explain.html",
-            query=query,
-            found=explaining.explain(live, model, ExplainRequest(sketch, query.contract)),
-            contracts=[contract[:12] for name, contract in live if name == model],
-        )
+        contracts = [contract[:12] for name, contract in live if name == model]
+        found = query and _explained(live, model, query)
+        return render_template("explain.html", query=query or Device(), found=found, contracts=contracts)
+
+
+def _explained(live: explaining.Live, model: str, query: Device) -> Explanation:
+    fields = {name: getattr(query, name) for name in Sketch.__struct_fields__}
+    sketch = structs.replace(Sketch(**fields), runtimes=(Linked(query.runtime),) if query.runtime else None)
+    try:
+        return explaining.explain(live, model, ExplainRequest(sketch, query.contract))
+    except (InputError, NotFoundError) as error:
+        raise FormError(str(error)) from error

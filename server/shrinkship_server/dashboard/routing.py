@@ -100,6 +100,12 @@ def go_to(page: str, **values: Any) -> Answer:
     return redirect(url_for(f"dashboard.{page}", **values), HTTPStatus.SEE_OTHER)
 
 
+def carried_reason() -> str:
+    """The reason of a change that was not saved, if it can travel in the URL of the next attempt."""
+    reason = redacted(request.form.get("reason", ""))
+    return reason if len(quote(quote(reason))) <= MAX_CARRIED_REASON else ""
+
+
 def _ask_for_login() -> Answer:
     """The login leads back to where the person was, and says what was left undone."""
     back = request.full_path.removesuffix("?")
@@ -112,13 +118,12 @@ def _ask_for_login() -> Answer:
         return go_to("log_in", next=back)
     if request.endpoint != "dashboard.change":
         return go_to("log_in")
-    reason = redacted(request.form.get("reason", ""))
-    if 0 < len(quote(quote(reason))) <= MAX_CARRIED_REASON:
+    if reason := carried_reason():
         back = f"{request.path}?{urlencode(request.args.to_dict() | {'reason': reason})}"
     return go_to("log_in", next=back, undone="change")
 
 
-def _path_part(name: str, text: str, kind: Any) -> object:
+def _path_part(name: str, text: str, kind: Any) -> Any:
     try:
         return msgspec.convert(text, kind, strict=False)
     except msgspec.ValidationError as error:

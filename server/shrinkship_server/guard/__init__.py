@@ -34,10 +34,10 @@ def read_guard(registry: Registry, model: str) -> list[TierGuard]:
     """One entry for each tier of each contract. The counts include the open day, so they are for operators."""
     require_model(registry, model)
     found = rollouts.read_rollouts(registry, model)
-    return [_tier_guard(registry, rollout, state) for rollout in found for state in rollout.tiers]
+    return [tier_guard(registry, rollout, state) for rollout in found for state in rollout.tiers]
 
 
-def _tier_guard(registry: Registry, rollout: Rollout, state: TierRollout) -> TierGuard:
+def tier_guard(registry: Registry, rollout: Rollout, state: TierRollout) -> TierGuard:
     about = rollout.contract, state.rule.name, state.guarded
     if release := state.candidate or state.stopped_release:
         watched, baseline = _evidence(registry, rollout, state, release, state.stable)
@@ -53,7 +53,10 @@ def _status(state: TierRollout, watched: Evidence, baseline: Evidence | None) ->
     if release == state.stopped_release:
         if state.candidate:
             return "paused", f"Paused by the guard: {state.stopped}."
-        return "withdrawn", f"Withdrawn after the guard found that {state.stopped}."
+        return (
+            "withdrawn",
+            f"{'Withdrawn' if state.reverted else 'Rolled back'} after the guard found that {state.stopped}.",
+        )
     if finding := judge(watched, baseline):
         if not state.candidate:
             next_step = "It is stable already, so only a person can roll it back"

@@ -12,9 +12,10 @@ from shrinkship_bridge.offer import Offer
 from shrinkship_bridge.profile import MAX_SPEED, Profile, Runtime
 from shrinkship_registry.admin.rollouts import bare
 from shrinkship_registry.admin.selection import MAX_PROFILES, Assumptions, CoverageRequest, Outcome, Placements
+from shrinkship_registry.systems import lacks_bridge
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.selection.explain import Live, find_contract, profile_of, runtimes_of
-from shrinkship_server.selection.offers import LiveContract, make_offer
+from shrinkship_server.selection.explain import Live, find_contract, offer_for, profile_of, runtimes_of
+from shrinkship_server.selection.offers import LiveContract
 
 
 def place(everything: Live, model: str, request: CoverageRequest) -> Placements:
@@ -28,7 +29,7 @@ def place(everything: Live, model: str, request: CoverageRequest) -> Placements:
     indexes: dict[Outcome, int] = {}
     placed = {}
     for profile in distinct:
-        outcomes = (_outcome(make_offer(live, structs.replace(profile, speed=fastest))) for _, fastest in speeds)
+        outcomes = (_outcome(offer_for(live, structs.replace(profile, speed=fastest))) for _, fastest in speeds)
         placed[profile] = tuple(indexes.setdefault(outcome, len(indexes)) for outcome in outcomes)
     return Placements(
         contract=live.rollout.contract if live else None,
@@ -44,7 +45,7 @@ def _told_apart(profiles: list[Profile], live: LiveContract | None) -> list[Prof
     denials, releases = (live.rollout.denials, live.releases.values()) if live else ((), ())
     named = {bare(name) for each in denials for name in (each.chip, each.os) if name}
     named |= {bare(chip) for each in releases for chip, _ in each.lessons}
-    kept = functools.cache(lambda name: name if bare(name) in named else "")
+    kept = functools.cache(lambda name: name if bare(name) in named or lacks_bridge(name) else "")
     return [structs.replace(each, chip=kept(each.chip), os=kept(each.os)) for each in profiles]
 
 
@@ -66,11 +67,11 @@ def _outcome(offer: Offer) -> Outcome:
         stepped_down=first.stepped_down if first else None,
         candidate=candidate.release if candidate else None,
         candidate_variant=candidate.choices[0].variant if candidate and candidate.choices else None,
-        why="" if first else _why_nothing(offer),
+        why="" if first else why_nothing(offer),
     )
 
 
-def _why_nothing(offer: Offer) -> str:
+def why_nothing(offer: Offer) -> str:
     if offer.stable is None:
         return offer.note or f"tier {offer.tier} has only a candidate, which is for some of its devices"
     losers = defaultdict(list)

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.manifest import SignedVariant
-from shrinkship_bridge.offer import COHORTS, OfferedRelease
+from shrinkship_bridge.offer import COHORTS, Offer, OfferedRelease
 from shrinkship_bridge.profile import Profile, Runtime, major_minor
 from shrinkship_registry.admin.rollouts import TierRollout
 from shrinkship_registry.admin.selection import (
@@ -17,6 +19,7 @@ from shrinkship_registry.admin.selection import (
     Standing,
 )
 from shrinkship_registry.errors import NotFoundError
+from shrinkship_registry.systems import NO_BRIDGE, lacks_bridge, reported_os
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.selection.learning import lesson_for
 from shrinkship_server.selection.offers import LiveContract, make_offer
@@ -29,8 +32,9 @@ Live = Mapping[tuple[str, str], LiveContract]
 def explain(everything: Live, model: str, request: ExplainRequest) -> Explanation:
     live, sketch = find_contract(everything, model, request.contract), request.profile
     lab_speed = round(max((each.lab_speed for each in _variants(live)), default=0))
-    profile = profile_of(sketch, sketch, runtimes_of(sketch, live), lab_speed if sketch.speed is None else sketch.speed)
-    offer = make_offer(live, profile)
+    device, speed = replace(sketch, os=reported_os(sketch.os)), lab_speed if sketch.speed is None else sketch.speed
+    profile = profile_of(device, sketch, runtimes_of(sketch, live), speed)
+    offer = offer_for(live, profile)
     tiers = live.rollout.tiers if live else ()
     state = next((each for each in tiers if each.rule.name == offer.tier), None)
     stable = candidate = None
@@ -38,6 +42,11 @@ def explain(everything: Live, model: str, request: ExplainRequest) -> Explanatio
         cohorts = offer.cohorts if offer.candidate else 0
         stable = _release(live, state, profile, offer.stable, COHORTS - cohorts) if offer.stable else None
         candidate = _release(live, state, profile, offer.candidate, cohorts) if offer.candidate else None
+    if stable and stable.variant and candidate and not candidate.variant:
+        candidate = replace(
+            candidate, outcome=f"no variant fits, so it gets {stable.variant} of release {stable.release}"
+        )
+    nothing_percent, note = _unserved(offer, stable, candidate)
     return Explanation(
         model=model,
         contract=live.rollout.contract if live else None,
@@ -49,8 +58,14 @@ def explain(everything: Live, model: str, request: ExplainRequest) -> Explanatio
         stable=stable,
         candidate=candidate,
         withdrawn=offer.withdrawn,
-        note=offer.note,
+        note=note,
+        nothing_percent=nothing_percent,
     )
+
+
+def offer_for(live: LiveContract | None, profile: Profile) -> Offer:
+    """What a device would be offered, if it could ask at all."""
+    return replace(make_offer(None, profile), note=NO_BRIDGE) if lacks_bridge(profile.os) else make_offer(live, profile)
 
 
 def find_contract(everything: Live, model: str, prefix: str | None) -> LiveContract | None:
@@ -129,13 +144,27 @@ def _release(
             )
         )
     paused = state.paused and offered.release == state.candidate
-    return ExplainedRelease(offered.release, 100 * cohorts / COHORTS, paused, next(iter(places), None), (*standings,))
+    first, percent = next(iter(places), None), 100 * cohorts / COHORTS
+    return ExplainedRelease(offered.release, percent, paused, first, (*standings,), f"gets {first or 'nothing'}")
+
+
+def _unserved(offer: Offer, stable: ExplainedRelease | None, candidate: ExplainedRelease | None) -> tuple[float, str]:
+    """The percentage of new devices like this one that get no model, and why."""
+    if stable and stable.variant:
+        return 0, ""
+    if offer.note or not candidate:
+        return 100, offer.note
+    cause = f"no variant of release {stable.release} fits" if stable else f"tier {offer.tier} has no stable release"
+    share = "is paused" if candidate.paused else f"is for {candidate.percent:g}% of the tier"
+    return 100 * (COHORTS - offer.cohorts) / COHORTS, f"{cause}, and candidate {candidate.release} {share}"
 
 
 def _why_tier(rules: list[Tier], own: Tier | None, profile: Profile) -> str:
     if not rules:
         return "the model has no tiers until a release is rolled out"
-    device = f"the device has {profile.ram_mb} MB of RAM and speed class {profile.speed}"
+    if lacks_bridge(profile.os):
+        return f"a device with {profile.os} never checks in"
+    device = f"the device has {profile.ram_mb} MB of RAM, rounded up to a class, and speed class {profile.speed}"
     # Its own rule and the next one up, or else the lowest.
     place = rules.index(own) if own else -1
     return "; ".join([device, *(f"{rule.name} {_asks(rule)}" for rule in rules[max(place, 0) : place + 2])])

@@ -1,35 +1,73 @@
-"""What a change would do, with its effect on each class of device."""
+"""What a change would do, with its effect on each class of device, and warnings of harm."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 from msgspec.structs import replace
 
-from shrinkship_bridge.offer import OfferedRelease
+from shrinkship_bridge.offer import COHORTS, OfferedRelease
 from shrinkship_bridge.profile import MAX_SPEED, RAM_CLASSES_MB, Profile, Runtime
 from shrinkship_registry import rollouts
+from shrinkship_registry.admin.access import TokenInfo
 from shrinkship_registry.admin.releases import ReleaseInfo
-from shrinkship_registry.admin.rollouts import ChangeRequest, Move, Pick, Placement, Preview, Rollout
+from shrinkship_registry.admin.rollouts import ChangeRequest, Move, Pick, Placement, Preview, Risk, TierRollout
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_numbered
+from shrinkship_server.guard import tier_guard
 from shrinkship_server.selection.offers import LiveContract, LiveRelease, make_offer
+from shrinkship_server.selection.unserved import newly_unserved
 
 _Run = tuple[tuple[int, int], Placement, Placement]
+_LOST = "The server has no release of that number, which a restore skipped. Check that it is the one that devices hold."
 
 
-def preview(registry: Registry, model: str, request: ChangeRequest) -> Preview:
-    plan = rollouts.preview(registry, model, request)
-    if not plan.before.tiers or plan.before.rules == plan.after.rules:
+def preview(registry: Registry, model: str, request: ChangeRequest, actor: TokenInfo) -> Preview:
+    plan = rollouts.preview(registry, model, request, actor.name)
+    if not plan.detail or not plan.before.tiers:
         return plan
     releases = {each.number: each for each in read_numbered(registry, model, plan.before.offered | plan.after.offered)}
-    return replace(plan, moves=tuple(_moves(plan.before, plan.after, releases)))
-
-
-def _moves(before: Rollout, after: Rollout, releases: Mapping[int, ReleaseInfo]) -> Iterator[Move]:
     # No lessons: they come from trials of the open day, which may be a single device's.
     plain = {n: LiveRelease(info, dict.fromkeys(info.family.public_files, ()), {}) for n, info in releases.items()}
-    old, new, device = LiveContract(before, plain), LiveContract(after, plain), _able_device(releases)
+    old, new, device = LiveContract(plan.before, plain), LiveContract(plan.after, plain), _able_device(releases)
+    warnings = [Risk("no-model", text) for text in newly_unserved(old, new, device)]
+    if actor.may("operator"):  # what the guard sees is of the open day
+        warnings += _found_worse(registry, plan)
+    warnings += _lowered(plan)
+    if rollouts.is_lost(registry, model, request.change):
+        warnings.append(Risk("unknown", _LOST))
+    moves = tuple(_moves(old, new, device)) if plan.before.rules != plan.after.rules else ()
+    return replace(plan, moves=moves, warnings=tuple(warnings))
 
+
+def _pairs(plan: Preview) -> list[tuple[TierRollout, TierRollout]]:
+    """Each tier that outlasts the change, before and after it."""
+    before = {each.rule.name: each for each in plan.before.tiers}
+    return [(before[each.rule.name], each) for each in plan.after.tiers if each.rule.name in before]
+
+
+def _found_worse(registry: Registry, plan: Preview) -> Iterator[Risk]:
+    """A harm that one tier shows counts against the release in every tier."""
+    spreading = {n for was, now in _pairs(plan) for n in now.held if _cohorts_of(now, n) > _cohorts_of(was, n)}
+    for state in plan.before.tiers if spreading else ():
+        seen = tier_guard(registry, plan.before, state)
+        if seen.found_harm and seen.watched and seen.watched.release in spreading:
+            yield Risk("worse", f"The guard calls release {seen.watched.release} worse in {seen.tier}. {seen.summary}")
+
+
+def _cohorts_of(state: TierRollout, release: int) -> int:
+    if release == state.candidate:
+        return 0 if state.paused else state.cohorts
+    return COHORTS if release == state.stable else 0
+
+
+def _lowered(plan: Preview) -> Iterator[Risk]:
+    for was, now in _pairs(plan):
+        if now.candidate and now.candidate == was.candidate and now.cohorts < was.cohorts:
+            shares = f"from {was.percent:g}% to {now.percent:g}%"
+            yield Risk("lowers", f"This lowers the share of release {now.candidate} in {now.rule.name} {shares}.")
+
+
+def _moves(old: LiveContract, new: LiveContract, device: Profile) -> Iterator[Move]:
     def runs(ram_mb: int) -> list[_Run]:
         """The ranges of speed over which this RAM class has one change."""
 

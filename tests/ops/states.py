@@ -1,0 +1,32 @@
+"""States of a running server that no call of the client brings about."""
+
+from collections import Counter
+from contextlib import closing, contextmanager
+
+from sqlalchemy import delete, insert
+
+from shrinkship_registry.field import sums
+from shrinkship_registry.field.cells import Cell, Tally
+from shrinkship_registry.registry import Registry
+from shrinkship_registry.releases.numbering import SPENT_SETTING
+from shrinkship_registry.storage import tables
+
+
+def crash_trials(server, model, release, tier):
+    """Enough for the guard to call the release worse."""
+    cell = Cell(sums.today(), model, "trial", release, "small", tier, "sm8550")
+    with closing(Registry.open(server.location)) as registry:
+        sums.add_tallies(registry, [Tally(cell, Counter({"reports": 1, "verdict:crashed": 1}), speed=10)] * 30)
+
+
+@contextmanager
+def skip_release_numbers(server, up_to):
+    """As a restore does. It binds every model, so it is undone for the tests that share the server."""
+    with closing(Registry.open(server.location)) as registry:
+        with registry.database.begin() as connection:
+            connection.execute(insert(tables.settings).values(name=SPENT_SETTING, value=str(up_to)))
+        try:
+            yield
+        finally:
+            with registry.database.begin() as connection:
+                connection.execute(delete(tables.settings).filter_by(name=SPENT_SETTING))
