@@ -42,7 +42,7 @@ def _send(
     cache = settings.cache
     if transport.post_failed or take_out(waiting := cache.journal())[0] == waiting:
         return
-    with contextlib.suppress(OSError):  # the update goes on without its reports
+    with contextlib.suppress(OSError, Deferred):  # reports decide nothing about the update
         with cache.editing():
             rest, taken = take_out(cache.journal())
             cache.save_journal(rest)

@@ -7,6 +7,7 @@ import java.util.function.BooleanSupplier
 import java.util.function.LongPredicate
 
 internal const val MAX_MANIFEST_BYTES = 4L * MB
+internal const val CANCELLED = "the app cancelled the update"
 private const val TRIES = 4
 
 /** Hears of a download as it goes, on the thread that called [Model.update]. */
@@ -20,13 +21,15 @@ internal class DeferredException(override val message: String) : RuntimeExceptio
 /** The app's say in a download. See [Model.update]. */
 internal class Hooks(val allow: LongPredicate?, val progress: DownloadProgress?, private val cancel: BooleanSupplier?) {
     fun stopIfCancelled() {
-        if (cancel?.asBoolean == true || Thread.currentThread().isInterrupted) {
-            throw DeferredException("the app cancelled the download")
-        }
+        if (cancel?.asBoolean == true || Thread.currentThread().isInterrupted) throw DeferredException(CANCELLED)
     }
 }
 
-/** Brings an offer's files into the cache. Nothing enters `files/` before its hash matches. */
+/**
+ * Brings an offer's files into the cache. Nothing enters `files/` before its hash matches.
+ *
+ * All that [transport] has received by now is the check-in.
+ */
 internal class Downloader(
     private val settings: Settings,
     private val transport: Transport,
@@ -35,6 +38,13 @@ internal class Downloader(
     private val hooks: Hooks,
 ) {
     private val cache = settings.cache
+    private val fetchedFile = cache.files.resolveSibling("fetched.json")
+    private val checkInBytes = transport.received
+    private var unchargedCheckIn = checkInBytes
+    private var manifests = emptySet<String>()
+    private var results = emptySet<String>()
+
+    /** The bodies of this update's downloads as they travelled, with the check-in's if there were any. */
     var received = 0L
         private set
     var patched = false
@@ -44,46 +54,77 @@ internal class Downloader(
     var unfinished = emptySet<String>()
         private set
 
-    /** The results of a fetch that was cut short. */
-    var staged = emptySet<String>()
-        private set
+    /** The offer's manifests, and the results of a fetch that was cut short. */
+    val staged get() = manifests + results
 
-    /** The signed manifest, still to be verified. */
+    /** The signed manifest, still to be verified. It is kept, so that an app that declines pays for it once. */
     fun manifest(offered: OfferedRelease): ByteArray {
         val file = offered.manifest
+        manifests = manifests + file.sha256
         cache.signedManifest(file).let { if (it.isNotEmpty()) return it }
         if (file.size > MAX_MANIFEST_BYTES) {
             throw FormatException("the offered manifest has ${file.size} bytes, and the limit is $MAX_MANIFEST_BYTES")
         }
-        val signed = transport.get(urlOf(file), file.size, FILE_REDIRECTS)
-        received += signed.size
+        val signed = packedManifest(file) ?: get(urlOf(file), file.size)
         if (Blob.of(signed) != file) throw TrustException("the downloaded manifest does not match its hash")
+        verify(signed, settings.config.trustedKeys) // the cache keeps none that is not trusted
+        orNull { cache.put(file, signed.inputStream()) } // room may yet be made
         return signed
     }
 
-    /** Gets the files that the cache lacks, and returns the size of the patches that led to the first. */
+    /** Gets the files that the cache lacks. Returns all that was downloaded since it last returned, in any update. */
     fun fetch(files: List<Blob>, patches: List<OfferedPatch>): Long {
         val known = patches.filter { it.format == PATCH_FORMAT.toLong() }
         val chains = plan(files, known)
-        var first = chains.first()
-        staged = files.map { it.sha256 }.toSet()
+        results = files.map { it.sha256 }.toSet()
         try {
             follow(chains)
         } catch (error: ShrinkshipException) {
             if (!fullDownloadMayCure(error, chains)) throw error
             patched = false
-            val again = plan(files, known.filter { it.isFull })
-            follow(again)
-            first = again.first().ifEmpty { first }
+            follow(plan(files, known.filter { it.isFull }))
         }
         for (file in files) {
             // A file that only the bundle has would vanish with the app's next version.
             val found = cache.find(file.sha256)
             if (found?.parentFile != cache.files) cache.put(file, found?.inputStream() ?: ByteArray(0).inputStream())
         }
-        staged = emptySet()
-        return first.sumOf { it.file.size }
+        results = emptySet()
+        val cost = fetched().reported
+        fetchedFile.delete()
+        if (cost == 0L) return 0
+        return cost + unchargedCheckIn.also { unchargedCheckIn = 0 }
     }
+
+    /** Null if the server has none, as one of version 0.1.0 does not, or if it does not give the offered manifest. */
+    private fun packedManifest(file: Blob): ByteArray? = try {
+        val held = cache.state().sets.firstOrNull()?.let { cache.signedManifest(it.manifest) } ?: ByteArray(0)
+        val url = "${settings.config.server}/v1/files/${file.sha256}/packed/${Blob.of(held).sha256}"
+        unpack(get(url, file.size), held, file.size.toInt()).takeIf { Blob.of(it) == file }
+    } catch (error: ShrinkshipException) {
+        if (error is NetworkException && error.endsUpdate) throw error
+        null
+    }
+
+    private fun get(url: String, maxBytes: Long): ByteArray =
+        counting({ it }) { transport.get(url, maxBytes, FILE_REDIRECTS) }
+
+    /** [sizeOfFile] takes the bytes that a [download] received, and gives the size of the file that they completed. */
+    private fun <T> counting(sizeOfFile: (Long) -> Long, download: () -> T): T {
+        val before = transport.received
+        var completed = 0L
+        try {
+            return download().also { completed = sizeOfFile(transport.received - before) }
+        } finally {
+            val count = transport.received - before
+            if (count > 0) {
+                received = maxOf(received, checkInBytes) + count
+                orNull { writeJson(fetchedFile, fetched().after(count, completed).toJson()) }
+            }
+        }
+    }
+
+    private fun fetched(): Fetched = readJson(fetchedFile) { Fetched(it) } ?: Fetched()
 
     private fun fullDownloadMayCure(error: ShrinkshipException, chains: List<List<OfferedPatch>>): Boolean =
         chains.flatten().any { !it.isFull } && when (error) {
@@ -140,14 +181,13 @@ internal class Downloader(
         for (attempt in 1..TRIES) {
             val had = part.length()
             try {
-                if (had < file.size) append(part, file, progress)
+                if (had < file.size) counting({ part.length() }) { append(part, file, progress) }
             } catch (error: IOException) { // the disk is full, and the app needs the room more than a later try does
                 part.delete()
                 throw error
             } catch (error: NetworkException) {
                 // Too long, or no such range: what is on disk cannot be right.
                 if (error.status in setOf(200, 206, 416)) part.delete()
-                if (error.status == null) hooks.stopIfCancelled() // on Android, an interrupt breaks the connection
                 if (error.status != null || part.length() <= had || attempt == TRIES) throw error
                 continue
             }
@@ -159,15 +199,12 @@ internal class Downloader(
     }
 
     private fun append(part: File, file: Blob, progress: (Long) -> Unit) {
-        hooks.stopIfCancelled()
         RandomAccessFile(part, "rw").use { output ->
             transport.getFrom(urlOf(file), output.length(), file.size) { at, chunk, count ->
                 if (at == 0L) output.setLength(0)
                 output.seek(at)
                 output.write(chunk, 0, count)
-                received += count
                 progress(at + count)
-                hooks.stopIfCancelled()
             }
         }
     }

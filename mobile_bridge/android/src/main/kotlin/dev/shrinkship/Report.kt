@@ -53,7 +53,7 @@ internal data class Subject(val contract: String, val release: Long, val variant
 }
 
 /**
- * [p95] is a bucket, and is missing where the variant never ran. [downloadedBytes] is what the variant's file cost.
+ * [p95] is a bucket, and is missing where the variant never ran. [downloadedBytes] is all that was fetched for it.
  * [repeat] says that the device has had this verdict on this release before, so that the guard counts it once.
  */
 internal data class TrialReport(

@@ -49,6 +49,9 @@ internal fun verify(signed: ByteArray, trustedKeys: List<String>): Manifest {
 /** Reads a manifest that was verified when it arrived, or came inside the app. Never for a download. */
 internal fun manifestIn(signed: ByteArray): Manifest = envelopeOf(signed).manifest()
 
+/** What was signed, in a manifest that the device holds. */
+internal fun payloadIn(signed: ByteArray): ByteArray = envelopeOf(signed).payload
+
 /** How the state file remembers a trusted key. */
 internal fun keyHash(pem: String): String = Blob.of(pem.filterNot(Char::isWhitespace).toByteArray()).sha256
 

@@ -71,6 +71,16 @@ internal data class Journal(
         return copy(usage = (usage.filter { it !== earlier } + total).takeLast(MAX_WAITING))
     }
 
+    /** Puts back what the server did not take. Newer use joins its variant's total, which stays one report. */
+    fun withUnsent(unsent: Journal): Journal {
+        val totals = unsent.usage.map { old -> usage.find { it.subject == old.subject }?.let(old::merge) ?: old }
+        val others = usage.filter { new -> totals.none { it.subject == new.subject } }
+        return copy(
+            trials = (unsent.trials + trials).takeLast(MAX_WAITING),
+            usage = (totals + others).takeLast(MAX_WAITING),
+        )
+    }
+
     /** Takes out the usage that began on another day than today. */
     fun closeDays(today: Long): Pair<Journal, List<Usage>> {
         val (open, closed) = usage.partition { it.day == today }

@@ -32,7 +32,8 @@ internal class Exchange(val path: String, val asked: Map<String, String>, val se
 
     val isOffer get() = "/offers/" in path
     val isReport get() = sent.isNotEmpty()
-    val isManifest get() = "/files/" in path && "\"payloadType\"" in String(body)
+    val isPacked get() = "/packed/" in path
+    val isManifest get() = isPacked || "/files/" in path && "\"payloadType\"" in String(body)
     val isPatch get() = "/files/" in path && !isManifest
 
     fun replace(status: Int, body: ByteArray, vararg headers: Pair<String, String>) {

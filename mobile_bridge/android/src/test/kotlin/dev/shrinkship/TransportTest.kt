@@ -111,6 +111,24 @@ internal class TransportTest {
     }
 
     @Test
+    fun `a moved server is named, with no secret`() {
+        val named = mapOf(
+            "https://new.example:8443/models/v1/offers/m/c/chip=x?token=secret" to "https://new.example:8443/models",
+            "https://user:secret@new.example/login/secret#secret" to "https://new.example",
+            "https://new.example?to=/v1/secret" to "https://new.example",
+            "/moved/v1/reports" to "${server.url}/moved",
+            "http://[" to "307",
+        )
+        val url = "${server.url}/file"
+        for ((location, name) in named) {
+            server.spoil = { it.replace(307, ByteArray(0), "location" to location) }
+            for (ask in listOf({ transport.get(url, 10) }, { transport.post(url, ByteArray(1)) })) {
+                assertEquals(name, assertFailsWith<NetworkException> { ask() }.message!!.substringAfterLast(' '))
+            }
+        }
+    }
+
+    @Test
     fun `gzip is limited by what it grows to, and may not be cut or broken`() {
         val bodies = mapOf(
             gzip(ByteArray(5_000_000)) to "longer than",
