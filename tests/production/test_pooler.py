@@ -47,8 +47,7 @@ def left_in_the_sessions(location):
 def test_replicas_migrate_once_and_repeat_a_query_in_shared_sessions(pooled):
     with ThreadPoolExecutor(4) as pool:
         replicas = list(pool.map(Registry.open, [pooled] * 4))
-        for _ in range(10):  # psycopg would prepare a statement at its sixth use
-            assert list(pool.map(tokens.has_admin, replicas)) == [False] * 4
+        for _ in range(10):  # psycopg would prepare a statement at its sixth use with no rollback between
             list(pool.map(lambda replica: tokens.log_out(replica, "unknown"), replicas))
     assert len({each.app_key for each in replicas}) == 1
     assert left_in_the_sessions(pooled) == []

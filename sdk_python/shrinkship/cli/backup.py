@@ -115,7 +115,7 @@ def _next_steps(outcome: Outcome) -> Iterator[str]:
         yield "Confirm each one that was not revoked since: shrinkship tokens confirm NAME"
     if outcome.reviews:
         yield "\nNo release is on offer: devices keep what they run, and new ones get nothing from the server."
-        yield "Start it, and repeat every later withdrawal and denial. Then roll out what is still good:"
+        yield "Start the server, and repeat every later withdrawal and denial. Then roll out what is still good:"
     for review in outcome.reviews:
         yield f"\n  # {review.model}, contract {review.contract[:12]}, was {review.was}"
         yield from (f"  {command}" for command in review.commands)
