@@ -1,13 +1,12 @@
-"""The ceiling for `benchmarks.server`: a Flask app with one empty route, on Granian as Shrinkship sets it up."""
+"""The ceiling for `benchmarks.server`: a Flask app with one empty route, served as Shrinkship's own app is."""
 
 import sys
-import tempfile
-from pathlib import Path
+import threading
 
 from flask import Flask
 
-from shrinkship_server.process import LOOPBACK
-from shrinkship_server.serving import Server
+from shrinkship_server.process import LOOPBACK, listen
+from shrinkship_server.worker import serve_app
 
 
 def empty_app() -> Flask:
@@ -17,5 +16,4 @@ def empty_app() -> Flask:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        Server(LOOPBACK, int(sys.argv[1]), 1, Path(folder, "draining"), 0).serve(None, empty_app, wrap_loader=False)
+    serve_app(listen(LOOPBACK, int(sys.argv[1])), empty_app(), {}, threading.Event(), 0)

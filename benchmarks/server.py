@@ -28,7 +28,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.traffic import MODEL, PROFILES, publish, write_requests
 from shrinkship_registry.field.sums import close_simulated_day
 from shrinkship_registry.registry import Registry
-from shrinkship_server.admission import AT_ONCE
 from shrinkship_server.process import LOOPBACK, free_address, url_of
 from tests import backends, servers
 from tests.deploy.nginx import nginx
@@ -36,7 +35,7 @@ from tests.deploy.nginx import nginx
 ROOT = Path(__file__).parents[1]
 SCRIPT = Path(__file__).with_name("requests.lua")
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
-CONNECTIONS = 32
+CONNECTIONS, REPORT_CONNECTIONS = 32, 504
 LOADS = ("empty", "health", "check-in", "report", "trial", "uncached", "mlflow", "nginx", "handshake")
 
 
@@ -155,7 +154,7 @@ def counters(server: servers.Server, worker: psutil.Process, database: backends.
         )
     }
     if not database:
-        return total | {"written": sum(each.io_counters().write_bytes for each in worker.children())}
+        return total | {"written": worker.io_counters().write_bytes}
     with backends.psycopg.connect(database.url("postgres")) as connection:
         [(written,)] = connection.execute("SELECT pg_current_wal_lsn() - '0/0'")
     return total | {"written": float(written), "database_s": cpu_s(psutil.Process(database.process.pid))}
@@ -184,9 +183,8 @@ def start_all(
         "health": Load(f"{server.url}/health", process),
         "check-in": Load(server.url, process, offers),
         "uncached": Load(server.url, process, offers, mode="invent"),
-        # Under the limit by a few, since requests that wrk has left open hold their places for a moment.
-        "report": Load(server.url, process, usage, AT_ONCE["report"] - 8),
-        "trial": Load(server.url, process, trials, AT_ONCE["report"] - 8),
+        "report": Load(server.url, process, usage, REPORT_CONNECTIONS),
+        "trial": Load(server.url, process, trials, REPORT_CONNECTIONS),
     }
     url, empty = stack.enter_context(started([sys.executable, "-m", "benchmarks.empty_route"], folder))
     loads["empty"] = Load(f"{url}/health", empty)

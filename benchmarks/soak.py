@@ -50,11 +50,10 @@ def deployment(folder):
 
 
 def workers_of(replicas):
-    """Of the processes that serve a replica's port, its worker is the one with most threads."""
     for url in replicas:
         port = f"--port={url.rpartition(':')[2]}"
-        [main] = [child for child in psutil.Process().children() if port in child.cmdline()]
-        yield max(main.children(recursive=True), key=psutil.Process.num_threads)
+        [worker] = [child for child in psutil.Process().children() if port in child.cmdline()]
+        yield worker
 
 
 def cpu_seconds():

@@ -1,7 +1,7 @@
 # `make bench-NAME` runs one benchmark, with ARGS as its arguments. `make bench` runs them all, the quick ones first.
 # DATA is the folder of data sets. docs/timings.md says which page has each benchmark's figures.
 
-QUICK := bridge percentiles features selection guard analytics dashboard upload server faults
+QUICK := bridge percentiles features selection guard analytics dashboard upload server stalls faults
 SLOW := patches architectures operators trial soak compression ablation updates pretrained
 BENCHMARKS := $(addprefix bench-,$(QUICK) $(SLOW))
 RUN = $(BIN)/python -m benchmarks.$(@:bench-%=%)
@@ -26,7 +26,7 @@ bench: $(READY)
 
 $(BENCHMARKS): $(READY)
 
-bench-bridge bench-percentiles bench-features bench-faults bench-architectures bench-operators:
+bench-bridge bench-percentiles bench-features bench-stalls bench-faults bench-architectures bench-operators:
 	$(RUN) $(ARGS)
 
 bench-selection:

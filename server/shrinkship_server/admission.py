@@ -1,27 +1,40 @@
-"""Around every request: limits on how many of a kind run at once, `Retry-After`, and the count of answers.
+"""Around every request: who answers it, the limit on how many of its kind are under way, and the count of answers.
 
-A request that waits for the database, for its body or for a slow reader holds a thread. Each such kind has a share of
-the worker's threads, and the rest are left for check-ins and probes, which wait for nothing.
+Each kind has threads of its own, so one that waits for the database or the disk holds up no other. None waits for a
+client, except those of `transfer`, of which uploads may hold only half.
 """
 
 import functools
+import logging
 import time
-from collections.abc import Callable, Iterable
-from queue import Empty, SimpleQueue
-from typing import Any
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
-from werkzeug.wsgi import ClosingIterator
-
-from shrinkship_registry.admin.common import Problem
 from shrinkship_server import metrics
-from shrinkship_server.bodies import json_response
+from shrinkship_server.front import transfers
+from shrinkship_server.front.answers import Answer, refusal
+from shrinkship_server.front.connection import Connection
+from shrinkship_server.front.gateway import Gateway
+from shrinkship_server.front.requests import Request
 
-AT_ONCE = {"report": 512, "file": 64, "publish": 8, "admin": 16, "dashboard": 16}
-THREADS = sum(AT_ONCE.values()) + 8
-RETRY_AFTER_S = 5
+THREADS = {
+    "check_in": 2,
+    "probe": 2,
+    "report": 16,
+    "file": 8,
+    "publish": 8,
+    "admin": 16,
+    "dashboard": 16,
+    "transfer": 2 * transfers.AT_ONCE,
+}
 
 _PROBES = ("/health", "/ready", "/metrics")
+_BLOBS = "/v1/admin/blobs/"
+
+_log = logging.getLogger(__name__)
+
+Shortcut = Callable[[Request], Awaitable[Answer | None]]
 
 
 def kind_of(method: str, path: str) -> str:
@@ -32,54 +45,46 @@ def kind_of(method: str, path: str) -> str:
     if path.startswith("/v1/files/"):
         return "file"
     if path.startswith("/v1/admin/"):
-        # Apart from the other admin routes, so that a rollback gets through while uploads pile up.
-        slow = path.startswith("/v1/admin/blobs/") or (method == "POST" and path.endswith(("/drafts", "/releases")))
+        # Apart from the other admin routes, so that a rollback gets through while publishes pile up.
+        slow = path.startswith(_BLOBS) or (method == "POST" and path.endswith(("/drafts", "/releases")))
         return "publish" if slow else "admin"
     return "probe" if path in _PROBES else "dashboard"
 
 
 class Admission:
-    def __init__(self, app: WSGIApplication) -> None:
-        self._app = app
-        self._places = {kind: _free_places(count) for kind, count in AT_ONCE.items()}
+    """A kind's shortcut answers on the event loop, or returns None to leave the request to the app."""
 
-    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        kind, started = kind_of(environ["REQUEST_METHOD"], environ["PATH_INFO"]), time.perf_counter()
+    def __init__(self, gateway: Gateway, shortcuts: Mapping[str, Shortcut], connections: int) -> None:
+        self._gateway, self._shortcuts = gateway, shortcuts
+        self._threads = {kind: ThreadPoolExecutor(count, kind) for kind, count in THREADS.items()}
+        self._under_way, self._limit = Counter[str](), connections // 4
 
-        def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Callable[[bytes], object]:
-            if status.startswith("503"):
-                headers.append(("Retry-After", str(RETRY_AFTER_S)))
-            _timer(kind, status[:3])(time.perf_counter() - started)
-            return start_response(status, headers, *error)
-
-        places = self._places.get(kind)
-        if places is None:
-            return self._app(environ, start)
-        try:
-            places.get_nowait()
-        except Empty:
+    async def __call__(self, request: Request, connection: Connection) -> Answer:
+        kind, started = kind_of(request.method, request.path), time.perf_counter()
+        if self._under_way[kind] >= self._limit:
             metrics.SHED.labels(kind).inc()
-            refusal = Problem(f"the server has too many {kind} requests under way; try again shortly")
-            return json_response(refusal, 503)(environ, start)
-        try:
-            body = self._app(environ, start)
-        except BaseException:
-            places.put(None)
-            raise
-        if isinstance(body, list):
-            places.put(None)
-            return body
-        return ClosingIterator(body, lambda: places.put(None))
-
-
-def _free_places(count: int) -> SimpleQueue[None]:
-    """A semaphore that is cheaper than `threading`'s."""
-    places = SimpleQueue[None]()
-    for _ in range(count):
-        places.put(None)
-    return places
+            answer: Answer | None = refusal(
+                503, f"the server has too many {kind} requests under way; try again shortly"
+            )
+        else:
+            self._under_way[kind] += 1
+            try:
+                answer = await self._shortcuts[kind](request) if kind in self._shortcuts else None
+                if answer is None:
+                    streams = not request.complete or request.path.startswith(_BLOBS)
+                    answer = await self._gateway.answer(
+                        request, connection, self._threads["transfer" if streams else kind]
+                    )
+            except Exception:
+                _log.exception("%s failed", kind)
+                answer = refusal(500, "the server failed; its log has more")
+            finally:
+                self._under_way[kind] -= 1
+        assert answer
+        _timer(kind, answer.status)(time.perf_counter() - started)
+        return answer
 
 
 @functools.cache
-def _timer(kind: str, status: str) -> Callable[[float], None]:
+def _timer(kind: str, status: int) -> Callable[[float], None]:
     return metrics.REQUESTS.labels(kind, status).observe

@@ -11,18 +11,20 @@ from shrinkship_registry.admin.common import Problem
 from shrinkship_registry.errors import status_of
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage.database import DatabaseFailure
-from shrinkship_server.admission import Admission, kind_of
+from shrinkship_server.admission import kind_of
 from shrinkship_server.api import admin_api
 from shrinkship_server.api.openapi import document
 from shrinkship_server.bodies import json_response
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.dashboard import add_dashboard
-from shrinkship_server.devices.intake import Intake
-from shrinkship_server.devices.routes import DEVICE_ROUTES, HotRoutes, files_api
+from shrinkship_server.devices.manifests import PACKED_ROUTE, manifests_api
+from shrinkship_server.devices.routes import DEVICE_ROUTES, Devices, device_api
+from shrinkship_server.front.answers import RETRY_AFTER
 from shrinkship_server.logs import log_request
 from shrinkship_server.probes import probes
 
 MAX_BODY_BYTES = 64 * 2**10  # unless a route sets its own
+DEVICES = "shrinkship.devices"  # its key in `Flask.extensions`
 
 
 class _App(Flask):
@@ -34,9 +36,10 @@ class _App(Flask):
 def create_app(registry: Registry, catalogue: Catalogue, draining: Callable[[], bool] = lambda: False) -> Flask:
     app = _App(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
-    app.wsgi_app = Admission(HotRoutes(app, catalogue, Intake(registry, catalogue)))  # type: ignore[method-assign]
+    app.extensions[DEVICES] = devices = Devices(registry, catalogue)
     app.register_blueprint(probes(catalogue, draining))
-    app.register_blueprint(files_api(registry.public))
+    app.register_blueprint(device_api(devices, registry.public))
+    app.register_blueprint(manifests_api(registry.public))
     api = admin_api(registry, catalogue)
     app.register_blueprint(api.blueprint)
     add_dashboard(app, registry, catalogue)
@@ -45,7 +48,13 @@ def create_app(registry: Registry, catalogue: Catalogue, draining: Callable[[], 
 
     @app.get("/v1/openapi.json")
     def openapi() -> Response:
-        return json_response(document([*DEVICE_ROUTES, *api.routes]))
+        return json_response(document([*DEVICE_ROUTES, PACKED_ROUTE, *api.routes]))
+
+    @app.after_request
+    def say_when_to_retry(response: Response) -> Response:
+        if response.status_code == 503:
+            response.headers.set(*RETRY_AFTER)
+        return response
 
     @app.errorhandler(ShrinkshipError)
     def refuse(error: ShrinkshipError) -> Response:

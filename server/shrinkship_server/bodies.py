@@ -23,9 +23,13 @@ _BYTES = "application/octet-stream"
 
 def read_json(environ: WSGIEnvironment, kind: type[T], max_bytes: int) -> T:
     size = get_content_length(environ)
-    # One read, as each is a hand-over between threads. A body that is cut short is not valid JSON.
+    # One read, as each is a hand-over between threads.
     if (size or 0) > max_bytes or len(data := environ["wsgi.input"].read(size or max_bytes + 1)) > max_bytes:
         raise RequestEntityTooLarge
+    return parse_json(data, kind)
+
+
+def parse_json(data: bytes, kind: type[T]) -> T:
     check_nesting(data)
     return decode(data, kind, "the request")
 

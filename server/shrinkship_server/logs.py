@@ -52,18 +52,12 @@ class Sparing(logging.Filter):
         return record.levelno < logging.WARNING or self._seen[str(record.msg)] <= REPEATS
 
 
-def not_about_threads(record: logging.LogRecord) -> bool:
-    """Granian warns of more threads than cores. These threads wait, and `admission.py` limits them."""
-    return not str(record.msg).startswith("Configuration allows spawning")
-
-
-CONFIG = {
-    "formatters": {"json": {"()": Lines}},
-    "filters": {"sparing": {"()": Sparing}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json", "filters": ["sparing"]}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"shrinkship_server": {"level": "INFO"}, "_granian": {"filters": [not_about_threads]}},
-}
+def configure() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(Lines())
+    handler.addFilter(Sparing())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("shrinkship_server").setLevel(logging.INFO)
 
 
 def log_request(response: Response) -> Response:

@@ -1,12 +1,10 @@
 """Prometheus metrics. Every label has a few fixed values, so none can name a model, a chip or a device.
 
-Under `serve` each worker writes to its own file in the folder that `FOLDER` names, and any of them adds up the files.
+Each of several workers writes to its own file in the folder that `FOLDER` names, and any of them adds them up.
 """
 
 import os
-from pathlib import Path
 
-import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
 FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -21,6 +19,7 @@ REQUESTS = Histogram(
     registry=_own,
 )
 SHED = Counter("shrinkship_shed_requests", "Requests refused as their kind was at its limit.", ["kind"], registry=_own)
+DROPPED = Counter("shrinkship_dropped_connections", "Connections that the server ended.", ["cause"], registry=_own)
 OFFERS_MADE = Counter("shrinkship_offers_made", "Check-ins that the worker's cache could not answer.", registry=_own)
 REPORTS = Counter("shrinkship_reports", "Reports that were stored, dropped or failed.", ["result"], registry=_own)
 COMMITS = Histogram(
@@ -41,9 +40,6 @@ CATALOGUE_READ = Gauge(
 def exposition() -> bytes:
     if FOLDER not in os.environ:
         return generate_latest(_own)
-    for path in Path(os.environ[FOLDER]).glob("gauge_live*.db"):
-        if not psutil.pid_exists(int(path.stem.rpartition("_")[2])):  # a worker that SIGHUP has replaced
-            path.unlink(missing_ok=True)
     workers = CollectorRegistry()
     multiprocess.MultiProcessCollector(workers)  # type: ignore[no-untyped-call]
     return generate_latest(workers)

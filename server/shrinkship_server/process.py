@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import psutil
 import urllib3
 
 from shrinkship_registry.errors import ServerError
@@ -17,19 +16,29 @@ from shrinkship_registry.location import Location
 
 LOOPBACK = "127.0.0.1"
 START_S, STOP_S = 90, 10
+BACKLOG = 4096
 
 
 def free_address(host: str, port: int) -> tuple[str, int]:
-    """The address and port to listen on, if nothing does yet. Port 0 picks one.
+    """The address and port to listen on, if nothing does yet. Port 0 picks one."""
+    with _bound(host, port) as probe:
+        return probe.getsockname()[0], probe.getsockname()[1]
 
-    Granian binds with SO_REUSEPORT, so without this check two servers would share a port's requests in silence.
-    """
+
+def listen(host: str, port: int) -> socket.socket:
+    with _bound(host, port) as sock:
+        sock.listen(BACKLOG)
+        return sock.dup()
+
+
+@contextmanager
+def _bound(host: str, port: int) -> Iterator[socket.socket]:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        with socket.socket(family) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind(address)
-            return probe.getsockname()[0], probe.getsockname()[1]
+        with socket.socket(family) as sock:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            sock.bind(address)
+            yield sock
     except UnicodeError as error:
         raise ServerError(f"{host!r} is no host name or address") from error
     except OSError as error:
@@ -46,14 +55,15 @@ def url_of(host: str, port: int) -> str:
 def running(location: Location | str | Path, port: int = 0) -> Iterator[str]:
     """Run `shrinkship serve` on loopback, and yield its URL once it answers. It writes to `server.log` in the home.
 
-    It has one worker, so an offer shows a rollout as soon as the call that made the rollout returns.
+    It has one worker, so an offer shows a rollout as soon as the call that made the rollout returns. It ends with
+    this process, even if that is killed.
     """
     host, port = free_address(LOOPBACK, port)
     if not isinstance(location, Location):
         location = Location(Path(location))
     log = location.home / "server.log"
     log.parent.mkdir(parents=True, exist_ok=True)
-    options = [f"--home={location.home}", f"--host={host}", f"--port={port}", "--workers=1"]
+    options = [f"--home={location.home}", f"--host={host}", f"--port={port}", "--workers=1", f"--parent={os.getpid()}"]
     # Not options, which other users can read. An empty value counts as none, so the caller's own do not leak in.
     settings = {
         "SHRINKSHIP_DATABASE": location.database or "",
@@ -90,8 +100,5 @@ def _stop(child: subprocess.Popen[bytes]) -> None:
     try:
         child.wait(STOP_S)
     except subprocess.TimeoutExpired:
-        for worker in psutil.Process(child.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                worker.kill()
         child.kill()
         child.wait()

@@ -152,7 +152,7 @@ def test_a_missing_extra_prints_the_install_line():
     assert sys.executable in shlex.split(line)
     assert installer.endswith("pip")
     names = {re.match(r"[\w-]*", each)[0] for each in shlex.split(libraries)}
-    assert {"flask", "granian", "sqlalchemy"} <= names
+    assert {"flask", "httptools", "sqlalchemy"} <= names
     assert not {"shrinkship", "torch", "boto3"} & names
 
 

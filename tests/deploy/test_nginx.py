@@ -293,6 +293,28 @@ def test_a_report_goes_to_another_replica_if_the_first_never_got_it(tap, tmp_pat
     assert tap.sent.count(b"POST ") == 6
 
 
+def test_a_report_that_reached_no_replica_may_be_sent_again(tmp_path, report):
+    with nginx(tmp_path, [f"http://{LOOPBACK}:{free_address(LOOPBACK, 0)[1]}" for _ in range(2)]) as proxy:
+        answer = post(proxy, report)
+    assert (answer.status, answer.headers["Retry-After"]) == (503, "30")
+    assert answer.json() == {"error": "no replica could be reached; try again later"}
+
+
+@pytest.mark.parametrize("status", [500, 503])
+def test_a_replicas_word_on_a_report_is_passed_on_and_no_other_replica_is_tried(server, tap, tmp_path, report, status):
+    with tapping(server.url) as other, nginx(tmp_path, [tap.url, other.url]) as proxy:
+        tap.answer = other.answer = lambda data: b"HTTP/1.1 %d Failed\r\nContent-Length: 0\r\n\r\n" % status
+        assert post(proxy, report).status == status
+    assert (tap.sent + other.sent).count(b"POST ") == 1
+
+
+def test_a_report_is_not_called_unsent_if_one_of_the_replicas_tried_got_it(tap, tmp_path, report):
+    tap.answer = lambda data: b""
+    with nginx(tmp_path, [f"http://{LOOPBACK}:{free_address(LOOPBACK, 0)[1]}", tap.url]) as proxy:
+        assert [post(proxy, report).status for _ in range(4)] == [502] * 4
+    assert tap.sent.count(b"POST ") == 4
+
+
 @pytest.mark.parametrize(
     "path", ["/metrics", "/ready", "//metrics", "/v1/../metrics", "/v1/offers/..%2f..%2f%6detrics"]
 )

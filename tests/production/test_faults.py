@@ -78,7 +78,8 @@ def test_postgresql_crashes_and_comes_back(pair, traffic):
     assert traffic.ship(pair[0], 3) == 3
     traffic.settle()
     for replica in pair:
-        assert traffic.statuses(replica) == {("check-in", 200), ("report", 204), ("report", 503)}
+        # The crash may have cut a commit short.
+        assert traffic.statuses(replica) - {("report", 500)} == {("check-in", 200), ("report", 204), ("report", 503)}
 
 
 def test_s3_is_stopped(pair, traffic):

@@ -60,24 +60,13 @@ class Replica:
             self._running = None
 
     def kill(self):
-        """SIGKILL for the server and its workers."""
         alive = [each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE]
         [server] = [each for each in alive if f"--home={self.location.home}" in each.cmdline()]
-        workers = server.children(recursive=True)
-        for process in (server, *workers):
-            process.kill()
-        wait_for(lambda: all(map(_ended, workers)), "the workers to end")
+        server.kill()
         self.stop()
 
     def registry(self):
         return closing(Registry.open(self.location))
-
-
-def _ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
-    except psutil.NoSuchProcess:
-        return True
 
 
 @contextmanager
@@ -101,7 +90,7 @@ class Traffic:
 
     def __init__(self, replicas, model, folder):
         self.replicas, self.model, self.folder = replicas, model, folder
-        self.published, self.acknowledged, self.sent = {}, set(), set()
+        self.published, self.acknowledged, self.refused, self.sent = {}, set(), set(), set()
         self._answers, self._offered, self._newest, self._live = [], {}, {}, None
         self._numbers, self._stop, self._devices = itertools.count(), threading.Event(), []
 
@@ -154,7 +143,7 @@ class Traffic:
             device.result()
 
         counted = self.counted(self.replicas[0].location)
-        assert self.acknowledged <= counted.keys() <= self.sent
+        assert self.acknowledged <= counted.keys() <= self.sent - self.refused
         assert set(counted.values()) == {SAMPLES}
         for replica in self.replicas:
             assert {each.number: each.family.hash for each in replica.client.releases(self.model)} == self.published
@@ -202,8 +191,9 @@ class Traffic:
         response = http.request("POST", f"{replica.url}/v1/reports", body=body)
         if response.status == 204:
             self.acknowledged.add(mark)
-        else:
+        elif response.status != 500:
             assert (response.status, "Retry-After" in response.headers) == (503, True), response.data
+            self.refused.add(mark)
         return response.status
 
     def _url(self, replica, number):

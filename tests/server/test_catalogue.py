@@ -17,7 +17,7 @@ from shrinkship_registry.registry import Registry
 from shrinkship_server import metrics
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import FEW_CLASSES, Catalogue
-from shrinkship_server.devices.intake import LOOK_UPS, Intake
+from shrinkship_server.devices.reports import LOOK_UPS, Intake
 from tests.families import CONTRACT, make_family
 from tests.servers import phone
 

@@ -1,19 +1,28 @@
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import msgspec
 import psycopg
 import pytest
-from sqlalchemy import event
+import urllib3
+from sqlalchemy import event, select
 from sqlalchemy.exc import OperationalError
 
-from shrinkship_registry.errors import BusyError
+from shrinkship_bridge.report import Reports, UsageReport
 from shrinkship_registry.field import sums
 from shrinkship_registry.field.cells import Cell, Tally
 from shrinkship_registry.registry import Registry
+from shrinkship_registry.storage import tables
+from shrinkship_server.app import create_app
+from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.devices import commits
-from shrinkship_server.devices.commits import GroupCommit
-from tests.servers import location_of
+from shrinkship_server.devices.commits import GroupCommit, Outcome
+from shrinkship_server.worker import shortcuts_of
+from tests.families import CONTRACT, make_family
+from tests.servers import location_of, phone
+from tests.stalls import serving_app
 
 
 def test_exactly_the_acknowledged_requests_are_written_and_each_once():
@@ -28,14 +37,13 @@ def test_exactly_the_acknowledged_requests_are_written_and_each_once():
 
     commit = GroupCommit(write)
     with ThreadPoolExecutor(32) as pool:
-        requests = [pool.submit(commit.add, [n]) for n in range(600)]
-    assert written == Counter(n for n, each in enumerate(requests) if not each.exception())
-    assert {type(each.exception()) for each in requests} == {type(None), OSError, BusyError}
+        outcomes = list(pool.map(lambda n: commit.add([n]).wait(), range(600)))
+    assert written == Counter(n for n, each in enumerate(outcomes) if each is Outcome.STORED)
+    assert set(outcomes) == {Outcome.STORED, Outcome.NOT_STORED}
     assert sum(groups) == 600 > len(groups)
 
 
-def test_a_request_behind_a_write_that_hangs_is_refused_and_never_written(monkeypatch):
-    monkeypatch.setattr(commits, "WAIT_S", 0.05)
+def test_a_write_that_hangs_has_no_known_outcome_and_the_request_behind_it_is_never_written(monkeypatch):
     written, hanging, back = [], threading.Event(), threading.Event()
 
     def write(names):
@@ -44,13 +52,46 @@ def test_a_request_behind_a_write_that_hangs_is_refused_and_never_written(monkey
         written.extend(names)
 
     commit = GroupCommit(write)
-    with ThreadPoolExecutor() as pool:
-        pool.submit(commit.add, ["first"])
+    with monkeypatch.context() as short:
+        short.setattr(commits, "WAIT_S", 0.05)
+        first = commit.add(["first"])
         hanging.wait()
-        refused = pool.submit(commit.add, ["refused"]).exception()
-        back.set()
-    commit.add(["later"])
-    assert (type(refused), written) == (BusyError, ["first", "later"])
+        behind = commit.add(["refused"])
+        behind.ended.wait()
+        assert (first.wait(), behind.wait()) == (Outcome.UNKNOWN, Outcome.NOT_STORED)
+    back.set()
+    assert (commit.add(["later"]).wait(), written) == (Outcome.STORED, ["first", "later"])
+
+
+@pytest.mark.parametrize(
+    ("moment", "status", "stored"),
+    [("in a statement", 503, 0), ("before commit", 500, 0), ("after commit", 500, 1)],
+)
+def test_a_lost_connection_gets_503_only_before_the_commit(server, tmp_path, monkeypatch, moment, status, stored):
+    model = moment.replace(" ", "-")
+    server.ship(model, make_family(tmp_path))
+    about = {"model": model, "contract": CONTRACT.hash, "release": 1, "variant": "small"}
+    with closing(Registry.open(server.location)) as registry:
+        usage = UsageReport(**about, profile=phone().to_segment(), samples=(90,) * 16)
+        app, body = create_app(registry, Catalogue(registry)), msgspec.json.encode(Reports(registry.app_key, (usage,)))
+        with serving_app(app, shortcuts_of(app)) as url:
+            assert urllib3.request("POST", f"{url}/v1/reports", body=body).status == 204
+            dialect = registry.database.dialect
+
+            def lose(connection, *rest):
+                if moment == "after commit":
+                    connection.commit()
+                raise dialect.loaded_dbapi.OperationalError("the connection was lost")
+
+            with monkeypatch.context() as broken:
+                broken.setattr(dialect, "do_execute" if moment == "in a statement" else "do_commit", lose)
+                by_loop = urllib3.request("POST", f"{url}/v1/reports", body=body, retries=False)
+                by_flask = app.test_client().post("/v1/reports", data=body)
+        with registry.database.connect() as connection:
+            totals = connection.scalar(select(tables.open_sums.c.totals).filter_by(model=model))
+    assert (by_loop.status, by_loop.json()) == (by_flask.status_code, by_flask.json)
+    assert (by_loop.status, "Retry-After" in by_loop.headers) == (status, status == 503)
+    assert msgspec.json.decode(totals)["reports"] == 1 + 2 * stored
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
-"""A real server under pile-ups, with several workers, and as it stops."""
+"""A real server with stalled clients, with several workers, and as it stops."""
 
 import json
 import logging
-import os
 import socket
 import sqlite3
 import subprocess
@@ -13,18 +12,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import msgspec
+import psutil
 import pytest
 import urllib3
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
+from shrinkship_bridge import Bridge
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.report import Reports, UsageReport
-from shrinkship_bridge.wire import File
 from shrinkship_registry.registry import Registry
 from shrinkship_server import logs
-from shrinkship_server.admission import AT_ONCE
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.devices import offer_cache
@@ -32,6 +31,7 @@ from shrinkship_server.nesting import MAX_DEPTH, check_nesting
 from shrinkship_server.process import LOOPBACK, free_address, url_of
 from tests.families import CONTRACT, make_family
 from tests.servers import phone, serving
+from tests.stalls import Stalls, log_in, requests_that_stall
 
 
 @pytest.fixture(scope="module")
@@ -84,9 +84,10 @@ def open_reports(server):
 
 
 @contextmanager
-def replica(server, log, *options):
-    _, port = free_address(LOOPBACK, 0)
-    command = [sys.executable, "-m", "shrinkship.cli", "serve", f"--home={server.home}", f"--port={port}", *options]
+def replica(server, log, *options, port=0, open_files="-Sn 1024"):
+    _, port = free_address(LOOPBACK, port)
+    command = ["sh", "-c", f'ulimit {open_files} && exec "$@"', "sh", sys.executable, "-m", "shrinkship.cli", "serve"]
+    command += [f"--home={server.home}", f"--port={port}", *options]
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             eventually(lambda: call(f"{url_of(LOOPBACK, port)}/ready").status == 200)
@@ -95,52 +96,83 @@ def replica(server, log, *options):
             process.terminate()
 
 
-def test_check_ins_and_rollouts_go_on_while_half_sent_bodies_and_unread_files_pile_up(server, report):
-    large = os.urandom(2**20) * 24
-    (server.home / "blobs/public" / File.of_bytes(large).sha256).write_bytes(large)
-    stalled = {
-        "report": ("POST /v1/reports", 1000, b"{"),
-        "publish": (f"PUT /v1/admin/blobs/{'0' * 64}", 1000, b"{"),
-        "dashboard": ("POST /dashboard/login", 1000, b"t"),
-        "file": (f"GET /v1/files/{File.of_bytes(large).sha256}",),
-    }
-    with ExitStack() as stack:
-        for kind, request in stalled.items():
-            for _ in range(AT_ONCE[kind] + 5):
-                stack.enter_context(start_request(server.url, *request, token=server.token))
-        for kind in ("report", "publish", "file"):
-            eventually(lambda kind=kind: metric(server.url, "shed_requests_total", kind=kind) == 5)
-        refused = call(f"{server.url}/v1/reports", report)
-        assert (refused.status, refused.headers["Retry-After"]) == (503, "5")
-        assert "too many report requests" in refused.json()["error"]
-        assert server.offer("digits").stable.release == 1
-        assert call(f"{server.url}/ready").status == 200
-        server.client.rollout("digits", 1)
-    eventually(lambda: call(f"{server.url}/v1/reports", report).status == 204)
-    eventually(lambda: server.fetch("0" * 64).status == 404)
+def ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    return True
 
 
-def test_check_ins_go_on_while_the_database_hangs_and_acknowledged_reports_count_once(server, report):
-    before, shed = open_reports(server), metric(server.url, "shed_requests_total", kind="report")
-    count = AT_ONCE["report"] + 20
-    with ThreadPoolExecutor(count) as pool, closing(sqlite3.connect(server.home / "registry.db")) as database:
-        database.execute("BEGIN IMMEDIATE")
-        answers = [pool.submit(call, f"{server.url}/v1/reports", report) for _ in range(count)]
-        eventually(lambda: metric(server.url, "shed_requests_total", kind="report") > shed)
-        assert server.offer("digits", phone(chip="neverseen")).stable.release == 1
-        assert all(each.result().status == 503 for each in answers if each.done())
-    statuses = Counter(each.result().status for each in answers)
+@pytest.mark.parametrize(("open_files", "displaces"), [("-Sn 1024", False), ("-n 1024", True)])
+def test_phones_and_people_are_served_among_stalled_connections(server, report, tmp_path, open_files, displaces):
+    before, log = open_reports(server), tmp_path / "log"
+    config = msgspec.json.decode(server.device_json(tmp_path / "device.json", "digits").read_bytes())
+    with replica(server, log, open_files=open_files) as (url, process):
+        (tmp_path / "device.json").write_bytes(msgspec.json.encode(config | {"server": url}))
+        kinds = requests_that_stall(server)
+        with Stalls(url, [*kinds.values()], 1100):
+            eventually(lambda: metric(url, "request_seconds_count", kind="file"))
+            model = Bridge.from_config(tmp_path / "device.json", tmp_path / "phone").model("digits")
+            assert model.update().status == "activated"
+            assert call(f"{url}/v1/reports", report).status == 204
+            assert b"digits" in log_in(url, server.token)
+            assert call(f"{url}/ready").status == 200
+            assert bool(metric(url, "dropped_connections_total", cause="displaced") > 100) == displaces
+            process.terminate()
+        assert process.wait() == 0
+    assert open_reports(server) == before + 2  # with the phone's trial
+    assert {json.loads(line)["level"] for line in log.read_text().splitlines()} == {"INFO"}
+
+
+def test_check_ins_go_on_while_the_database_hangs_and_only_acknowledged_reports_count(server, report, tmp_path):
+    before, count = open_reports(server), 60
+    with replica(server, tmp_path / "log", open_files="-n 512") as (url, _):
+        with ThreadPoolExecutor(count) as pool, closing(sqlite3.connect(server.home / "registry.db")) as database:
+            database.execute("BEGIN IMMEDIATE")
+            answers = [pool.submit(call, f"{url}/v1/reports", report) for _ in range(count)]
+            eventually(lambda: any(each.done() for each in answers))
+            refused = next(each.result() for each in answers if each.done())
+            assert (refused.status, refused.headers["Retry-After"]) == (503, "5")
+            assert "too many report requests" in refused.json()["error"]
+            assert call(server.offer_url("digits", phone(chip="neverseen")).replace(server.url, url)).status == 200
+        statuses = Counter(each.result().status for each in answers)
     assert statuses.keys() == {204, 503}
     assert open_reports(server) == before + statuses[204]
 
 
-def test_any_worker_gives_the_counts_of_all(server, tmp_path):
-    with replica(server, tmp_path / "log", "--workers=2") as (url, _):
+def test_any_worker_gives_the_counts_of_all_and_none_outlives_a_killed_server(server, tmp_path):
+    with replica(server, tmp_path / "log", "--workers=2") as (url, process):
         offer = server.offer_url("digits").replace(server.url, url)
         asked = []
         eventually(lambda: asked.append(call(offer).status) or metric(url, "offers_made_total") == 2)  # one in each
         counts = {metric(url, "request_seconds_count", kind="check_in", status="200") for _ in range(12)}
         assert counts == {len(asked)}
+        workers = psutil.Process(process.pid).children(recursive=True)
+        with start_request(url, "POST /v1/reports", 1000):
+            process.kill()
+            eventually(lambda: all(map(ended, workers)))
+            port = urllib3.util.parse_url(url).port
+            with replica(server, tmp_path / "log", "--workers=2", port=port) as (_, again):
+                workers = psutil.Process(again.pid).children()
+                max(workers, key=psutil.Process.num_threads).kill()
+                assert again.wait() == 1
+                eventually(lambda: all(map(ended, workers)))
+
+
+def test_the_server_ends_with_a_program_that_ran_it_and_was_killed(tmp_path):
+    code = "import sys, shrinkship_server.process as p\nwith p.running(sys.argv[1]) as url: input(url + '\\n')"
+    with psutil.Popen([sys.executable, "-c", code, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+        port = int(program.stdout.readline().rpartition(b":")[2])
+        [child] = program.children(recursive=True)
+        program.kill()
+    eventually(lambda: ended(child))
+    assert free_address(LOOPBACK, port) == (LOOPBACK, port)
+
+
+@pytest.mark.parametrize("command", ["serve", "demo"])
+def test_windows_is_told_to_use_wsl_before_anything_is_written(command, tmp_path):
+    code = "import sys; sys.modules['resource'] = None; from shrinkship.cli import main; sys.platform = 'win32'; main()"
+    result = subprocess.run([sys.executable, "-c", code, command], cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, "WSL" in result.stderr, list(tmp_path.iterdir())) == (1, True, [])
 
 
 def test_a_stopping_server_turns_unready_goes_on_serving_and_finishes_its_reports(server, report, tmp_path):

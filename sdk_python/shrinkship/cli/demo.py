@@ -2,12 +2,15 @@
 
 import contextlib
 import shlex
+import signal
+import sys
 import threading
 from pathlib import Path
 
 import click
 
 from shrinkship.cli.options import FOLDER
+from shrinkship.cli.windows import refuse_windows
 from shrinkship_registry.extras import needs_extra
 
 
@@ -17,6 +20,7 @@ from shrinkship_registry.extras import needs_extra
 @click.option("--exit", "leave", is_flag=True, help="Stop the server at the end.")
 def demo(home: Path, port: int, leave: bool) -> None:
     """Take a digit reader from teacher to simulated phones and back."""
+    refuse_windows("demo")
     from rich.console import Console
 
     from shrinkship_server.process import LOOPBACK, free_address, running
@@ -25,6 +29,7 @@ def demo(home: Path, port: int, leave: bool) -> None:
     with needs_extra("all"):
         from shrinkship.demo import run_demo
 
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so the server finishes its requests
     with running(home, port) as url:
         run_demo(home, url, Console())
         click.echo(f"\n{home} holds the registry, device.json, admin.token and signing.pem.")

@@ -3,8 +3,10 @@
 import click
 
 from shrinkship.cli.options import location_options
+from shrinkship.cli.windows import refuse_windows
 from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.location import Location
+from shrinkship_server.orphans import end_with_parent
 
 
 @click.command(context_settings={"auto_envvar_prefix": "SHRINKSHIP", "show_default": True})
@@ -19,8 +21,14 @@ from shrinkship_registry.location import Location
     default=0,
     help="After SIGTERM, go on serving for this long with /ready failing.",
 )
-def serve(location: Location, host: str, port: int, workers: int, patch_releases: int, drain_seconds: int) -> None:
+@click.option("--parent", type=int, hidden=True, allow_from_autoenv=False, help="End when this parent process does.")
+def serve(
+    location: Location, host: str, port: int, workers: int, patch_releases: int, drain_seconds: int, parent: int | None
+) -> None:
     """Run the server."""
+    refuse_windows("serve")
+    if parent:
+        end_with_parent(parent)
     with needs_extra("server"):
         from shrinkship_server import serving
 

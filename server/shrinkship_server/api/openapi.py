@@ -71,6 +71,8 @@ def _operation(route: Route, schemas: Mapping[Any, Json], components: Json) -> J
         "4XX": {"description": "Refused, with the cause.", **refused},
         "503": {"description": "The server is busy, or its storage failed.", "headers": _RETRY_AFTER, **refused},
     }
+    if route.path == "/v1/reports":
+        refusals["500"] = {"description": "The reports may have been stored: do not send them again.", **refused}
     summary, _, description = route.summary.partition("\n\n")
     operation = {
         "operationId": route.name,

@@ -1,0 +1,48 @@
+"""Check-ins and reports on the event loop: a thread and Flask's routing cost more than the rest of either.
+
+Only the usual case is answered here. Anything else goes to the same route in Flask, which words the refusal.
+"""
+
+import asyncio
+import functools
+import re
+from collections.abc import Awaitable
+
+from shrinkship_bridge.report import Reports
+from shrinkship_server.bodies import parse_json
+from shrinkship_server.devices.commits import Group, Outcome
+from shrinkship_server.devices.routes import FAILURES, MAX_REPORTS_BYTES, Devices, offer_as_sent
+from shrinkship_server.front.answers import Answer, refusal
+from shrinkship_server.front.requests import Request
+
+_CHECK_IN = re.compile("/v1/offers/([^/]{1,64})/([^/]{1,64})/([^/]+)")
+_REPORTED = {Outcome.STORED: Answer(204, [])} | {outcome: refusal(*each) for outcome, each in FAILURES.items()}
+
+
+async def check_in(devices: Devices, request: Request) -> Answer | None:
+    if request.method != "GET" or not (parts := _CHECK_IN.fullmatch(request.path)):
+        return None
+    try:
+        return _offer_answer(devices.zipped_offer(*parts.groups()), request.headers.get(b"accept-encoding", b""))
+    except Exception:
+        return None
+
+
+async def report(devices: Devices, request: Request) -> Answer | None:
+    if request.method != "POST" or not request.complete or len(request.body) > MAX_REPORTS_BYTES:
+        return None
+    try:
+        group = devices.intake.accept_known(parse_json(request.body, Reports))
+    except Exception:
+        return None
+    return _REPORTED[await _outcome(group) if group else Outcome.STORED]
+
+
+@functools.lru_cache(512)  # many profiles get the same offer
+def _offer_answer(zipped: bytes, accepted: bytes) -> Answer:
+    return Answer(200, *offer_as_sent(zipped, accepted.decode("latin-1")))
+
+
+@functools.lru_cache(1)  # one thread waits for all the requests of a group
+def _outcome(group: Group) -> Awaitable[Outcome]:
+    return asyncio.get_running_loop().run_in_executor(None, group.wait)

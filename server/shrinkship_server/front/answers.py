@@ -1,0 +1,39 @@
+"""Answers, as a connection sends them."""
+
+from collections.abc import AsyncGenerator, Iterable
+from http import HTTPStatus
+from typing import IO, NamedTuple
+
+import msgspec
+
+from shrinkship_registry.admin.common import Problem
+
+RETRY_AFTER = ("Retry-After", "5")
+JSON = ("Content-Type", "application/json")
+
+Headers = Iterable[tuple[str, str]]
+
+
+class FilePart(NamedTuple):
+    file: IO[bytes]
+    start: int
+    end: int
+
+
+class Answer:
+    """One with `bytes` for a body can be sent many times. With any other, `headers` must give its length."""
+
+    __slots__ = ("body", "head", "status")
+
+    def __init__(self, status: int, headers: Headers, body: bytes | FilePart | AsyncGenerator[bytes] = b"") -> None:
+        lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n"]
+        lines += [f"{name.lower()}: {value}\r\n" for name, value in headers]
+        sized = status in (204, 304) or any(line.startswith("content-length:") for line in lines)
+        if isinstance(body, bytes) and not sized:
+            lines.append(f"content-length: {len(body)}\r\n")
+        self.status, self.head, self.body = status, "".join(lines).encode("latin-1"), body
+
+
+def refusal(status: int, cause: str) -> Answer:
+    """In the form of the app's own."""
+    return Answer(status, [JSON, RETRY_AFTER] if status == 503 else [JSON], msgspec.json.encode(Problem(cause)))

@@ -1,0 +1,72 @@
+"""One worker: the app behind the event loop, until a signal stops it."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Mapping
+from functools import partial
+
+from flask import Flask
+
+from shrinkship_registry.registry import Registry
+from shrinkship_server.admission import Admission, Shortcut
+from shrinkship_server.app import DEVICES, create_app
+from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.chores import start_chores
+from shrinkship_server.devices import shortcuts
+from shrinkship_server.front.gateway import Gateway
+from shrinkship_server.front.listener import Listener, connection_limit
+from shrinkship_server.supervisor import GRACE_S, stop_signals
+
+_log = logging.getLogger(__name__)
+
+
+def work(sock: socket.socket, registry: Registry, drain_s: float) -> None:
+    catalogue, draining = Catalogue(registry), threading.Event()
+    start_chores(registry, catalogue)
+    app = create_app(registry, catalogue, draining.is_set)
+    serve_app(sock, app, shortcuts_of(app), draining, drain_s)
+
+
+def shortcuts_of(app: Flask) -> Mapping[str, Shortcut]:
+    devices = app.extensions[DEVICES]
+    return {"check_in": partial(shortcuts.check_in, devices), "report": partial(shortcuts.report, devices)}
+
+
+def start_listener(sock: socket.socket, app: Flask, hot: Mapping[str, Shortcut], limit: int) -> Listener:
+    app.config["USE_X_SENDFILE"] = True
+    return Listener(sock, Admission(Gateway(app, sock.getsockname()[:2]), hot, limit), limit)
+
+
+def serve_app(
+    sock: socket.socket, app: Flask, hot: Mapping[str, Shortcut], draining: threading.Event, drain_s: float
+) -> None:
+    """On SIGTERM it sets `draining`, and goes on serving for `drain_s`. Any further signal ends the wait."""
+
+    async def serve() -> None:
+        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+
+        def signalled(number: int) -> None:
+            loop.call_later(drain_s if number == signal.SIGTERM and not draining.is_set() else 0, stopping.set)
+            draining.set()
+
+        for number in stop_signals():
+            loop.add_signal_handler(number, signalled, number)
+        listener = start_listener(sock, app, hot, connection_limit())
+        await stopping.wait()
+        deadline = threading.Timer(GRACE_S, _give_up)  # a thread that waits for the database cannot be stopped
+        deadline.daemon = True
+        deadline.start()
+        await listener.stop()
+
+    gc.freeze()  # or every full collection would walk the imported libraries, while requests wait
+    asyncio.run(serve())
+
+
+def _give_up() -> None:
+    _log.warning("stopped with requests under way, after %d seconds", GRACE_S)
+    os._exit(0)
