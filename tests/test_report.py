@@ -168,8 +168,11 @@ def test_sizes_round_into_the_right_unit(count, text):
     assert figures.size(count) == text
 
 
-def test_a_saved_family_is_reported_without_torch(tmp_path):
+def test_a_saved_family_is_reported_without_any_extra(tmp_path):
     make_family(tmp_path / "files").save(tmp_path / "v1")
-    code = "import sys, shrinkship as ss; ss.Family.load('v1').report('r.html'); sys.exit('torch' in sys.modules)"
+    code = (
+        "import sys, shrinkship as ss; family = ss.Family.load('v1'); family.report('r.html'); family.summary();"
+        "assert not {'torch', 'flask', 'sqlalchemy'} & sys.modules.keys()"
+    )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert "flagship" in (tmp_path / "r.html").read_text("utf-8")
