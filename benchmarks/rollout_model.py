@@ -10,7 +10,7 @@ import numpy as np
 
 from shrinkship.simulation import LAUNCH_GAP_H, LAUNCH_GAP_SIGMA
 from shrinkship_bridge.report import BUCKETS, PER_OCTAVE
-from shrinkship_bridge.state import MAX_ATTEMPTS
+from shrinkship_bridge.state import MAX_DEATHS
 from shrinkship_registry.admin.guard import TrialCounts
 from shrinkship_registry.field.evidence import Evidence
 from shrinkship_server.selection.offers import CHECK_AFTER_S, CHECK_SOON_S
@@ -78,7 +78,7 @@ def roll_out(rng, world, devices, crash=0.0, slowdown=1.0, relaunch=0.5):
     reports, downloaded = [], check_in
     for attempt in range(4 * VARIANTS):
         launch = check_in + rng.exponential(gaps[who])
-        launch = launch + crashes[who] * rng.gamma(MAX_ATTEMPTS, after_crash[who])
+        launch = launch + crashes[who] * rng.gamma(MAX_DEATHS, after_crash[who])
         due = check_in + SOON_H * rng.uniform(1, 1.5, len(who))
         check_in = np.where(launch >= due, launch, due + rng.exponential(gaps[who]))
         p95 = times[who] - attempt % VARIANTS + rng.normal(0, 0.2, len(who))  # the next variant takes half the time

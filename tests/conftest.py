@@ -48,7 +48,8 @@ def _backend(request, tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    """So that no search resumes from an earlier run of the tests."""
+    """So that no search resumes from an earlier run of the tests, and no bridge leaves a note in the user's home."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from shrinkship_bridge import UpdateResult
 from shrinkship_bridge.cache import Cache
 from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.device import Clock
-from shrinkship_bridge.state import MAX_ATTEMPTS, before_trial
+from shrinkship_bridge.space_note import SpaceNote
 from shrinkship_bridge.wire import File
 
 
@@ -26,8 +25,12 @@ class Fault:
     slowdown: float = 1
 
 
+class _Death(BaseException):
+    """Ends the simulated process."""
+
+
 class _Clock(Clock):
-    """The bridge reads `slowdown` as a trial begins, when the set on trial is the pending one."""
+    """The bridge reads `slowdown` as a trial begins, when the state names the file on trial."""
 
     def __init__(self, now: Callable[[], float], slowdown: Callable[[], float]) -> None:
         self._now, self._slowdown = now, slowdown
@@ -51,22 +54,32 @@ class App:
         self.due = 0.0
         self.release: int | None = None
         self._now, self._phone = now, phone
-        self._cache = Cache(folder / model, None, False, None)
+        self._cache = Cache(folder / model, None, False, config.origin, SpaceNote(None, None))
         self._cache.edit(lambda state: replace(state, secret=secret))
         self._model = phone.open(config, model, folder, _Clock(now, self._slowdown))
         self._model.close()
 
     def launch(self) -> UpdateResult | None:
-        """The result of the check-in, if there was one."""
-        if self._dies():
-            return None
+        """The result of the check-in, if there was one. A user opens a new app again until it has started once."""
+        while True:
+            try:
+                return self._live()
+            except _Death:
+                self._cache.exit_note.write_bytes(b"")  # a process that dies notes no exit
+                if self.due:
+                    return None
+
+    def holds(self, release: int) -> bool:
+        """Whether it runs the release, or will try it at its next launch."""
+        pending = self._cache.state().pending
+        return release in (self.release, pending and pending.release)
+
+    def _live(self) -> UpdateResult | None:
         with self._model as model:
             model.reload()
             self._note(model.release)
             if self._now() < self.due:
                 return None
-            if not model.ready:
-                self._mark_every_file()
             result = model.update()
             if result.status == "pending" and self._is_going_back(result):
                 model.reload()
@@ -74,39 +87,20 @@ class App:
         self.due = self._now() + result.check_after_s
         return result
 
-    def holds(self, release: int) -> bool:
-        """Whether it runs the release, or will try it at its next launch."""
-        pending = self._cache.state().pending
-        return release in (self.release, pending and pending.release)
-
-    def _dies(self) -> bool:
-        """A process that dies in a trial leaves just this: the marker that the bridge wrote beforehand."""
-        state, fault = self._cache.state(), self.fault
-        if not (fault and state.pending and state.pending.release == fault.release):
-            return False
-        self.exposed, file = True, fault.files[state.pending.variant]
-        if not fault.crashes or state.attempts.get(file.sha256, 0) >= MAX_ATTEMPTS:
-            return False
-        self._cache.edit(partial(before_trial, file=file))
-        return True
-
-    def _mark_every_file(self) -> None:
-        """A device with no model tries its download within the update, so its crashes have to be there already."""
-        if self.fault and self.fault.crashes:
-            markers = {file.sha256: MAX_ATTEMPTS for file in self.fault.files.values()}
-            self._cache.edit(lambda state: replace(state, attempts=state.attempts | markers))
-
     def _is_going_back(self, result: UpdateResult) -> bool:
         return (result.release or 0) < (self.release or 0)
 
     def _note(self, release: int | None) -> None:
         self.release = release
-        if self.fault:
-            tried = {release, *(block.set.release for block in self._cache.state().blocks)}
-            self.exposed |= self.fault.release in tried
+        self.exposed |= self.fault is not None and self.fault.release == release
 
     def _slowdown(self) -> float:
-        state = self._cache.state()
-        held = state.pending or state.active
-        faulty = self.fault.slowdown if self.fault and held and held.release == self.fault.release else 1
-        return self._phone.slowdown * faulty
+        state, fault = self._cache.state(), self.fault
+        if fault and state.on_trial:
+            is_faulty = any(file.sha256 == state.on_trial.file for file in fault.files.values())
+            self.exposed |= is_faulty
+            if is_faulty and fault.crashes:
+                raise _Death
+        else:
+            is_faulty = bool(fault and state.active and state.active.release == fault.release)
+        return self._phone.slowdown * (fault.slowdown if fault and is_faulty else 1)

@@ -31,7 +31,10 @@ class App:
     def publish(self, percent=100, min_release=0, **family):
         version = len(self.families) + 1
         self.families[version] = make_family(self.folder / f"v{version}", version, **family)
-        release = self.server.publish(self.name, self.families[version], min_release=min_release, new_contract=True)
+        return self.release(self.families[version], percent, min_release)
+
+    def release(self, family, percent, min_release):
+        release = self.server.publish(self.name, family, min_release=min_release, new_contract=True)
         if percent:
             self.server.client.rollout(self.name, release, percent=percent)
         return release

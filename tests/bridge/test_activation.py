@@ -12,7 +12,7 @@ from shrinkship_bridge import engines
 from shrinkship_bridge.errors import EngineError
 from shrinkship_registry.tiers import Tier
 from tests.bridge.app import X
-from tests.families import Spec, make_family
+from tests.families import SPECS, Spec, make_family
 
 DIE_AT_LOAD = """
 import os, signal
@@ -32,14 +32,14 @@ sys.addaudithook(die)
 BUDGET_MS, HOPELESS = 1000, 10**7
 
 
-def ship_altered(app, **changes):
+def ship_altered(app, specs=SPECS, percent=100, min_release=0, **changes):
     """Ship a release whose small variant is signed with other facts."""
     version = len(app.families) + 1
-    family = make_family(app.folder / f"v{version}", version)
-    small, large = family.record.variants
+    family = make_family(app.folder / f"v{version}", version, specs)
+    small, *others = family.record.variants
     small = replace(small, signed=replace(small.signed, **changes))
-    app.families[version] = Family(replace(family.record, variants=(small, large)), family.paths)
-    app.server.ship(app.name, app.families[version])
+    app.families[version] = Family(replace(family.record, variants=(small, *others)), family.paths)
+    app.release(app.families[version], percent, min_release)
 
 
 def verdicts(proxy):
@@ -252,9 +252,6 @@ def test_a_new_embedding_space_waits_for_consent(app, proxy):
     assert (model.update().status, model.threshold) == ("pending", 0.5)
     model.reload()
     assert (model.space, model.threshold, model.threshold_for("old")) == ("new", 0.6, None)
-    app.server.client.rollback(app.name)
-    assert model.update().space == "old"
-    assert app.open().release == 2
 
 
 def test_after_the_cache_is_cleared_the_app_names_its_space_and_gets_a_model_that_fits_its_templates(app, proxy):

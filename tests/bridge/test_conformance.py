@@ -8,7 +8,18 @@ import msgspec
 import numpy as np
 import pytest
 
-from shrinkship_bridge import FormatError, TrustError, choice, decisions, report, sample, state, trust, usage
+from shrinkship_bridge import (
+    FormatError,
+    TrustError,
+    choice,
+    decisions,
+    report,
+    sample,
+    state,
+    transitions,
+    trust,
+    usage,
+)
 from shrinkship_bridge.manifest import Sample
 from shrinkship_bridge.offer import Offer
 from shrinkship_bridge.profile import Profile
@@ -16,16 +27,21 @@ from shrinkship_bridge.wire import decode
 
 FOLDER = Path(__file__).parents[2] / "mobile_bridge" / "conformance"
 EVENTS = {
-    "offer": state.after_offer,
-    "manifest": state.after_manifest,
-    "key_removal": state.after_key_removal,
-    "trial": state.before_trial,
-    "failure": state.after_failure,
-    "activation": state.after_activation,
-    "use": state.after_use,
-    "day": state.after_day,
-    "check_in": state.after_check_in,
-    "no_room": state.without_previous,
+    "open": transitions.after_open,
+    "ranking": transitions.after_ranking,
+    "download": transitions.after_download,
+    "exit": transitions.after_exit,
+    "consent": transitions.after_consent,
+    "offer": transitions.after_offer,
+    "manifest": transitions.after_manifest,
+    "key_removal": transitions.after_key_removal,
+    "trial": transitions.before_trial,
+    "failure": transitions.after_failure,
+    "activation": transitions.after_activation,
+    "use": transitions.after_use,
+    "day": transitions.after_day,
+    "check_in": transitions.after_check_in,
+    "no_room": transitions.without_previous,
 }
 
 
@@ -48,7 +64,8 @@ def offers(given):
 def choices(given):
     listed = call(choice.shortlist, given)
     tries = [variant.name for _, variant in listed.tries]
-    return {"tries": tries, "rejected": sorted(listed.rejected), "consent": listed.consent}
+    consent = next((variant.space for _, variant in listed.awaiting_consent), None)
+    return {"tries": tries, "rejected": sorted(listed.rejected), "consent": consent}
 
 
 def routes(given):
@@ -74,6 +91,7 @@ ANSWERS = {
     "conditions": lambda given: call(choice.conditions, given),
     "documents": lambda given: decode(given["text"].encode(), Offer, "the offer").check_after_s,
     "keeps": lambda given: [each.release for each in call(state.worth_keeping, given)],
+    "last_resorts": lambda given: [each.release for each in call(state.last_resorts, given)],
     "lineups": lambda given: [each.release for each in call(state.lineup, given)],
     "manifests": manifests,
     "offers": offers,
@@ -84,6 +102,7 @@ ANSWERS = {
     "sample_inputs": lambda given: [each.ravel().tolist() for each in call(sample.sample_inputs, given)],
     "sample_outputs": sample_outputs,
     "segments": lambda given: Profile.from_segment(given["segment"]),
+    "unfinished": lambda given: call(state.unfinished_verdict, given),
     "usage_reports": lambda given: json.loads(msgspec.json.encode(call(usage.usage_report, given))),
     "verdicts": lambda given: call(choice.judge_trial, given)[0],
     "waits": lambda given: call(decisions.next_check_s, given),

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.decisions import cheapest_chain, cohort, next_check_s
 from shrinkship_bridge.offer import COHORTS, Patch
-from shrinkship_bridge.state import DAY_S, ModelSet, State, after_failure, lineup
+from shrinkship_bridge.state import DAY_S, ModelSet, State, lineup
+from shrinkship_bridge.transitions import after_failure
 from shrinkship_bridge.usage import Draws
 from shrinkship_bridge.wire import EMPTY, File
 

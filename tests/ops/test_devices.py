@@ -109,7 +109,7 @@ def test_a_denial_in_one_release_sends_a_device_back_before_it_has_downloaded_an
     app.publish()
     assert running(model) == (2, "small")
     client.deny(app.name, "small", chip="sm8550", release=2)
-    assert model.update(allow=lambda _: False).status == "deferred"
+    assert model.update(allow=lambda _: False).status == "pending"
     model.reload()
     assert app.gives_output_of(model, 1)
     assert running(model) == (2, "large")

@@ -1,6 +1,7 @@
 """Load the best set that the device holds, after a trial if it is new. Uses no network."""
 
 import contextlib
+import os
 from dataclasses import dataclass
 
 from msgspec.structs import asdict, replace
@@ -8,22 +9,19 @@ from msgspec.structs import asdict, replace
 from shrinkship_bridge import engines
 from shrinkship_bridge.choice import conditions, judge_trial, runtime_of
 from shrinkship_bridge.errors import EngineError
-from shrinkship_bridge.holdings import Holding, holdings, label
+from shrinkship_bridge.exits import noting_exit, was_orderly
+from shrinkship_bridge.holdings import Holding, held_as_last_resort, holdings, label
 from shrinkship_bridge.report import TrialReport, Verdict, bucket_of
 from shrinkship_bridge.sample import passes, sample_inputs
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import (
-    MAX_ATTEMPTS,
-    ModelSet,
-    State,
-    after_activation,
-    after_failure,
-    after_manifest,
-    before_trial,
-    has_had,
-    with_budgets,
-)
+from shrinkship_bridge.state import BUDGET_MISSES, ModelSet, OnTrial, State, has_had, unfinished_verdict, with_budgets
+from shrinkship_bridge.transitions import after_activation, after_exit, after_failure, after_manifest, before_trial
 from shrinkship_bridge.usage import Subject, with_trial
+
+_UNFINISHED = {
+    "crashed": "did not finish its trials, as the process died",
+    "slow": "did not finish its trials before the app was closed",
+}
 
 
 @dataclass(frozen=True)
@@ -52,9 +50,10 @@ def activate(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
         return _activate_unrecorded(settings, reasons)
     state = settings.cache.state()
     best = next(holdings(settings, state, reasons), None)
-    if best is None and not state.sets:
+    if best is None and not state.sets and not state.blocks:
         return None
-    if best and best.set == state.active and (engine := _load_proven(settings, state, best)):
+    is_settled = best and best.set == state.active and not state.on_trial
+    if best and is_settled and not _is_accepted(state, best) and (engine := _load_proven(settings, state, best)):
         return Loaded(best, engine, state.space)
     try:
         with settings.cache.editing():
@@ -65,44 +64,77 @@ def activate(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
     return _activate_unrecorded(settings, reasons)
 
 
+def _is_accepted(state: State, holding: Holding) -> bool:
+    return state.accepted_space is not None and state.accepted_space == holding.variant.space
+
+
 def _activate_locked(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
     cache = settings.cache
-    state = cache.state()
+    state = cache.save(after_exit(cache.state(), was_orderly(cache.exit_note)))
     for holding in holdings(settings, state, reasons):
-        held, variant = holding.set, holding.variant
-        if engine := _load_proven(settings, state, holding):
-            return Loaded(holding, engine, cache.save(_activated(state, holding, held)).space)
-        if state.attempts.get(variant.file.sha256, 0) >= MAX_ATTEMPTS:
-            outcome = _Outcome("crashed", f"did not finish {MAX_ATTEMPTS} trials, as the process died")
-        else:
-            state = cache.save(before_trial(state, variant.file))
-            outcome = _try(settings, state, holding)
-        profile, repeat = settings.profile_for(variant), has_had(state, held.release, outcome.verdict)
-        if outcome.engine:
-            passed = replace(held, passed_on=runtime_of(variant, profile), p95_ms=outcome.p95_ms, downloaded_bytes=0)
-            state = _activated(state, holding, passed)
-        else:
-            under, now = conditions(state, variant, profile), settings.clock.now()
-            state = after_failure(state, held, variant.file, under, outcome.verdict, outcome.reason, now)
-        # The state first: a process that dies in between must not make the rollout guard count a trial twice.
-        cache.save(state)
-        _report(settings, holding, outcome, repeat)
-        if outcome.engine:
-            return Loaded(holding, outcome.engine, state.space)
-        reasons[label(held)] = outcome.reason
+        if loaded := _load_or_try(settings, holding, reasons):
+            return loaded
+    for holding in held_as_last_resort(settings, cache.state()):
+        if loaded := _load_or_try(settings, holding, reasons):
+            reasons.pop(label(holding.set), None)
+            _retract_failures(settings, holding.set)
+            return loaded
     return None
 
 
+def _load_or_try(settings: Settings, holding: Holding, reasons: dict[str, str]) -> Loaded | None:
+    cache, held, variant = settings.cache, holding.set, holding.variant
+    state = cache.state()
+    if engine := _load_proven(settings, state, holding):
+        return Loaded(holding, engine, cache.save(_activated(state, holding, held)).space)
+    if unfinished := unfinished_verdict(state, variant.file):
+        outcome = _Outcome(unfinished, _UNFINISHED[unfinished])
+        _record(settings, state, holding, outcome, "crashed")
+    else:
+        with noting_exit(cache.exit_note):
+            state = cache.save(before_trial(state, OnTrial(variant.file.sha256, os.getpid(), settings.clock.now())))
+            outcome = _try(settings, state, holding)
+            if outcome.verdict in BUDGET_MISSES:  # the app or the system may have been busy just then
+                outcome = _try(settings, state, holding)
+            state = _record(settings, state, holding, outcome, outcome.verdict)
+    if outcome.engine:
+        return Loaded(holding, outcome.engine, state.space)
+    reasons[label(held)] = outcome.reason
+    return None
+
+
+def _record(settings: Settings, state: State, holding: Holding, outcome: _Outcome, block_as: Verdict) -> State:
+    held, variant = holding.set, holding.variant
+    profile, repeat = settings.profile_for(variant), has_had(state, held.release, block_as)
+    if outcome.engine:
+        passed = replace(held, passed_on=runtime_of(variant, profile), p95_ms=outcome.p95_ms, downloaded_bytes=0)
+        state = _activated(state, holding, passed)
+    else:
+        under, now = conditions(state, variant, profile), settings.clock.now()
+        # The report has the cost of the download, which a later trial must not add again.
+        failed = replace(held, downloaded_bytes=0)
+        state = after_failure(state, failed, variant.file, under, block_as, outcome.reason, now)
+    # The state first: a process that dies in between must not make the rollout guard count a trial twice.
+    settings.cache.save(state)
+    _report(settings, holding, outcome, repeat)
+    return state
+
+
 def _activated(state: State, holding: Holding, held: ModelSet) -> State:
-    return after_activation(after_manifest(state, holding.manifest), held, holding.variant)
+    """What another server's release says binds nothing here."""
+    return after_activation(
+        state if held.distrusted else after_manifest(state, holding.manifest), held, holding.variant
+    )
 
 
 def _activate_unrecorded(settings: Settings, reasons: dict[str, str]) -> Loaded | None:
     """In a cache that cannot be written no crash could be remembered, so a new download has to wait."""
     state = settings.cache.state()
     for holding in holdings(settings, state, reasons):
-        if (holding.set.passed_on or holding.set.bundled) and (engine := _try(settings, state, holding).engine):
-            return Loaded(holding, engine, state.space)
+        if holding.set.passed_on or holding.set.bundled:
+            engine = _load_proven(settings, state, holding) or _try(settings, state, holding).engine
+            if engine:
+                return Loaded(holding, engine, state.space)
     return None
 
 
@@ -134,7 +166,7 @@ def _try(settings: Settings, state: State, holding: Holding) -> _Outcome:
 
 
 def _report(settings: Settings, holding: Holding, outcome: _Outcome, repeat: bool) -> None:
-    if settings.reporting:
+    if settings.reporting and not holding.set.distrusted:
         report = TrialReport(
             **asdict(Subject.of(holding.set)),
             model=settings.model,
@@ -146,3 +178,12 @@ def _report(settings: Settings, holding: Holding, outcome: _Outcome, repeat: boo
         )
         with contextlib.suppress(OSError):  # a lost report must not cost the app its model
             settings.cache.save_journal(with_trial(settings.cache.journal(), report))
+
+
+def _retract_failures(settings: Settings, held: ModelSet) -> None:
+    """The set has now passed, so what ended its earlier trials was not the model."""
+    journal, about = settings.cache.journal(), (held.release, held.variant)
+    kept = tuple(each for each in journal.trials if (each.release, each.variant) != about or each.verdict == "passed")
+    if kept != journal.trials:
+        with contextlib.suppress(OSError):
+            settings.cache.save_journal(replace(journal, trials=kept))

@@ -15,6 +15,7 @@ from shrinkship_bridge.device import Clock, Device
 from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_bridge.model import Model
 from shrinkship_bridge.settings import Settings
+from shrinkship_bridge.space_note import SpaceNote, note_path
 from shrinkship_bridge.state import DAY_S
 from shrinkship_bridge.wire import decode
 
@@ -69,7 +70,7 @@ class Bridge:
     ) -> Model:
         """Open a model from the cache, offline. A budget left out is the tier's. `bundled` is a release's folder.
 
-        `enrolled_space` is the embedding space of the app's templates, for a cache that has lost its own note of it.
+        `enrolled_space` is the embedding space of the app's templates, for a device that has no note of it.
         """
         refuse_secrets(name=name, bundled=bundled)
         if name not in self.config.contracts:
@@ -78,12 +79,13 @@ class Bridge:
         bundle = None if bundled is None else Path(bundled).expanduser().absolute()
         if bundle and not bundle.is_dir():
             raise InputError(f"the bundled release {bundle} is not a folder")
-        given = self._device.given
+        given, folder = self._device.given, self.cache_dir / name
+        space = SpaceNote(note_path(folder) if self._durable else None, enrolled_space and str(enrolled_space))
         settings = Settings(
             model=name,
             contract=self.config.contracts[name],
             config=self.config,
-            cache=Cache(self.cache_dir / name, bundle, self._durable, enrolled_space and str(enrolled_space)),
+            cache=Cache(folder, bundle, self._durable, self.config.origin, space),
             device=self._device,
             clock=self._clock,
             max_memory_mb=_limit("max_memory_mb", max_memory_mb) or given.max_memory_mb,

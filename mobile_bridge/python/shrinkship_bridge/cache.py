@@ -3,21 +3,28 @@
 import contextlib
 import os
 import shutil
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from shrinkship_bridge.cancellation import stop_if_cancelled
 from shrinkship_bridge.disk import newer_format, read_json, size_of, write_file, write_json
 from shrinkship_bridge.errors import FormatError, StorageError
 from shrinkship_bridge.manifest import Manifest
+from shrinkship_bridge.recalls import Recalls
+from shrinkship_bridge.space_note import SpaceNote
 from shrinkship_bridge.state import ModelSet, State
+from shrinkship_bridge.transitions import after_open
 from shrinkship_bridge.usage import Journal
 from shrinkship_bridge.wire import MB, File, decode
 
 BUNDLE_MANIFEST = "manifest.json"
-_FOR_EVER = -1
+# The system may suspend a process that holds a lock, for any length of time.
+EDIT_WAIT_S = 4
+_POLL_S = 0.05
 
 
 class _Envelope(Struct):
@@ -32,16 +39,26 @@ class NoRoomError(StorageError):
         self.missing = missing
 
 
-class Cache:
-    """Readers take no lock. `state.lock` guards short edits and trials, and `update.lock` guards the file folders."""
+class BusyError(OSError):
+    """Another thread or process has held a lock of the cache for too long."""
 
-    def __init__(self, folder: Path, bundle: Path | None, durable: bool, enrolled_space: str | None) -> None:
+
+class Cache:
+    """Readers take no lock. `state.lock` guards short edits and trials, and `update.lock` guards the file folders.
+
+    `origin` stands for the app's server.
+    """
+
+    def __init__(self, folder: Path, bundle: Path | None, durable: bool, origin: str, space: SpaceNote) -> None:
         self._durable = durable
-        self._enrolled_space = enrolled_space
+        self._origin = origin
+        self._space = space
         self.folder = folder
         self.bundle = bundle
         self.files = folder / "files"
         self.partial = folder / "partial"
+        self.exit_note = folder / "trial.exit"
+        self.recalls = Recalls(folder)
         self._state_file = folder / "state.json"
         self._journal_file = folder / "reports.json"
 
@@ -50,12 +67,22 @@ class Cache:
         return newer_format(self._state_file) or newer_format(self._journal_file)
 
     def state(self) -> State:
-        state = read_json(self._state_file, State) or State(secret=os.urandom(32).hex())
-        return replace(state, space=state.space or self._enrolled_space)
+        stored = self._stored()
+        state = after_open(stored, self._origin)
+        if state.space:
+            self._space.set(state.space)
+        recalled = [] if self._is_foreign(stored) else self.recalls.all()
+        denied = tuple(dict.fromkeys((*state.denied, *recalled)))
+        return replace(state, denied=denied, space=state.space or self._space.get())
 
     def save(self, state: State) -> State:
         """The caller holds `editing`."""
+        if self._is_foreign(self._stored()):
+            self.drop_journal()
+            self.recalls.remove(self.recalls.all())
         write_json(self._state_file, state, self._durable)
+        if state.space:
+            self._space.set(state.space)
         return state
 
     def edit(self, change: Callable[[State], State]) -> State:
@@ -72,11 +99,11 @@ class Cache:
     def drop_journal(self) -> None:
         self._journal_file.unlink(missing_ok=True)
 
-    def editing(self, wait_s: float = _FOR_EVER) -> contextlib.AbstractContextManager[None]:
-        return self._locked("state.lock", wait_s)
+    def editing(self) -> contextlib.AbstractContextManager[None]:
+        return self._locked("state.lock", EDIT_WAIT_S)
 
-    def updating(self) -> contextlib.AbstractContextManager[None]:
-        return self._locked("update.lock", _FOR_EVER)
+    def updating(self, wait_s: float) -> contextlib.AbstractContextManager[None]:
+        return self._locked("update.lock", wait_s)
 
     def find(self, sha256: str) -> Path | None:
         """Where the file with this hash is, if it is whole."""
@@ -118,17 +145,32 @@ class Cache:
         return hashes
 
     def all_but(self, files: Collection[str], partial: Collection[str]) -> list[Path]:
-        """What the cache holds besides the named files and unfinished downloads. The caller holds `updating`."""
+        """What the cache holds besides the named files and unfinished downloads. The caller holds both locks."""
         folders = ((self.files, files), (self.partial, partial))
-        return [path for folder, kept in folders for path in folder.iterdir() if path.name not in kept]
+        others = (path for folder, kept in folders for path in folder.iterdir() if path.name not in kept)
+        return [*others, *self.folder.glob("*.tmp")]
+
+    def _stored(self) -> State:
+        return read_json(self._state_file, State) or State(secret=os.urandom(32).hex())
+
+    def _is_foreign(self, stored: State) -> bool:
+        return stored.origin not in (None, self._origin)
 
     @contextlib.contextmanager
     def _locked(self, name: str, wait_s: float) -> Iterator[None]:
-        from filelock import FileLock  # slow to import, and a plain open takes no lock
+        from filelock import FileLock, Timeout  # slow to import, and a plain open takes no lock
 
         for folder in (self.files, self.partial):
             folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / name, timeout=wait_s):
+        lock, deadline = FileLock(self.folder / name), time.monotonic() + wait_s
+        while True:
+            with contextlib.suppress(Timeout):
+                acquired = lock.acquire(timeout=_POLL_S)
+                break
+            stop_if_cancelled()
+            if time.monotonic() > deadline:
+                raise BusyError(f"another thread or process has held {name} for over {wait_s:g} s")
+        with acquired:
             if refusal := self.refusal():
                 raise PermissionError(refusal)
             yield

@@ -4,7 +4,7 @@ A `profile` here carries the app's own budgets, exactly as given.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from shrinkship_bridge.decisions import outgrown
 from shrinkship_bridge.errors import TrustError
@@ -13,16 +13,25 @@ from shrinkship_bridge.manifest import Manifest, SignedVariant
 from shrinkship_bridge.offer import Choice
 from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.report import Verdict
-from shrinkship_bridge.state import Block, ModelSet, State, block_on, needs_consent, with_budgets
+from shrinkship_bridge.state import (
+    Block,
+    ModelSet,
+    State,
+    block_on,
+    budgets_text,
+    needs_consent,
+    selection_terms,
+    with_budgets,
+)
 
 
 @dataclass(frozen=True)
 class Shortlist:
-    """`tries` are in order. `consent` is the embedding space of the best variant that waits for the app's consent."""
+    """`tries` are in order, and so are those `awaiting_consent` to their embedding space."""
 
-    tries: list[tuple[Choice, SignedVariant]] = field(default_factory=list)
-    rejected: dict[str, str] = field(default_factory=dict)
-    consent: str | None = None
+    tries: list[tuple[Choice, SignedVariant]]
+    awaiting_consent: list[tuple[Choice, SignedVariant]]
+    rejected: dict[str, str]
 
 
 def shortlist(
@@ -34,32 +43,49 @@ def shortlist(
     if unknown := sorted(by_name.keys() - variants.keys()):
         raise TrustError(f"the offer names the variant {unknown[0]!r}, which the publisher did not sign")
 
-    def failures(name: str) -> int:
-        block = last_failure(state, variants[name], profile)
+    def failures(variant: SignedVariant) -> int:
+        block = last_failure(state, variant, profile)
         return block.failures if block else 0
 
-    names = sorted(by_name, key=failures)
-    if held and held.variant in variants and outgrown(held, state, profile):
-        names = [name for name in names if variants[name].p95_ms < variants[held.variant].p95_ms]
-    elif held and held.variant in names:
-        names = names[: names.index(held.variant)]
-    rejected = {name: why for name in names if (why := objection(state, manifest, variants[name], profile, now))}
-    usable = [variants[name] for name in names if name not in rejected]
+    ranked = [variants[name] for name in by_name]
+    if held and held.variant in variants:
+        ranked = _better_than(held, variants[held.variant], ranked, state, profile, now)
+    rejected = {each.name: why for each in ranked if (why := objection(state, manifest, each, profile, now))}
+    usable = [(by_name[each.name], each) for each in sorted(ranked, key=failures) if each.name not in rejected]
     return Shortlist(
-        [(by_name[each.name], each) for each in usable if not needs_consent(state, each)],
+        [each for each in usable if not needs_consent(state, each[1])],
+        [each for each in usable if needs_consent(state, each[1])],
         rejected,
-        next((each.space for each in usable if needs_consent(state, each)), None),
     )
+
+
+def _better_than(
+    held: ModelSet, own: SignedVariant, ranked: list[SignedVariant], state: State, profile: Profile, now: float
+) -> list[SignedVariant]:
+    """A new tier or budget makes a device follow the ranking. Otherwise the ranking only ever moves it to a higher
+    metric: what passed on this device is not given up because others like it were slow."""
+    ahead = ranked[: ranked.index(own)] if own in ranked else ranked
+    if outgrown(held, state, profile):
+        better = [each for each in ranked if each.p95_ms < own.p95_ms]
+    elif held.selected_for != selection_terms(state, profile):
+        better = ahead
+    else:
+        may_climb = held.passed_on and not held.stay.left(now)
+        better = [each for each in ahead if may_climb and each.metric > own.metric]
+    return [each for each in better if not (block := last_failure(state, each, profile)) or block.may_be_chance]
 
 
 def objection(state: State, manifest: Manifest, variant: SignedVariant, profile: Profile, now: float) -> str | None:
     """Why the variant is not worth a trial on this device, if there is a reason."""
+    block = last_failure(state, variant, profile)
+    return misfit(manifest, variant, profile) or (block.reason if block and block.period.left(now) else None)
+
+
+def misfit(manifest: Manifest, variant: SignedVariant, profile: Profile) -> str | None:
+    """An objection that no trial can remove."""
     if variant.metric < manifest.lowest_floor:
         return f"scores {variant.metric:.4g}, under the lowest floor of {manifest.lowest_floor:.4g}"
-    if reason := over_memory(variant.peak_memory_bytes, profile.max_memory_mb) or cannot_load(variant, profile):
-        return reason
-    block = last_failure(state, variant, profile)
-    return block.reason if block and block.period.left(now) else None
+    return over_memory(variant.peak_memory_bytes, profile.max_memory_mb) or cannot_load(variant, profile)
 
 
 def judge_trial(
@@ -84,8 +110,7 @@ def last_failure(state: State, variant: SignedVariant, profile: Profile) -> Bloc
 
 def conditions(state: State, variant: SignedVariant, profile: Profile) -> str:
     """What a failed trial depended on. A block holds only while these stay the same."""
-    budgets = with_budgets(state, profile)
-    return f"{runtime_of(variant, profile)},mb={budgets.max_memory_mb or 0:g},ms={budgets.max_p95_ms or 0:g}"
+    return f"{runtime_of(variant, profile)},{budgets_text(state, profile)}"
 
 
 def runtime_of(variant: SignedVariant, profile: Profile) -> str:

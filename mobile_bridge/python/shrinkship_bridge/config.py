@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from shrinkship_bridge.wire import FORMAT, Name, Sha256
+from shrinkship_bridge.wire import FORMAT, File, Name, Sha256
 
 
 class DeviceConfig(Struct, frozen=True):
@@ -13,3 +13,8 @@ class DeviceConfig(Struct, frozen=True):
     trusted_keys: tuple[str, ...]
     contracts: dict[Name, Sha256]
     format: int = FORMAT
+
+    @property
+    def origin(self) -> str:
+        """Stands for the server. One that is set up afresh has another app key, and a copy has another URL."""
+        return File.of_bytes(f"{self.server.rstrip('/').lower()} {self.app_key}".encode()).sha256

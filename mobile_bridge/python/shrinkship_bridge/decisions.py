@@ -9,10 +9,9 @@ from shrinkship_bridge.fit import over_latency
 from shrinkship_bridge.manifest import Manifest
 from shrinkship_bridge.offer import COHORTS, Offer, OfferedRelease, Patch
 from shrinkship_bridge.profile import Profile
-from shrinkship_bridge.state import DAY_S, ModelSet, State, in_good_standing, with_budgets
+from shrinkship_bridge.state import DAY_S, MAX_SLOW_DAYS, ModelSet, State, in_good_standing, with_budgets
 from shrinkship_bridge.wire import EMPTY, File
 
-MAX_SLOW_DAYS = 3
 MIN_WAIT_S = 60
 _PATCH_OVERHEAD = 4096
 
@@ -27,16 +26,23 @@ def wanted_releases(
 ) -> list[OfferedRelease]:
     """The releases to look into, best first. `best` is the best set that the device could run now.
 
-    A device moves below it only once it is withdrawn, and keeps its variant unless that was bundled or is too slow.
+    A device moves below it only once it is withdrawn. It looks into its own release again unless it has the first
+    choice, and that is fast enough.
     """
-    lowest = 0
-    if best and in_good_standing(state, best):
-        lowest = best.release if best.bundled or outgrown(best, state, profile) else best.release + 1
+
+    def is_wanted(offered: OfferedRelease) -> bool:
+        if offered.release in offer.withdrawn:
+            return False
+        if not best or not in_good_standing(state, best):
+            return True
+        if offered.release != best.release:
+            return offered.release > best.release
+        return outgrown(best, state, profile) or [each.variant for each in offered.choices[:1]] != [best.variant]
+
     candidate = offer.candidate
     if candidate and cohort(state.secret, model, candidate.release) >= offer.cohorts:
         candidate = None
-    offered = (each for each in (candidate, offer.stable) if each)
-    return [each for each in offered if each.release >= lowest and each.release not in offer.withdrawn]
+    return [each for each in (candidate, offer.stable) if each and is_wanted(each)]
 
 
 def check_manifest(manifest: Manifest, model: str, contract: str, release: int, min_release: int) -> None:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shrinkship_bridge.cache import BUNDLE_MANIFEST, manifest_in
-from shrinkship_bridge.choice import objection
+from shrinkship_bridge.choice import misfit, objection
 from shrinkship_bridge.decisions import check_manifest
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_bridge.manifest import Manifest, SignedVariant
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import ModelSet, State, after_manifest, lineup, needs_consent
+from shrinkship_bridge.state import ModelSet, State, last_resorts, lineup, must_leave_active, needs_consent
 from shrinkship_bridge.wire import File
 
 
@@ -26,27 +26,42 @@ class Holding:
 
 
 def holdings(settings: Settings, state: State, reasons: dict[str, str]) -> Iterator[Holding]:
-    """The runnable sets, best first, each checked only when it is reached. The others go into `reasons`."""
+    """The runnable sets, best first, each checked only when it is reached. The others go into `reasons`.
+
+    A withdrawal does not wait for consent: a set that would void the templates comes before a withdrawn one.
+    """
     bundled: list[ModelSet] = []
     if bundle := settings.cache.bundle:
         try:
-            manifest, bundled = _bundled(settings, bundle)
-            state = after_manifest(state, manifest)
+            bundled = _bundled(settings, bundle)
         except (OSError, ShrinkshipError) as error:
             reasons["the bundled release"] = f"cannot be used: {error}"
+    leaving, later = must_leave_active(state, settings.contract), []
     for held in lineup(state, settings.contract, bundled):
-        found = _inspect(settings, state, held)
+        found = _inspect(settings, state, held, heed_blocks=True)
+        if isinstance(found, str):
+            reasons[label(held)] = found
+        elif leaving and (held == state.active or needs_consent(state, found.variant)):
+            later.append(found)
+        elif held != state.active and needs_consent(state, found.variant):
+            reasons[label(held)] = f"needs the app's consent to the embedding space {found.variant.space}"
+        else:
+            yield found
+    yield from later
+
+
+def held_as_last_resort(settings: Settings, state: State) -> Iterator[Holding]:
+    for held in last_resorts(state, settings.contract, settings.clock.now()):
+        found = _inspect(settings, state, held, heed_blocks=False)
         if isinstance(found, Holding):
             yield found
-        else:
-            reasons[label(held)] = found
 
 
 def label(held: ModelSet) -> str:
     return f"{held.variant} of release {held.release}"
 
 
-def _inspect(settings: Settings, state: State, held: ModelSet) -> Holding | str:
+def _inspect(settings: Settings, state: State, held: ModelSet, heed_blocks: bool) -> Holding | str:
     signed = settings.cache.signed_manifest(held.manifest)
     try:
         manifest = manifest_in(signed or b"")
@@ -54,10 +69,13 @@ def _inspect(settings: Settings, state: State, held: ModelSet) -> Holding | str:
         [variant] = (each for each in manifest.variants if each.name == held.variant)
     except (ShrinkshipError, ValueError):
         return "has a damaged or missing manifest"
-    if reason := objection(state, manifest, variant, settings.profile_for(variant), settings.clock.now()):
+    profile, now = settings.profile_for(variant), settings.clock.now()
+    if (
+        reason := objection(state, manifest, variant, profile, now)
+        if heed_blocks
+        else misfit(manifest, variant, profile)
+    ):
         return reason
-    if needs_consent(state, variant):
-        return f"needs the app's consent to the embedding space {variant.space}"
     path = settings.cache.find(variant.file.sha256)
     assets = {name: found for name, file in manifest.assets.items() if (found := settings.cache.find(file.sha256))}
     if path is None or len(assets) < len(manifest.assets):
@@ -65,13 +83,13 @@ def _inspect(settings: Settings, state: State, held: ModelSet) -> Holding | str:
     return Holding(held, manifest, variant, path, assets)
 
 
-def _bundled(settings: Settings, folder: Path) -> tuple[Manifest, list[ModelSet]]:
+def _bundled(settings: Settings, folder: Path) -> list[ModelSet]:
     """The variants that the app ships, best metric first. The app's own signature vouches for them."""
     signed = (folder / BUNDLE_MANIFEST).read_bytes()
     manifest = manifest_in(signed)
     check_manifest(manifest, settings.model, settings.contract, manifest.release, min_release=0)
     shipped = (each for each in manifest.variants if (folder / each.file.sha256).exists())
-    return manifest, [
+    return [
         ModelSet(settings.contract, manifest.release, each.name, File.of_bytes(signed), bundled=True)
         for each in sorted(shipped, key=lambda each: -each.metric)
     ]

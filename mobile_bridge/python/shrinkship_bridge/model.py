@@ -1,6 +1,9 @@
 """The model as an app sees it."""
 
 import contextlib
+import dataclasses
+import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -8,31 +11,35 @@ from pathlib import Path
 from time import perf_counter
 from typing import Self
 
-from msgspec.structs import replace
-
+from shrinkship_bridge import engines
 from shrinkship_bridge.activation import Loaded, activate
 from shrinkship_bridge.arrays import Array, check_inputs
 from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import InputError, NotReadyError, StorageError
-from shrinkship_bridge.holdings import Holding
+from shrinkship_bridge.holdings import Holding, holdings
 from shrinkship_bridge.report import SAMPLES
 from shrinkship_bridge.result import UpdateResult
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import after_use
+from shrinkship_bridge.state import in_good_standing, stale_space
+from shrinkship_bridge.transitions import after_consent, after_use
 from shrinkship_bridge.usage import Meter, Subject, with_usage
+
+_models: "weakref.WeakSet[Model]" = weakref.WeakSet()
 
 
 class Model:
-    """Made by `Bridge.model`. Safe to use from several threads: calls take turns."""
+    """Made by `Bridge.model`. Safe to use from several threads, whose calls take turns, and after a fork."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.RLock()
         self._loaded: Loaded | None = None
         self._meter: Meter | None = None
-        self._save_meter: Callable[[], object] | None = None
+        self._save_meter: weakref.finalize[..., Model] | None = None
         self._reasons: dict[str, str] = {}
         self._closed = False
+        self._loading = False
+        _models.add(self)
         if not settings.reporting:
             with contextlib.suppress(OSError):
                 settings.cache.drop_journal()
@@ -82,7 +89,17 @@ class Model:
     def threshold(self) -> float | None:
         """The match threshold against the app's enrolled templates, for a model that has one."""
         with self._lock:
-            return self.threshold_for(self._loaded.enrolled_space or self.space) if self._loaded else None
+            return self.threshold_for(self._require().enrolled_space or self.space) if self.ready else None
+
+    @property
+    def stale_space(self) -> str | None:
+        """The embedding space of the app's templates, if a withdrawal has brought a variant that cannot match them.
+
+        `threshold` is then None, until the app calls `accept_space(model.space)` and has its users enrol again.
+        """
+        with self._lock:
+            loaded = self._loaded if self._holding() else None
+            return stale_space(loaded.enrolled_space, loaded.holding.variant) if loaded else None
 
     def threshold_for(self, space: str | None) -> float | None:
         """The match threshold against templates enrolled in `space`, or None if they cannot be matched."""
@@ -91,10 +108,13 @@ class Model:
 
     def accept_space(self, space: str) -> None:
         """Allow a variant of this embedding space, knowing that users must enrol again once it runs."""
-        try:
-            self._settings.cache.edit(lambda state: replace(state, accepted_space=str(space)))
-        except OSError as error:
-            raise StorageError(f"the cache cannot be written: {error}") from error
+        with self._lock:
+            try:
+                state = self._settings.cache.edit(lambda state: after_consent(state, str(space), self.space))
+            except OSError as error:
+                raise StorageError(f"the cache cannot be written: {error}") from error
+            if self._loaded and space == self.space:
+                self._loaded = dataclasses.replace(self._loaded, enrolled_space=state.space)
 
     def run(self, *inputs: object) -> list[Array]:
         """One array for each of the contract's inputs in, and one for each output back. Uses no network."""
@@ -125,7 +145,8 @@ class Model:
         """Check in, download what is new, and send reports. What goes wrong is in the result, and is not raised.
 
         `allow` gets a download's size in bytes beforehand, and may decline it on a metered connection. `progress` gets
-        the bytes done and the total. Setting `cancel` stops a download, which the next update resumes.
+        the bytes done and the total. Setting `cancel` ends the update soon, and the next one resumes its download.
+        A new release waits for `reload()`, unless the one that runs has been withdrawn.
         """
         from shrinkship_bridge.download import Hooks  # these bring in the network and crypto libraries
         from shrinkship_bridge.updater import Update
@@ -134,14 +155,19 @@ class Model:
             if self._closed:
                 self._require()
             self._stop_meter()
-        return Update(self._settings, Hooks(allow, progress, cancel), self._holding(), self._ensure_loaded).run()
+        result = Update(self._settings, Hooks(allow, progress, cancel), self._holding(), self._ensure_loaded).run()
+        if result.status == "pending":
+            with self._lock:
+                if self._loaded and not in_good_standing(self._settings.cache.state(), self._loaded.holding.set):
+                    self.reload()
+        return result
 
     def reload(self) -> bool:
         """Unload the model, then load the best one held, trying a pending one first. Returns `ready`."""
         with self._lock:
-            self.close()
+            self._stop_meter()
             self._closed = False
-            return self._ensure_loaded() is not None
+            return self._is_only_copy() or self._load() is not None
 
     def close(self) -> None:
         """Free the model's memory, and save the day's samples. `reload()` opens it again."""
@@ -158,17 +184,42 @@ class Model:
 
     def _ensure_loaded(self) -> Holding | None:
         with self._lock:
-            if self._loaded is None and not self._closed:
-                self._reasons = {}
-                self._loaded = activate(self._settings, self._reasons)
-            return self._holding()
+            return self._holding() or (None if self._closed else self._load())
+
+    def _is_only_copy(self) -> bool:
+        """Whether the cache has been cleared under the loaded model, so that unloading it would leave none."""
+        settings, is_gone = self._settings, self._loaded is not None and not self._loaded.holding.path.exists()
+        return is_gone and not any(holdings(settings, settings.cache.state(), {}))
+
+    def _load(self) -> Holding | None:
+        self._loading, self._loaded, self._reasons = True, None, {}
+        try:
+            self._loaded = activate(self._settings, self._reasons)
+        finally:
+            self._loading = False
+        return self._holding()
 
     def _holding(self) -> Holding | None:
         with self._lock:
+            if self._loading:  # on a thread that a fork has left behind
+                self._load()
             return self._loaded.holding if self._loaded else None
+
+    def _after_fork(self) -> None:
+        """Only the forking thread lives on, so a lock that another held would stay locked."""
+        if self._save_meter:  # the parent saves the calls so far
+            self._save_meter.detach()
+        self._meter = self._save_meter = None
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+            return
+        self._lock = threading.RLock()
+        if self._loaded:
+            self._loaded = dataclasses.replace(self._loaded, engine=_loaded_again(self._loaded))
 
     def _require(self) -> Loaded:
         with self._lock:
+            self._holding()
             if self._loaded is None:
                 raise NotReadyError(f"the model {self._settings.model!r} is not ready: {self.reason}")
             return self._loaded
@@ -176,8 +227,9 @@ class Model:
     def _start_meter(self, loaded: Loaded) -> Meter:
         clock = self._settings.clock
         self._meter = Meter(Subject.of(loaded.holding.set), clock.today(), 1000 * clock.slowdown)
+        reporting = self._settings.reporting and not loaded.holding.set.distrusted
         # Also runs at exit, for the many apps that never call close().
-        self._save_meter = weakref.finalize(self, _save, self._settings, self._meter)
+        self._save_meter = weakref.finalize(self, _save, self._settings, self._meter, reporting)
         return self._meter
 
     def _stop_meter(self) -> None:
@@ -186,17 +238,30 @@ class Model:
         self._meter = self._save_meter = None
 
 
-def _save(settings: Settings, meter: Meter) -> None:
+def _loaded_again(loaded: Loaded) -> engines.Engine:
+    """For an engine that was in the middle of a call. It is kept, since freeing it is no safer than calling it."""
+    load = functools.cache(lambda: engines.load(loaded.holding.variant.runtime, loaded.holding.path))
+    return lambda inputs: load()(inputs)
+
+
+def _after_fork() -> None:
+    for model in _models:
+        model._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _save(settings: Settings, meter: Meter, reporting: bool) -> None:
     """The state learns how many calls were slow, whether or not the app reports."""
     cache, usage = settings.cache, meter.usage()
     budget = settings.latency_budget(cache.state())
-    if not budget and not settings.reporting:
+    if not budget and not reporting:
         return
-    # The garbage collector may call this on a thread that holds the lock, so the wait has an end.
-    with contextlib.suppress(OSError), cache.editing(wait_s=5):
+    with contextlib.suppress(OSError), cache.editing():
         if budget:
             about, calls = usage.subject, usage.times_ms.count
             slow = calls * usage.times_ms.above(budget) / SAMPLES
             cache.save(after_use(cache.state(), about.release, about.variant, usage.day, calls, slow))
-        if settings.reporting:
+        if reporting:
             cache.save_journal(with_usage(cache.journal(), usage, settings.clock.today()))

@@ -14,6 +14,7 @@ class UpdateResult:
 
     `release` and `variant` name what is running, or for "pending" what `reload()` will try. `reason` says why the
     update went no further, and `rejected` why each variant lost. `space` is the embedding space that needs consent.
+    `stale_space` is that of the enrolled templates, if a withdrawal has brought a variant that cannot match them.
     """
 
     status: Status
@@ -27,3 +28,4 @@ class UpdateResult:
     error: ShrinkshipError | None = None
     space: str | None = None
     check_after_s: float = 0
+    stale_space: str | None = None

@@ -1,24 +1,24 @@
-"""`state.json`: what a device holds and remembers about one model, and each change to it. No I/O."""
+"""`state.json`: what a device holds and remembers about one model. `transitions.py` has each change to it. No I/O."""
 
 from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shrinkship_bridge.manifest import Manifest, SignedVariant
-from shrinkship_bridge.offer import MAX_DENIED, Denied, Offer
+from shrinkship_bridge.manifest import SignedVariant
+from shrinkship_bridge.offer import Denied, Offer
 from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.report import Verdict
 from shrinkship_bridge.wire import FORMAT, Count, File, Name, Sha256
 
 DAY_S = 86_400
-MAX_ATTEMPTS = 2
-MAX_BLOCKS = 32
-MAX_BLOCK_DAYS = 32
-MAX_WITHDRAWN = 1024
-# Well above the one call in 20 that a p95 budget allows, so that noise does not make a day slow.
-SLOW_SHARE = 3 / 16
-_BUDGET_MISSES = ("slow", "memory")
+MAX_DEATHS = 2
+# A model that hangs is only ever ended by its user, so orderly exits have a limit too.
+MAX_ATTEMPTS = 8
+MAX_SLOW_DAYS = 3
+BUDGET_MISSES = ("slow", "memory")
+_CRASH_RETRIES = 2
+_LAST_RESORT_WAITS_S = (0, 60, 240, 960, 3600)
 
 
 class Period(Struct, frozen=True):
@@ -36,7 +36,9 @@ class ModelSet(Struct, frozen=True, omit_defaults=True):
 
     `passed_on` is the runtime and version on which it last passed a trial, at `p95_ms`. Of its `calls` on `day`,
     `slow_calls` missed the latency budget; `slow_days` counts the slow days in a row before that one.
-    It is `distrusted` once the app no longer trusts any key that signed it.
+    It is `distrusted` once the app no longer trusts any key that signed it, or uses another server.
+    `selected_for` is the tier and budgets under which it was chosen. During `stay` the device does not go back to the
+    variant that it left for being slow in use.
     """
 
     contract: Sha256
@@ -53,9 +55,11 @@ class ModelSet(Struct, frozen=True, omit_defaults=True):
     slow_calls: float = 0
     slow_days: Count = 0
     distrusted: bool = False
+    selected_for: str = ""
+    stay: Period = Period()
 
     def is_same(self, other: "ModelSet | None") -> bool:
-        return other is not None and (other.release, other.variant) == (self.release, self.variant)
+        return other is not None and (other.manifest, other.variant) == (self.manifest, self.variant)
 
 
 class Block(Struct, frozen=True):
@@ -69,25 +73,43 @@ class Block(Struct, frozen=True):
     failures: Count
     period: Period
 
+    @property
+    def may_be_chance(self) -> bool:
+        """Whether the same trial could pass at a quieter moment."""
+        return self.verdict in BUDGET_MISSES or (self.verdict == "crashed" and self.failures <= _CRASH_RETRIES)
+
+
+class OnTrial(Struct, frozen=True):
+    """The trial that the process `pid` began `at` that time, and has not ended."""
+
+    file: Sha256
+    pid: Count
+    at: float
+
 
 class State(Struct, frozen=True, kw_only=True):
     """`secret` decides the device's cohorts, and never leaves it. `keys` are the hashes of the keys last trusted.
 
-    `attempts` counts each file's trials that began and never ended. `min_releases` is by contract. `space` is the
+    `origin` stands for the server that all this came from. `attempts` counts each file's trials that began and never
+    ended, and `orderly_exits` those of them in which the app was closed. `min_releases` is by contract. `space` is the
     embedding space of the app's templates, and `accepted_space` one that the app has agreed to move to.
-    `withdrawn`, `denied` and the budgets are from the last offer. `pause` is a wait that the server asked for.
+    `withdrawn`, `denied`, `tier` and the budgets are from the last offer. `pause` is a wait that the server asked for.
     """
 
     secret: Sha256
+    origin: Sha256 | None = None
     active: ModelSet | None = None
     previous: ModelSet | None = None
     pending: ModelSet | None = None
     attempts: dict[Sha256, Count] = {}
+    orderly_exits: dict[Sha256, Count] = {}
+    on_trial: OnTrial | None = None
     blocks: tuple[Block, ...] = ()
     keys: tuple[Sha256, ...] = ()
     min_releases: dict[Sha256, Count] = {}
     withdrawn: tuple[Count, ...] = ()
     denied: tuple[Denied, ...] = ()
+    tier: Name | None = None
     max_memory_mb: float | None = None
     max_p95_ms: float | None = None
     space: str | None = None
@@ -110,9 +132,31 @@ def with_budgets(state: State, profile: Profile) -> Profile:
     )
 
 
+def budgets_text(state: State, profile: Profile) -> str:
+    budgets = with_budgets(state, profile)
+    return f"mb={budgets.max_memory_mb or 0:g},ms={budgets.max_p95_ms or 0:g}"
+
+
+def selection_terms(state: State, profile: Profile) -> str:
+    """What a set's `selected_for` is compared with."""
+    return f"{state.tier or ''},{budgets_text(state, profile)}"
+
+
+def is_recalled(by: State | Offer, held: ModelSet) -> bool:
+    """Whether its release is withdrawn or its variant is denied."""
+    denied = any(each.variant == held.variant and each.release in (None, held.release) for each in by.denied)
+    return denied or held.release in by.withdrawn
+
+
 def in_good_standing(state: State, held: ModelSet) -> bool:
     lowest = state.min_releases.get(held.contract, 0)
-    return held.release >= lowest and not _recalled(state, held) and not held.distrusted
+    return held.release >= lowest and not is_recalled(state, held) and not held.distrusted
+
+
+def must_leave_active(state: State, contract: str) -> bool:
+    """Whether the device has to stop running its active set as soon as it has another."""
+    active = state.active
+    return active is not None and active.contract == contract and not in_good_standing(state, active)
 
 
 def lineup(state: State, contract: str, bundled: Sequence[ModelSet]) -> list[ModelSet]:
@@ -131,66 +175,38 @@ def block_on(state: State, file: File, conditions: str) -> Block | None:
     return next((each for each in state.blocks if (each.file, each.conditions) == (file.sha256, conditions)), None)
 
 
+def last_resorts(state: State, contract: str, now: float) -> list[ModelSet]:
+    """The sets that a device with nothing else to run tries again, though its process died in their trials.
+
+    A user or the system may have ended it. The waits give an app that does crash the time to fetch another model.
+    """
+
+    def is_due(block: Block) -> bool:
+        wait_s = _LAST_RESORT_WAITS_S[min(block.failures, len(_LAST_RESORT_WAITS_S)) - 1]
+        return block.verdict == "crashed" and not Period(block.period.start, wait_s).left(now)
+
+    due = (each.set for each in state.blocks if is_due(each) and each.set.contract == contract)
+    return [each for each in due if in_good_standing(state, each) or each.is_same(state.active)]
+
+
+def unfinished_verdict(state: State, file: File) -> Verdict | None:
+    """The verdict on a file whose trials keep not ending, or None while it gets another."""
+    attempts = state.attempts.get(file.sha256, 0)
+    crashed_before = any((each.file, each.verdict) == (file.sha256, "crashed") for each in state.blocks)
+    if attempts - state.orderly_exits.get(file.sha256, 0) >= (1 if crashed_before else MAX_DEATHS):
+        return "crashed"
+    return "slow" if attempts >= MAX_ATTEMPTS else None
+
+
+def stale_space(enrolled: str | None, variant: SignedVariant) -> str | None:
+    """The space of the `enrolled` templates, if the variant's outputs cannot be matched with them."""
+    matches = variant.space in (None, enrolled) or enrolled in variant.cross_thresholds
+    return None if matches else enrolled
+
+
 def needs_consent(state: State, variant: SignedVariant) -> bool:
     """Whether the variant would void the app's enrolled templates, and the app has not agreed to that."""
-    if state.space is None or variant.space is None:
-        return False
-    return variant.space not in (state.space, state.accepted_space) and state.space not in variant.cross_thresholds
-
-
-def worth_keeping(state: State) -> list[ModelSet]:
-    """The sets held, and newer ones that only missed a budget and may be tried again."""
-    settled = state.active.release if state.active else -1
-    missed = (each.set for each in state.blocks if each.verdict in _BUDGET_MISSES)
-    return [*state.sets, *(each for each in missed if each.release > settled and in_good_standing(state, each))]
-
-
-def without_previous(state: State) -> State:
-    """Give up the previous set to make room for a new one, unless it is the way back from the active one."""
-    return replace(state, previous=None) if state.active and in_good_standing(state, state.active) else state
-
-
-def after_offer(state: State, offer: Offer, now: float) -> State:
-    offered = [each.release for each in (offer.stable, offer.candidate) if each]
-    if not offered:  # an empty offer pardons nothing
-        return replace(
-            state,
-            withdrawn=tuple(sorted({*state.withdrawn, *offer.withdrawn}))[-MAX_WITHDRAWN:],
-            denied=tuple(dict.fromkeys((*state.denied, *offer.denied)))[-MAX_DENIED:],
-        )
-    return replace(
-        state,
-        withdrawn=offer.withdrawn,
-        denied=offer.denied[-MAX_DENIED:],
-        pending=None if state.pending and _recalled(offer, state.pending) else state.pending,
-        blocks=tuple(each for each in state.blocks if each.set.release in offered or each.period.left(now)),
-        max_memory_mb=offer.max_memory_mb,
-        max_p95_ms=offer.max_p95_ms,
-    )
-
-
-def after_check_in(state: State, failed: bool, pause_s: float, now: float) -> State:
-    failures = state.failed_updates + 1 if failed else 0
-    return replace(state, failed_updates=failures, pause=Period(now, pause_s) if pause_s else Period())
-
-
-def after_manifest(state: State, manifest: Manifest) -> State:
-    if manifest.min_release <= state.min_releases.get(manifest.contract_hash, 0):
-        return state
-    return replace(state, min_releases={**state.min_releases, manifest.contract_hash: manifest.min_release})
-
-
-def after_key_removal(state: State, still_signed: dict[str, Manifest]) -> State:
-    """Forget what a dropped key may have said. `still_signed` has the held manifests that still verify, by hash."""
-
-    def judged(held: ModelSet | None) -> ModelSet | None:
-        return held and replace(held, distrusted=held.manifest.sha256 not in still_signed)
-
-    active, previous, pending = map(judged, (state.active, state.previous, state.pending))
-    state = replace(state, active=active, previous=previous, pending=pending, min_releases={})
-    for manifest in still_signed.values():
-        state = after_manifest(state, manifest)
-    return state
+    return stale_space(state.space, variant) is not None and variant.space != state.accepted_space
 
 
 def has_had(state: State, release: int, verdict: Verdict) -> bool:
@@ -200,61 +216,9 @@ def has_had(state: State, release: int, verdict: Verdict) -> bool:
     return any((each.set.release, each.verdict) == (release, verdict) for each in state.blocks)
 
 
-def before_trial(state: State, file: File) -> State:
-    return replace(state, attempts={**state.attempts, file.sha256: state.attempts.get(file.sha256, 0) + 1})
-
-
-def after_failure(
-    state: State, held: ModelSet, file: File, conditions: str, verdict: Verdict, reason: str, now: float
-) -> State:
-    """Block the file for a day, then twice as long each time. A first missed budget may be noise: it has no wait."""
-    last = block_on(state, file, conditions)
-    failures = last.failures + 1 if last else 1
-    doublings = failures - (2 if verdict in _BUDGET_MISSES else 1)
-    days = 0 if doublings < 0 else min(2 ** min(doublings, 30), MAX_BLOCK_DAYS)
-    block = Block(file.sha256, held, conditions, verdict, reason, failures, Period(now, days * DAY_S))
-    state = _without_record(state, file)
-    pending = None if held.is_same(state.pending) else state.pending
-    return replace(state, pending=pending, blocks=(*state.blocks, block)[-MAX_BLOCKS:])
-
-
-def after_activation(state: State, held: ModelSet, variant: SignedVariant) -> State:
-    """The set that was active becomes the previous one, unless it is no longer worth going back to."""
-    others = (each for each in (state.active, state.previous) if each and not held.is_same(each))
-    previous = next((each for each in others if each.contract == held.contract and in_good_standing(state, each)), None)
-    if variant.space is not None and (state.space is None or variant.space == state.accepted_space):
-        state = replace(state, space=variant.space, accepted_space=None)
-    return replace(_without_record(state, variant.file), active=held, previous=previous, pending=None)
-
-
-def after_use(state: State, release: int, variant: str, day: int, calls: int, slow_calls: float) -> State:
-    """Add calls that began on `day`. Those of a day that is already judged count towards the open one."""
-    if state.active and day > state.active.day:
-        state = after_day(state, day)
+def worth_keeping(state: State) -> list[ModelSet]:
+    """The sets held, and those that failed but may be tried again."""
     active = state.active
-    if active is None or (active.release, active.variant) != (release, variant):
-        return state
-    totals = {"calls": active.calls + calls, "slow_calls": active.slow_calls + slow_calls}
-    return replace(state, active=replace(active, day=max(day, active.day), **totals))
-
-
-def after_day(state: State, today: int) -> State:
-    """Judge the day that was open. Days without calls neither lengthen nor break a run of slow ones."""
-    active = state.active
-    if active is None or not active.calls or active.day == today:
-        return state
-    slow_days = active.slow_days + 1 if active.slow_calls >= SLOW_SHARE * active.calls else 0
-    return replace(state, active=replace(active, day=today, calls=0, slow_calls=0, slow_days=slow_days))
-
-
-def _recalled(by: State | Offer, held: ModelSet) -> bool:
-    denied = any(each.variant == held.variant and each.release in (None, held.release) for each in by.denied)
-    return denied or held.release in by.withdrawn
-
-
-def _without_record(state: State, file: File) -> State:
-    return replace(
-        state,
-        attempts={sha256: count for sha256, count in state.attempts.items() if sha256 != file.sha256},
-        blocks=tuple(each for each in state.blocks if each.file != file.sha256),
-    )
+    failed = (each.set for each in state.blocks if each.may_be_chance or (each.verdict == "crashed" and not active))
+    wanted = (each for each in failed if not active or each.release >= active.release)
+    return [*state.sets, *(each for each in wanted if in_good_standing(state, each))]

@@ -13,6 +13,7 @@ import psutil
 
 from shrinkship_bridge import engines
 from shrinkship_bridge.arrays import Array
+from shrinkship_bridge.cancellation import stop_if_cancelled
 
 WARM_UP = 2
 MIN_RUNS, MAX_RUNS = 20, 400
@@ -39,6 +40,7 @@ def run_trial(runtime: str, path: Path, inputs: list[Array], max_p95_ms: float |
         outputs = engine(inputs)
 
     def timed_call() -> float:
+        stop_if_cancelled()
         started = time.perf_counter()
         engine(inputs)
         return (time.perf_counter() - started) * 1000

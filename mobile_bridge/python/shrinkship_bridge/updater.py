@@ -3,38 +3,26 @@
 import contextlib
 import dataclasses
 import random
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
-from msgspec.structs import replace
-
-from shrinkship_bridge import reporter, trust
-from shrinkship_bridge.cache import NoRoomError, manifest_in
+from shrinkship_bridge import reporter
+from shrinkship_bridge.cache import BusyError
+from shrinkship_bridge.cancellation import cancellable
 from shrinkship_bridge.choice import last_failure, shortlist
-from shrinkship_bridge.decisions import check_manifest, next_check_s, wanted_releases
-from shrinkship_bridge.disk import size_of
+from shrinkship_bridge.decisions import next_check_s, wanted_releases
 from shrinkship_bridge.download import Downloader, Hooks
 from shrinkship_bridge.errors import Deferred, FormatError, NetworkError, ShrinkshipError, StorageError, TrustError
 from shrinkship_bridge.holdings import Holding, holdings
-from shrinkship_bridge.manifest import Manifest
-from shrinkship_bridge.offer import Offer, OfferedRelease
+from shrinkship_bridge.installer import Installer, Option, with_trusted_keys
+from shrinkship_bridge.manifest import SignedVariant
+from shrinkship_bridge.offer import Denied, Offer, OfferedRelease
 from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.result import Status, UpdateResult
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import (
-    ModelSet,
-    State,
-    after_check_in,
-    after_day,
-    after_key_removal,
-    after_manifest,
-    after_offer,
-    in_good_standing,
-    without_previous,
-    worth_keeping,
-)
+from shrinkship_bridge.state import ModelSet, State, in_good_standing, is_recalled, must_leave_active, needs_consent
+from shrinkship_bridge.transitions import after_check_in, after_day, after_offer, after_ranking
 from shrinkship_bridge.transport import Transport
-from shrinkship_bridge.wire import MB, File, decode
+from shrinkship_bridge.wire import MB, decode
 
 MAX_OFFER_BYTES = 4 * MB
 
@@ -55,61 +43,89 @@ class Update:
         self._offer: Offer | None = None
         self._downloader: Downloader | None = None
         self._rejected: dict[str, str] = {}
-        self._consent: UpdateResult | None = None
+        self._awaiting_consent: list[Option] = []
 
     def run(self) -> UpdateResult:
-        try:
-            with contextlib.closing(self._transport), self._cache.updating():
-                if left := self._cache.state().pause.left(self._settings.clock.now()):
-                    result = self._result("deferred", f"the server asked for a pause, of which {left:.0f} s are left")
-                    return dataclasses.replace(result, check_after_s=left)
-                return self._scheduled(self._attempt())
-        except OSError as error:
-            result = self._failure(StorageError(f"the cache cannot be written: {error}"))
-            return dataclasses.replace(result, check_after_s=next_check_s(0, 1, random.SystemRandom().random()))
+        if left := self._cache.state().pause.left(self._settings.clock.now()):
+            result = self._result("deferred", f"the server asked for a pause, of which {left:.0f} s are left")
+            return dataclasses.replace(self._going_back(result), check_after_s=left)
+        with contextlib.closing(self._transport), cancellable(self._hooks.cancel):
+            try:
+                result = self._attempt(self._settings.profile())
+            except Deferred as deferred:
+                result = self._result("deferred", str(deferred))
+            except ShrinkshipError as error:
+                result = self._failure(error)
+            return self._scheduled(self._going_back(result))
 
-    def _attempt(self) -> UpdateResult:
-        settings, clock = self._settings, self._settings.clock
-        profile = settings.profile()
-        segment = profile.to_segment()
-        url = f"{settings.config.server.rstrip('/')}/v1/offers/{settings.model}/{settings.contract}/{segment}"
-        self._cache.edit(self._with_keys)
+    def _attempt(self, profile: Profile) -> UpdateResult:
         try:
-            self._offer = offer = decode(self._transport.get(url, MAX_OFFER_BYTES), Offer, "the offer")
-        except ShrinkshipError as error:
-            return self._failure(error)
-        self._cache.edit(lambda state: after_day(after_offer(state, offer, clock.now()), clock.today()))
+            with self._cache.updating(self._settings.timeout_s):
+                return self._attempt_locked(profile)
+        except OSError as error:
+            if not self._cache.refusal():
+                self._note_recalls(profile)
+            if isinstance(error, BusyError):
+                raise Deferred(str(error)) from error
+            raise StorageError(f"the cache cannot be written: {error}") from error
+
+    def _attempt_locked(self, profile: Profile) -> UpdateResult:
+        settings, clock, segment = self._settings, self._settings.clock, profile.to_segment()
+        self._cache.edit(lambda state: with_trusted_keys(settings, state))
+        noted, offer = self._cache.recalls.all(), self._check_in(profile)
+
+        def told(state: State) -> State:
+            return after_day(after_ranking(after_offer(state, offer, clock.now()), offer, profile), clock.today())
+
+        self._cache.edit(told)
+        self._cache.recalls.remove(noted)
         if settings.reporting:
             # Before any download or trial, which may never end: the rollout guard is waiting for these.
             reporter.send_trials(settings, self._transport, segment)
             reporter.send_usage(settings, self._transport, segment)
-        self._downloader = downloader = Downloader(settings, self._transport, offer, url, self._hooks)
+        self._downloader = Downloader(settings, self._transport, offer, self._url(profile), self._hooks)
+        installer = Installer(settings, self._downloader, profile)
         try:
-            result = self._follow(offer, profile, downloader)
+            result = self._follow(offer, profile, installer)
         except Deferred as deferred:
             result = self._result("deferred", str(deferred))
         except NetworkError as error:
             if error.ends_update:  # trial reports can wait for a better connection
-                return self._failure(error)
+                raise
             result = self._failure(error)
-        if settings.reporting:
-            reporter.send_trials(settings, self._transport, segment)
-        with self._cache.editing():
-            _delete(self._spare(self._cache.state(), downloader))
+        with contextlib.suppress(Deferred, BusyError):  # the next update does both
+            if settings.reporting:
+                reporter.send_trials(settings, self._transport, segment)
+            installer.delete_unneeded(self._running)
         return result
 
-    def _follow(self, offer: Offer, profile: Profile, downloader: Downloader) -> UpdateResult:
+    def _check_in(self, profile: Profile) -> Offer:
+        self._offer = decode(self._transport.get(self._url(profile), MAX_OFFER_BYTES), Offer, "the offer")
+        return self._offer
+
+    def _url(self, profile: Profile) -> str:
+        settings = self._settings
+        server = settings.config.server.rstrip("/")
+        return f"{server}/v1/offers/{settings.model}/{settings.contract}/{profile.to_segment()}"
+
+    def _note_recalls(self, profile: Profile) -> None:
+        """A withdrawal holds even where the state cannot be saved."""
+        offer = self._offer or self._check_in(profile)
+        held = [*self._cache.state().sets, *([self._running.set] if self._running else [])]
+        self._cache.recalls.add(Denied(each.variant, each.release) for each in held if is_recalled(offer, each))
+
+    def _follow(self, offer: Offer, profile: Profile, installer: Installer) -> UpdateResult:
         """Take the candidate if it is meant for this device and works on it, and otherwise the stable release."""
         self._running = self._ensure_loaded()
         state = self._cache.state()
-        best = next((each.set for each in holdings(self._settings, state, {})), None)
-        good = best if best and in_good_standing(state, best) else None
+        best = next(holdings(self._settings, state, {}), None)
+        good = best.set if best and in_good_standing(state, best.set) else None
         error: ShrinkshipError | None = None
         reason = "" if good else offer.note or "the server offers no release that this device may use"
-        for offered in wanted_releases(offer, state, self._settings.model, profile, best):
+        for offered in wanted_releases(offer, state, self._settings.model, profile, good):
             held = good if good and good.release == offered.release else None
             try:
-                if result := self._take(offered, held, profile, downloader):
+                if result := self._install(self._options(offered, held, profile, installer), profile, installer):
                     return result
             except (FormatError, StorageError, TrustError) as refused:
                 error = error or refused
@@ -117,118 +133,93 @@ class Update:
             if not held:
                 why = self._settings.device.explain(self._rejected)
                 reason = f"no variant of release {offered.release} fits this device: {why}"
-        if error:
-            return self._failure(error)
-        if best and self._running and not best.is_same(self._running.set):
-            return self._result("pending", reason, best)
-        if self._consent:
-            return self._consent
-        if self._running is None:
-            return self._result("unavailable", reason or "the model that the device holds could not be loaded")
-        return self._result("activated" if self._was_idle else "unavailable" if reason else "current", reason)
+        leaving = not good and must_leave_active(state, self._settings.contract)
+        if leaving and (result := self._install(self._awaiting_consent, profile, installer)):
+            return result
+        return self._failure(error) if error else self._unchanged(best, reason)
 
-    def _take(
-        self, offered: OfferedRelease, held: ModelSet | None, profile: Profile, downloader: Downloader
-    ) -> UpdateResult | None:
-        """Install the first choice that passes. `held` is the variant of this release that the device has already."""
-        self._rejected = dict(offered.rejected)
+    def _options(
+        self, offered: OfferedRelease, held: ModelSet | None, profile: Profile, installer: Installer
+    ) -> list[Option]:
+        """What to try of a release. `held` is the variant of it that the device has already."""
+        rejected = dict(offered.rejected)
+        if not held or not self._rejected:  # why a newer release lost matters more
+            self._rejected = rejected
         if not offered.choices:
-            return None
-        signed, manifest = self._verified(offered, downloader)
+            return []
+        manifest = installer.verified(offered)
         listed = shortlist(offered.choices, manifest, self._cache.state(), profile, held, self._settings.clock.now())
-        self._rejected |= listed.rejected
-        if listed.consent and not self._consent:
-            reason = f"release {offered.release} would void the enrolled templates; accept_space() allows that"
-            self._consent = dataclasses.replace(self._result("needs_consent", reason), space=listed.consent)
-        for choice, variant in listed.tries:
-            cost = self._fetch([variant.file, *manifest.assets.values()], offered, downloader)
-            self._cache.put(offered.manifest, signed)
-            new = ModelSet(
-                manifest.contract_hash,
-                manifest.release,
-                variant.name,
-                offered.manifest,
-                choice.stepped_down,
-                downloaded_bytes=cost,
-            )
-            with self._cache.editing():
-                self._cache.save(replace(self._cache.state(), pending=new))
+        rejected |= listed.rejected
+        self._awaiting_consent += [Option(offered, manifest, *each) for each in listed.awaiting_consent]
+        return [Option(offered, manifest, *each) for each in listed.tries]
+
+    def _install(self, options: list[Option], profile: Profile, installer: Installer) -> UpdateResult | None:
+        """Install the first that passes. A device that runs a model leaves the trial to its next reload."""
+        for option in options:
+            new = installer.make_pending(option, self._running)
             if self._running:
-                return self._result("pending", about=new)
+                return self._about("pending", "", new, option.variant)
             self._running = self._ensure_loaded()
             if self._running:
                 return self._result("activated")
-            failure = last_failure(self._cache.state(), variant, profile)
-            self._rejected[variant.name] = failure.reason if failure else "could not be tried"
+            failure = last_failure(self._cache.state(), option.variant, profile)
+            self._rejected[option.variant.name] = failure.reason if failure else "could not be tried"
         return None
 
-    def _fetch(self, files: Sequence[File], offered: OfferedRelease, downloader: Downloader) -> int:
-        """Short of room, delete leftovers, or the previous set too, but only if that makes enough."""
-        try:
-            return downloader.fetch(files, offered.patches)
-        except NoRoomError as error:
-            with self._cache.editing():
-                for state in (self._cache.state(), without_previous(self._cache.state())):
-                    if sum(map(size_of, spare := self._spare(state, downloader))) >= error.missing:
-                        _delete(spare)  # first, as a full disk has no room for a new state file either
-                        self._cache.save(state)
-                        break
-                else:
-                    raise
-        return downloader.fetch(files, offered.patches)
+    def _unchanged(self, best: Holding | None, reason: str) -> UpdateResult:
+        """The result of an update that installed nothing."""
+        running = self._running
+        if best and running and not best.set.is_same(running.set):
+            return self._about("pending", reason, best.set, best.variant)
+        waiting = [(each.offered.release, each.variant) for each in self._awaiting_consent]
+        if running and needs_consent(self._cache.state(), running.variant):
+            waiting.append((running.set.release, running.variant))
+        if waiting:
+            release, variant = waiting[0]
+            reason = f"release {release} does not match the enrolled templates; accept_space() allows that"
+            return dataclasses.replace(self._result("needs_consent", reason), space=variant.space)
+        if running is None:
+            return self._result("unavailable", reason or "the model that the device holds could not be loaded")
+        return self._result("activated" if self._was_idle else "unavailable" if reason else "current", reason)
 
-    def _verified(self, offered: OfferedRelease, downloader: Downloader) -> tuple[bytes, Manifest]:
-        settings = self._settings
-        signed = downloader.manifest(offered)
-        manifest = trust.verify(signed, settings.config.trusted_keys)
-        min_release = self._cache.state().min_releases.get(settings.contract, 0)
-        check_manifest(manifest, settings.model, settings.contract, offered.release, min_release)
-        self._cache.edit(lambda state: after_manifest(state, manifest))
-        return signed, manifest
-
-    def _with_keys(self, state: State) -> State:
-        trusted = self._settings.config.trusted_keys
-        keys = tuple(sorted(File.of_bytes("".join(pem.split()).encode()).sha256 for pem in trusted))
-        if set(state.keys) - set(keys):
-            still_signed = {}
-            for held in state.sets:
-                with contextlib.suppress(ShrinkshipError):
-                    signed = self._cache.signed_manifest(held.manifest) or b""
-                    manifest = manifest_in(signed) if held.bundled else trust.verify(signed, trusted)
-                    still_signed[held.manifest.sha256] = manifest
-            state = after_key_removal(state, still_signed)
-        return replace(state, keys=keys)
-
-    def _spare(self, state: State, downloader: Downloader) -> list[Path]:
-        """The files that nothing in `state` needs. The caller holds `editing`."""
-        kept = self._cache.files_of([*worth_keeping(state), *([self._running.set] if self._running else [])])
-        return self._cache.all_but(kept | downloader.staged, downloader.unfinished)
+    def _going_back(self, result: UpdateResult) -> UpdateResult:
+        """Whatever else went wrong, a device that runs a withdrawn set and holds another has that one pending."""
+        state, running = self._cache.state(), self._running
+        if result.status in ("deferred", "failed") and running and not in_good_standing(state, running.set):
+            best = next(holdings(self._settings, state, {}), None)
+            if best and not best.set.is_same(running.set):
+                pending = self._about("pending", result.reason, best.set, best.variant)
+                return dataclasses.replace(pending, error=result.error)
+        return result
 
     def _scheduled(self, result: UpdateResult) -> UpdateResult:
         pause = result.error.retry_after_s if isinstance(result.error, NetworkError) else 0
-        now = self._settings.clock.now()
-        state = self._cache.edit(lambda state: after_check_in(state, result.error is not None, pause, now))
-        asked = self._offer.check_after_s if self._offer and not result.error else pause
-        wait = next_check_s(asked, state.failed_updates, random.SystemRandom().random())
-        return dataclasses.replace(result, check_after_s=wait)
+        failed, now, failures = result.error is not None, self._settings.clock.now(), 1
+        asked = self._offer.check_after_s if self._offer and not failed else pause
+        try:
+            failures = self._cache.edit(lambda state: after_check_in(state, failed, pause, now)).failed_updates
+        except (OSError, Deferred):
+            asked = pause
+        return dataclasses.replace(result, check_after_s=next_check_s(asked, failures, random.SystemRandom().random()))
 
     def _failure(self, error: ShrinkshipError) -> UpdateResult:
         return dataclasses.replace(self._result("failed", str(error)), error=error)
 
-    def _result(self, status: Status, reason: str = "", about: ModelSet | None = None) -> UpdateResult:
-        about = about or (self._running.set if self._running else None)
+    def _result(self, status: Status, reason: str = "") -> UpdateResult:
+        if self._running:
+            return self._about(status, reason, self._running.set, self._running.variant)
+        return self._about(status, reason, None, None)
+
+    def _about(self, status: Status, reason: str, held: ModelSet | None, variant: SignedVariant | None) -> UpdateResult:
+        state = self._cache.state()
         return UpdateResult(
             status,
-            release=about.release if about else None,
-            variant=about.variant if about else None,
+            release=held.release if held else None,
+            variant=held.variant if held else None,
             tier=self._offer.tier if self._offer else None,
             downloaded_bytes=self._downloader.received if self._downloader else 0,
             patched=self._downloader.patched if self._downloader else False,
             reason=reason,
             rejected=self._rejected,
+            stale_space=state.space if variant and needs_consent(state, variant) else None,
         )
-
-
-def _delete(paths: Sequence[Path]) -> None:
-    for path in paths:
-        path.unlink()
