@@ -23,7 +23,7 @@ def warnings(client, app, change):
         ([], EditTier("flagship", max_memory_mb=0.5), "6144 to 32768 MB of RAM will", {"ram_mb": 8192}),
         ([], EditTier("entry", max_p95_ms=0.2), "speed class 0 to ", {"speed": 0}),
         ([], RollBack(1, "entry"), "Tier entry will have no stable release", {}),
-        ([Deny("large", "a1")], Deny("small", "A-1"), "New devices with chip a1 or chip a-1 will", {"chip": "a1"}),
+        ([Deny("large", "a1")], Deny("small", "A-1"), "New devices with chip a-1 will", {"chip": "a1"}),
         ([Deny("large", "a1")], Deny("small", os="android 14"), "chip a1 with OS android-14 will", {"chip": "a1"}),
         (
             [EditTier("flagship", fallback=False)],

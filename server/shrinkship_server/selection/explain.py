@@ -76,7 +76,7 @@ def find_contract(everything: Live, model: str, prefix: str | None) -> LiveContr
     found = [live for contract, live in contracts.items() if contract.startswith(prefix)]
     known = ", ".join(contract[:12] for contract in contracts) or "none"
     if not found:
-        raise NotFoundError(f"{model} has no rollout for the contract {prefix}; those that have one: {known}")
+        raise NotFoundError(f"the model {model!r} has no rollout for the contract {prefix}, only for: {known}")
     if len(found) > 1:
         raise InputError(f"more than one contract starts with {prefix}: {known}")
     return found[0]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.offer import Offer
 from shrinkship_bridge.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
-from shrinkship_registry.admin.rollouts import Denial, Rollout
+from shrinkship_registry.admin.rollouts import Denial, Rollout, bare
 from shrinkship_server.selection.coverage import why_nothing
 from shrinkship_server.selection.offers import LiveContract, make_offer
 
@@ -49,8 +49,9 @@ def newly_unserved(old: LiveContract, new: LiveContract, able: Profile) -> Itera
                 lost[after.tier] += cells[ram_mb, speed]
                 why[after.tier] = why_nothing(after)
                 told.setdefault((kinds[0], abi), set()).add((ram_mb, speed))
-        for tier, classes in lost.items():
-            yield f"{_who(kinds, abi != able.abi, classes)} will get no model ({why[tier]})."
+        for reason in dict.fromkeys(why.values()):
+            classes = [cell for tier in lost if why[tier] == reason for cell in lost[tier]]
+            yield f"{_who(kinds, abi != able.abi, classes)} will get no model ({reason})."
 
 
 def _decisive(rollout: Rollout) -> object:
@@ -89,7 +90,8 @@ def _alike_hardware(old: Rollout, new: Rollout, able: Profile) -> Iterable[list[
         return frozenset((after, each.variant, each.release) for after, each in in_force if each.covers(profile))
 
     groups: dict[_Denied, list[_Hardware]] = defaultdict(list, {frozenset(): [_Hardware()]})
-    for kind in dict.fromkeys(_Hardware(each.chip, each.os) for each in (*old.denials, *new.denials)):
+    spelled = {bare(each.devices): _Hardware(each.chip, each.os) for each in (*old.denials, *new.denials)}
+    for kind in spelled.values():
         groups[denied(kind)].append(kind)
     # A chip and an OS may each be denied some of the variants, and a device that has both all of them.
     chips = [(key, [each.chip for each in group if not each.os]) for key, group in groups.items() if key]
