@@ -43,8 +43,11 @@ def size_of(app, base, release):
     return patch.file.size
 
 
-def patch_bytes(app, result):
-    return result.downloaded_bytes - app.server.client.release(app.name, result.release).manifest.size
+def patch_bytes(model):
+    """Those of an update, without its check-in and manifest."""
+    totals = []
+    assert model.update(progress=lambda _, total: totals.append(total)).patched
+    return totals[-1]
 
 
 def fewest_bytes(app, start, end):
@@ -63,9 +66,7 @@ def fewest_bytes(app, start, end):
 def test_a_device_ten_releases_behind_pays_for_the_cheapest_route(app):
     model = app.installed()
     publish(app, 10)
-    result = model.update()
-    assert result.patched
-    assert patch_bytes(app, result) == fewest_bytes(app, 1, 11) < size_of(app, EMPTY.sha256, 11) / 4
+    assert patch_bytes(model) == fewest_bytes(app, 1, 11) < size_of(app, EMPTY.sha256, 11) / 4
     assert model.reload()
     assert app.gives_output_of(model, 11)
     assert app.cache_is_whole()
@@ -75,7 +76,7 @@ def test_a_bundled_release_reaches_the_eleventh_in_one_patch(app):
     app.server.client.mark_bundled(app.name, 1)
     publish(app, 10)
     model = app.open(bundled=app.bundle(1))
-    assert patch_bytes(app, model.update()) == size_of(app, app.variant(1).file.sha256, 11)
+    assert patch_bytes(model) == size_of(app, app.variant(1).file.sha256, 11)
     assert model.reload()
     assert app.gives_output_of(model, 11)
 

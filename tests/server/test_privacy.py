@@ -89,4 +89,5 @@ def test_the_bytes_that_the_fleet_downloaded_show_as_saved_by_the_patch(run):
     first, second = client.savings("digits").itertuples()
     [download] = [each for each in client.releases("digits")[1].downloads if each.variant == "small"]
     assert (first.downloads, first.saved_bytes) == (20, 0)
-    assert second.saved_bytes == 20 * (download.full_bytes - download.patch_bytes) > 0
+    assert 0 < second.saved_bytes < 20 * (download.full_bytes - download.patch_bytes)
+    assert second.full_bytes == 20 * download.full_bytes

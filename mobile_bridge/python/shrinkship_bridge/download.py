@@ -97,7 +97,7 @@ class Downloader:
                 self._cache.put(file, found or b"")
         self._results = set()
         if cost := self._fetched().reported:
-            self._fetched_file.unlink()
+            write_json(self._fetched_file, Fetched(), durable=False)
             cost, self._uncharged_check_in = cost + self._uncharged_check_in, 0
         return cost
 

@@ -119,8 +119,8 @@ class HttpCall:
             self._stop_if_cancelled()
             if time.monotonic() > deadline:
                 raise NetworkError(when_late)
-        if error := result.exception():
-            raise connection_failed(error) from error
+        if cause := result.exception():
+            raise connection_failed(cause) from cause
         return result.result()
 
     def _stop_if_cancelled(self) -> None:

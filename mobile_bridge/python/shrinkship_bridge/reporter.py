@@ -47,7 +47,7 @@ def _send(
             rest, taken = take_out(cache.journal())
             cache.save_journal(rest)
         budget = settings.latency_budget(cache.state())
-        reports = (
+        reports: tuple[Report, ...] = (
             *(replace(each, profile=profile) for each in taken.trials),
             *(usage_report(each, settings.model, profile, budget) for each in taken.usage),
         )

@@ -91,8 +91,8 @@ internal class Downloader(
         }
         results = emptySet()
         val cost = fetched().reported
-        fetchedFile.delete()
         if (cost == 0L) return 0
+        writeJson(fetchedFile, Fetched().toJson())
         return cost + unchargedCheckIn.also { unchargedCheckIn = 0 }
     }
 
