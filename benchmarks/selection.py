@@ -25,7 +25,7 @@ from shrinkship_bridge.offer import Choice
 from shrinkship_bridge.profile import BUDGET_STEPS, Profile, Runtime
 from shrinkship_bridge.report import TrialReport, bucket_of
 from shrinkship_bridge.state import DAY_S, ModelSet, State
-from shrinkship_bridge.transitions import after_activation, after_day, after_download, after_failure, after_use
+from shrinkship_bridge.transitions import after_activation, after_day, after_failure, after_use
 from shrinkship_bridge.trial import MAX_RUNS, p95_at_most, sample_times
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry.admin.releases import ReleaseInfo

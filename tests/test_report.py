@@ -118,6 +118,9 @@ def test_a_certified_update_of_a_face_model_shows_all_three(record, tmp_path):
     for expected in ("0.9050 0.8900 to 0.9150", "1.23 kB", "small 0.4321 new old 0.3987", "Dropped a candidate"):
         assert expected in text
     assert "not certified" not in text
+    assert "Its score on test was not recorded" in text
+    record = replace(record, teacher=replace(record.teacher, test=Score(0.965, 0.95, 0.98)))
+    assert "On test it scores 0.9650 (0.9500 to 0.9800)" in Page(record, tmp_path / "report.html").text
 
 
 def test_names_stay_text_and_nothing_is_fetched(record, tmp_path):

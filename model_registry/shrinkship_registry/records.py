@@ -32,12 +32,13 @@ class Stage(Struct, frozen=True, omit_defaults=True):
     delegated: float | None = None
 
 
-class TeacherRecord(Struct, frozen=True):
-    """`weights` is a safetensors file, and private: no device route serves it."""
+class TeacherRecord(Struct, frozen=True, omit_defaults=True):
+    """`weights` is a safetensors file, and private: no device route serves it. `test` is its score on that split."""
 
     architecture: str
     weights: File
     stage: Stage
+    test: Score | None = None
 
 
 class VariantRecord(Struct, frozen=True, omit_defaults=True):

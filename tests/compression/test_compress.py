@@ -38,6 +38,12 @@ def test_each_metric_is_that_of_the_file_and_each_tier_has_a_variant_over_its_fl
     assert all(any(variant.metric >= floor for variant in family.variants) for floor in family.record.floors.values())
 
 
+def test_the_teachers_score_on_test_is_recorded(family, teacher):
+    with torch.no_grad():
+        right = copy.deepcopy(teacher).eval()(TEST[0]).argmax(1) == TEST[1]
+    assert family.record.teacher.test.value == pytest.approx(right.double().mean().item(), abs=0.005)
+
+
 def test_every_stage_has_every_figure_beside_the_teachers(family):
     teacher = family.record.teacher.stage
     for stage in (teacher, *(stage for variant in family.variants for stage in variant.stages)):

@@ -54,6 +54,7 @@ class Assembly:
         tests: dict[Candidate, Score] = {}
         if certifier:
             served, tests = _certified(served, certifier, notes, unmet)
+            teacher = teacher and structs.replace(teacher, test=certifier.teacher_score)
         met = [demand for demand, _ in served]
         kept = {each: _name(demand, each) for demand, own in served for each in own}
         if names:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from shrinkship.compression.data import Rows
@@ -27,8 +28,12 @@ class Certifier:
     test: Rows
     teacher: tuple[Any, Any]
 
+    @cached_property
+    def teacher_score(self) -> Score:
+        return self._certificate(*self.teacher).score
+
     def floor(self, tier: Tier) -> float:
-        return tier.floor(self._certificate(*self.teacher).score.value)
+        return tier.floor(self.teacher_score.value)
 
     def certify(self, measured: Measured) -> Certificate:
         return self._certificate(measured.answers, self.examiner.answers(measured.path, self.test))
