@@ -70,6 +70,11 @@ def test_cancel_ends_a_reply_that_drips(kind):
         get(url_of(kind, port), 3600, cancel)
 
 
+def test_a_fast_start_buys_no_time_to_drip():
+    with dripping(OK + b"\r\n" + bytes(99_500), b".") as port, pytest.raises(NetworkError, match="a second"):
+        get(url_of("body", port), 0.3)  # 500 more bytes would be too many, and another error
+
+
 def test_gzip_that_yields_nothing_is_cut_off_however_fast_it_comes():
     with dripping(GZIP, EMPTY_BLOCK * 10_000) as port, pytest.raises(NetworkError, match="longer than"):
         get(url_of("gzip", port), 3600)

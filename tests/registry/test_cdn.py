@@ -15,6 +15,7 @@ from shrinkship_registry.storage.cdn import private_places
 from shrinkship_server.process import running
 from tests import servers
 from tests.bridge.app import App
+from tests.bridge.proxy import proxying
 
 
 @contextmanager
@@ -34,13 +35,25 @@ def web_server(root):
 
 
 def test_a_device_takes_its_files_from_a_web_server_that_has_the_public_folder(tmp_path, monkeypatch):
+    def refuse_packed(exchange):
+        if exchange.is_packed:
+            exchange.status, exchange.headers = 503, {"Retry-After": 60}
+
     with web_server(tmp_path / "home/blobs/public") as (url, asked):
         monkeypatch.setattr(servers, "location_of", lambda home: Location(home, files_url=url))
-        with servers.serving(tmp_path) as server:
-            app = App(server, server.url, "digits", tmp_path)
-            app.publish()
-            assert app.installed().release == 1
-            assert f"/{server.client.release('digits', 1).manifest.sha256}" in asked
+        with servers.serving(tmp_path) as server, proxying(server.url) as proxy:
+            app = App(server, proxy.url, "digits", tmp_path)
+            manifest = app.publish().info.manifest
+            model = app.installed()
+            [packed] = [each for each in proxy.exchanges if "/files/" in each.path]
+            assert packed.is_packed
+            assert len(packed.body) < manifest.size / 2
+            assert f"/{manifest.sha256}" not in asked
+
+            manifest, proxy.spoil = app.publish().info.manifest, refuse_packed
+            result = model.update()
+            assert (result.status, result.release, result.patched) == ("pending", 2, True)
+            assert f"/{manifest.sha256}" in asked
 
 
 @pytest.mark.parametrize(

@@ -105,11 +105,12 @@ class Downloader:
         """None if the server has none, as one of version 0.1.0 does not, or if it is not the offered manifest."""
         sets = self._cache.state().sets
         held = (self._cache.signed_manifest(sets[0].manifest) if sets else None) or b""
-        url = f"{self._settings.config.server.rstrip('/')}/v1/files/{file.sha256}/packed/{File.of_bytes(held).sha256}"
+        on_server = f"{self._settings.config.server.rstrip('/')}/v1/files/{file.sha256}"
         try:
-            signed = unpack(self._get(url, file.size), held, file.size)
+            signed = unpack(self._get(f"{on_server}/packed/{File.of_bytes(held).sha256}", file.size), held, file.size)
         except (NetworkError, FormatError) as error:
-            if isinstance(error, NetworkError) and error.ends_update:
+            # A CDN has the plain file while the server is away or busy.
+            if isinstance(error, NetworkError) and error.ends_update and self._url(file) == on_server:
                 raise
             return None
         return signed if File.of_bytes(signed) == file else None

@@ -68,13 +68,14 @@ class HttpCall:
         slow = f"the reply came at under {_SLOWEST_BYTES_PER_S} bytes a second"
         while not response.closed:
             started = time.monotonic()
-            chunk = self._step(lambda: response.read1(CHUNK, decode_content=False), min(left_s, self._timeout_s), slow)
+            chunk = self._step(lambda: response.read1(CHUNK, decode_content=False), left_s, slow)
             self.received += len(chunk)
             try:
                 chunk = inflater.decompress(chunk, max_bytes - length + 1) if gzipped else chunk
             except zlib.error as error:
                 raise connection_failed(error) from error
             left_s += len(chunk) / _SLOWEST_BYTES_PER_S - (time.monotonic() - started)
+            left_s = min(left_s, self._timeout_s)  # or a fast start would pay for hours of dripping
             length += len(chunk)
             if length > max_bytes or self.received > max_bytes + CHUNK:  # gzip can be empty blocks without end
                 raise NetworkError(f"the reply is longer than the {max_bytes} bytes allowed", response.status)
