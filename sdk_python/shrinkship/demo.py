@@ -20,7 +20,7 @@ from shrinkship.keys import make_key
 from shrinkship_bridge import UpdateResult
 from shrinkship_bridge.errors import InputError, ShrinkshipError
 from shrinkship_registry.field.sums import close_simulated_day, today
-from shrinkship_registry.figures import size
+from shrinkship_registry.figures import percent, size
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.home import admin_token
@@ -116,9 +116,12 @@ def _table(
 ) -> Table:
     rows = client.latency(MODEL, by=["release", "tier"]).to_dict("records")
     field = {row["tier"]: row for row in rows if row["release"] == release}
+    savings = client.savings(MODEL, by=["release", "tier"]).to_dict("records")
+    saved = {row["tier"]: row["saved"] for row in savings if row["release"] == release}
     metrics = {variant.name: variant.metric for variant in family.variants}
-    columns = ("tier", "variant", "accuracy", "install", "update", "saving", "p50 ms*", "p95 ms*")
-    caption = "Install and update are all that a phone fetched for each release: check-in, manifest and files.\n"
+    columns = ("tier", "variant", "accuracy", "install", "update", "saved", "p50 ms*", "p95 ms*")
+    caption = "Install and update are all that a phone fetched for a release: the check-in that offered it, the "
+    caption += "manifest and the files, without HTTP headers. Saved is against the same update without patches.\n"
     caption += "* From the phones' reports. Device speeds are simulated: real timings on this machine, times "
     caption += ", ".join(f"{slowdown:g} for {tier}" for tier, (_, _, slowdown) in CHIPS.items()) + "."
     table = Table(
@@ -132,7 +135,5 @@ def _table(
     for tier, install, update in zip(CHIPS, installs[::PHONES_IN_A_TIER], updates[::PHONES_IN_A_TIER], strict=True):
         variant, first, later = str(update.variant), install.downloaded_bytes, update.downloaded_bytes
         times = (f"{field[tier][column]:.3f}" for column in ("p50_ms", "p95_ms"))
-        table.add_row(
-            tier, variant, f"{metrics[variant]:.1%}", size(first), size(later), f"{first / later:.1f}x", *times
-        )
+        table.add_row(tier, variant, f"{metrics[variant]:.1%}", size(first), size(later), percent(saved[tier]), *times)
     return table

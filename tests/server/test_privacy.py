@@ -3,6 +3,7 @@
 import re
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,17 +25,30 @@ def run(tmp_path_factory):
     with serving(folder, embedded=True) as server:
         server.ship("digits", make_family(folder / "v1"))
         with Fleet(server.device_json(folder / "device.json", "digits"), "digits", folder / "phones", phones) as fleet:
+            times = [times_of_day(server)]
             fleet.update()
             fleet.use([np.zeros((1, 64), "f")] * 3)
+            times.append(times_of_day(server))
             server.ship("digits", make_family(folder / "v2", 2))
-            fleet.next_day()
+            times.append(times_of_day(server))
+            updates = fleet.next_day()
         headers = {"X-Forwarded-For": FORWARDED, "User-Agent": AGENT}  # as a proxy would pass them on
         assert urllib3.request("GET", server.offer_url("digits"), headers=headers).status == 200
         bad = f'{{"app_key": "", "reports": [{{"profile": "chip={RARE}"}}]}}'
         assert urllib3.request("POST", f"{server.url}/v1/reports", body=bad, headers=headers).status == 400
         while_open = kept(server)
         server.close_day()
-        yield server, folder / "phones", while_open
+        times.append(times_of_day(server))
+        yield SimpleNamespace(
+            server=server, phones=folder / "phones", while_open=while_open, times=times, updates=updates
+        )
+
+
+def times_of_day(server):
+    """Each that the database holds, with its table."""
+    with closing(sqlite3.connect(server.home / "registry.db")) as database:
+        lines = list(database.iterdump())
+    return [(line.split('"')[1], time) for line in lines for time in re.findall(r"\d\d:\d\d:\d\d[.\d]*", line)]
 
 
 def kept(server):
@@ -52,7 +66,7 @@ def holders(places, text):
 
 
 def test_no_address_secret_or_profile_is_ever_kept(run):
-    server, phones, while_open = run
+    server, phones, while_open = run.server, run.phones, run.while_open
     secrets = {
         each for path in phones.rglob("state.json") for each in re.findall(r'"secret":\s*"([^"]+)"', path.read_text())
     }
@@ -63,20 +77,20 @@ def test_no_address_secret_or_profile_is_ever_kept(run):
 
 
 def test_a_rare_chip_is_only_in_the_open_days_sums_and_leaves_no_trace_once_that_closes(run):
-    server, _, while_open = run
+    server, while_open = run.server, run.while_open
     assert set() < holders(while_open, RARE) <= {"registry.db", "registry.db-wal"}
     assert holders(kept(server), COMMON)
     assert holders(kept(server), RARE) == set()
 
 
 def test_only_what_people_did_has_a_time_of_day(run):
-    with closing(sqlite3.connect(run[0].home / "registry.db")) as database:
-        lines = [line for line in database.iterdump() if re.search(r"\d\d:\d\d:\d\d", line)]
-    assert {re.match(r'INSERT INTO "(\w+)"', line)[1] for line in lines} == {"audit", "releases", "tokens"}
+    shipped, installed, shipped_again, updated = run.times
+    assert (installed, updated) == (shipped, shipped_again)
+    assert {table for table, _ in updated} == {"audit", "releases", "rollouts", "tokens"}
 
 
 def test_no_view_counts_or_names_the_rare_device(run):
-    client = run[0].client
+    client = run.server.client
     assert client.filter_values("digits").chips == (COMMON,)
     assert client.latency("digits", by=[]).reports.tolist() == [20]
     assert client.trials("digits", by="release").trials.tolist() == [20, 20]
@@ -85,9 +99,9 @@ def test_no_view_counts_or_names_the_rare_device(run):
 
 
 def test_the_bytes_that_the_fleet_downloaded_show_as_saved_by_the_patch(run):
-    client = run[0].client
+    client = run.server.client
     first, second = client.savings("digits").itertuples()
     [download] = [each for each in client.releases("digits")[1].downloads if each.variant == "small"]
     assert (first.downloads, first.saved_bytes) == (20, 0)
-    assert 0 < second.saved_bytes < 20 * (download.full_bytes - download.patch_bytes)
-    assert second.full_bytes == 20 * download.full_bytes
+    assert second.saved_bytes == 20 * (download.full_bytes - download.patch_bytes) > 0
+    assert second.downloaded_bytes == sum(each.downloaded_bytes for each in run.updates[:20])
