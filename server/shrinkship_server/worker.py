@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import multiprocessing
 import os
 import signal
 import socket
@@ -45,13 +46,18 @@ def start_listener(sock: socket.socket, app: Flask, hot: Mapping[str, Shortcut],
 def serve_app(
     sock: socket.socket, app: Flask, hot: Mapping[str, Shortcut], draining: threading.Event, drain_s: float
 ) -> None:
-    """On SIGTERM it sets `draining`, and goes on serving for `drain_s`. Any further signal ends the wait."""
+    """On SIGTERM it sets `draining`, and goes on serving for `drain_s`. Any further signal ends the wait.
+
+    One of several workers ignores a further SIGTERM: systemd signals every process, and the supervisor does too.
+    """
+    supervised = multiprocessing.parent_process() is not None
 
     async def serve() -> None:
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
         def signalled(number: int) -> None:
-            loop.call_later(drain_s if number == signal.SIGTERM and not draining.is_set() else 0, stopping.set)
+            drains = number == signal.SIGTERM and (supervised or not draining.is_set())
+            loop.call_later(drain_s if drains else 0, stopping.set)
             draining.set()
 
         for number in stop_signals():

@@ -1,5 +1,6 @@
 """The event loop in front of a small app, over real sockets. Its clock moves only when a test moves it."""
 
+import asyncio
 import hashlib
 import http.client
 import json
@@ -17,6 +18,8 @@ from flask import Flask, Response, request, send_file
 from shrinkship_server import admission
 from shrinkship_server.front import channel, gateway, listener, transfers
 from shrinkship_server.front.connection import WHOLE_BYTES
+from shrinkship_server.process import LOOPBACK, listen, url_of
+from shrinkship_server.worker import start_listener
 from tests.stalls import connect, head, serving_app
 
 DATA = random.Random(0).randbytes(3 * 2**20)
@@ -61,6 +64,7 @@ def app(tmp_path):
         return {"sha256": digest.hexdigest(), "query": request.args.get("q")}
 
     app.add_url_rule("/file", "file", lambda: send_file(tmp_path / "file"))
+    app.add_url_rule("/header", "header", lambda: ("", {"Echo": request.args["q"]}))
     app.add_url_rule("/wait", "wait", lambda: app.calls.append("wait") or str(app.go_on.wait()))
 
     @app.get("/stream/<int:length>")
@@ -131,6 +135,7 @@ def test_a_file_and_a_stream_are_sent_whole_or_in_part(url):
             assert pool.request("HEAD", url + path).headers["Content-Length"] == str(len(DATA))
             answer = pool.request("GET", url + path)
             assert (answer.data, "X-Sendfile" in answer.headers) == (DATA, False)
+            assert len(answer.headers.getlist("Date")) == 1
         for asked, part in (("5-9", DATA[5:10]), ("-3", DATA[-3:]), ("2000000-", DATA[2000000:])):
             assert pool.request("GET", f"{url}/file", headers={"Range": f"bytes={asked}"}).data == part
         with pytest.raises(urllib3.exceptions.ProtocolError, match="IncompleteRead"):
@@ -155,6 +160,8 @@ def half_closed(url, data):
     [
         (b"GET /echo HTTP/1.0\r\n\r\n", 200),
         (head("GET http://localhost/echo?q=1"), 200),
+        (head("POST /echo", f"Content-Length: {'0' * 5000}9000") + bytes(9000), 200),
+        (head("GET /header?q=a%0D%0ASet-Cookie:%20b"), 500),
         (head("CONNECT localhost:1"), 400),
         (head("POST /echo", "Content-Length: 1", "Transfer-Encoding: chunked"), 400),
         (head("POST /echo", "Content-Length: 1", "Content-Length: 2"), 400),
@@ -164,7 +171,7 @@ def half_closed(url, data):
         (head("GET /echo", *(f"Header-{n}: {'x' * 40}" for n in range(200))), 431),
         (head("POST /echo", "Transfer-Encoding: chunked") + b"0\r\nTrailer: " + b"x" * 70_000, 431),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_unusual_requests(url, data, status):
     with half_closed(url, data) as connection:
@@ -276,6 +283,17 @@ def test_an_upload_takes_the_place_of_a_stalled_one_but_not_of_one_that_is_movin
         assert upload() == 503
         clock.advance(transfers.YIELD_LAG_S + 1)
         assert (upload(), answer_on(first)[0]) == (200, 408)
+
+
+def test_stopping_answers_every_request_that_the_kernel_has_taken(app, clock):
+    async def start_and_stop():
+        await start_listener(sock, app, {}, 1024).stop()
+
+    sock = listen(LOOPBACK, 0)
+    with ExitStack() as stack:
+        queued = [stack.enter_context(sent(url_of(*sock.getsockname()), head("GET /echo"))) for _ in range(100)]
+        asyncio.run(start_and_stop())
+        assert {answer_on(each)[0] for each in queued} == {200}
 
 
 def test_stopping_waits_only_a_little_for_stalled_connections(app, clock):

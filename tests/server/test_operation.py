@@ -192,6 +192,19 @@ def test_a_stopping_server_turns_unready_goes_on_serving_and_finishes_its_report
     assert [json.loads(line)["message"].split()[0] for line in log.read_text().splitlines()] == ["Serving", "stopped"]
 
 
+def test_workers_drain_even_if_each_process_is_signalled_as_by_systemd(server, tmp_path):
+    with replica(server, tmp_path / "log", "--workers=2", "--drain-seconds=600") as (url, process):
+        offer = server.offer_url("digits").replace(server.url, url)
+        eventually(lambda: call(offer) and metric(url, "offers_made_total") == 2)  # one in each
+        process.terminate()
+        eventually(lambda: call(f"{url}/ready").status == 503)
+        for worker in psutil.Process(process.pid).children():
+            worker.terminate()
+        assert {call(offer).status for _ in range(100)} == {200}
+        process.terminate()  # ends the draining
+        assert process.wait() == 0
+
+
 def test_the_log_is_json_with_the_routes_of_people_and_nothing_of_devices(server):
     server.offer("digits")
     server.client.releases("digits")

@@ -10,7 +10,6 @@ from pathlib import Path
 import click
 
 from shrinkship.cli.options import FOLDER
-from shrinkship.cli.windows import refuse_windows
 from shrinkship_registry.extras import needs_extra
 
 
@@ -20,7 +19,6 @@ from shrinkship_registry.extras import needs_extra
 @click.option("--exit", "leave", is_flag=True, help="Stop the server at the end.")
 def demo(home: Path, port: int, leave: bool) -> None:
     """Take a digit reader from teacher to simulated phones and back."""
-    refuse_windows("demo")
     from rich.console import Console
 
     from shrinkship_server.process import LOOPBACK, free_address, running

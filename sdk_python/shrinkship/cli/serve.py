@@ -3,7 +3,6 @@
 import click
 
 from shrinkship.cli.options import location_options
-from shrinkship.cli.windows import refuse_windows
 from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.location import Location
 from shrinkship_server.orphans import end_with_parent
@@ -26,7 +25,6 @@ def serve(
     location: Location, host: str, port: int, workers: int, patch_releases: int, drain_seconds: int, parent: int | None
 ) -> None:
     """Run the server."""
-    refuse_windows("serve")
     if parent:
         end_with_parent(parent)
     with needs_extra("server"):

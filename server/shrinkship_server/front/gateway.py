@@ -19,6 +19,7 @@ from shrinkship_server.front.requests import Request
 from shrinkship_server.front.transfers import FULL, Transfers
 
 QUEUE_S = 10.0
+_NOT_PASSED_ON = ("x-sendfile", "date")  # the connection adds its own date
 _NO_THREAD = refusal(503, "the server is too busy to start on the request; try again shortly")
 
 
@@ -93,7 +94,7 @@ class _Call:
             result = app(environ, self._start)
             stack.callback(getattr(result, "close", lambda: None))
             named = {name.lower(): value for name, value in self.headers}
-            self.headers = [each for each in self.headers if each[0].lower() != "x-sendfile"]
+            self.headers = [each for each in self.headers if each[0].lower() not in _NOT_PASSED_ON]
             self.length = int(named.get("content-length", 0))
             if environ["REQUEST_METHOD"] == "HEAD":
                 return

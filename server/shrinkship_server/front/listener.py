@@ -52,15 +52,15 @@ class Listener:
         """Stop listening, and wait for the requests under way. A stalled one has `STOPPING_LAG_S`."""
         self._stopping = True
         self._loop.remove_reader(self._socket.fileno())
-        self._accept()
+        self._accept(self._limit)  # closing resets those that the kernel has taken, and their reports would be lost
         self._socket.close()
         for connection in self._open:
             connection.closing = True
         if self._open:
             await asyncio.wait(self._open.values())
 
-    def _accept(self) -> None:
-        for accepted in range(_BATCH):
+    def _accept(self, count: int = _BATCH) -> None:
+        for accepted in range(count):
             if accepted and len(self._open) >= self._limit:
                 return  # those just accepted may be the ones to drop, once they have started
             try:

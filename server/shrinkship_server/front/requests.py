@@ -74,6 +74,8 @@ class Parser:
         request, name, value = self._request, name.lower(), value.rstrip(b" \t")
         if request.method:  # a trailer
             return
+        if name == b"content-length":  # llhttp allows any number of leading zeros, and `int` does not
+            value = value.lstrip(b"0") or b"0"
         if name in request.headers:
             value = request.headers[name] + (b"; " if name == b"cookie" else b", ") + value
         request.headers[name] = value
