@@ -13,8 +13,9 @@ from shrinkship.client import Client
 from shrinkship_bridge import Bridge
 from shrinkship_registry import rollouts, tokens
 from shrinkship_registry.admin.access import ConfirmRequest, RevokeRequest, TokenRequest
-from shrinkship_registry.admin.rollouts import ChangeRequest, Deny, Pause, RollBack, RollOut
+from shrinkship_registry.admin.rollouts import ChangeRequest, Deny, Pause, RollBack, RollOut, Withdraw
 from shrinkship_registry.errors import AccessError, ConflictError, NotFoundError
+from shrinkship_server.guard import read_guard
 from shrinkship_server.home import TOKEN_VARIABLE, admin_token, adopt_token
 from tests.backup.registries import fill, opened, publish, rows_of, run
 from tests.families import make_family
@@ -82,13 +83,15 @@ def test_nothing_comes_back_until_an_operator_says_so(tmp_path, folder):
 
     with serving(tmp_path / "new", urlsplit(old.url).port) as new:
 
-        def command(line):
+        def command(line, code=0):
             result = CliRunner().invoke(main, [*shlex.split(line)[1:], "--url", new.url, "--token", new.token])
-            assert result.exit_code == 0, result.output
+            assert result.exit_code == code, result.output
             return result.output
 
         assert (runs(heard), runs(unaware), device("fresh").release) == (1, 2, None)
         assert "offers nothing until" in command("shrinkship audit m")
+        assert "entry: release 2 off offer since a restore, until" in command("shrinkship status m")
+        assert "Devices will forget every withdrawal" in command(commands[0], code=2)
         assert command("shrinkship tokens list").count("suspended by a restore") == 2
         for token, cause in ((kept, "suspended"), (leaked, "suspended"), (old.token, "revoked")):
             with pytest.raises(AccessError, match=cause):
@@ -120,6 +123,20 @@ def test_rolling_out_again_gives_the_tiers_of_the_snapshot(source, target, folde
         (each.summary, each.earlier) for each in before.tiers
     ]
     assert after.denials == before.denials
+
+
+def test_a_restored_tier_says_what_is_off_offer_and_claims_no_rollback(source, target, folder):
+    before = change(source, RollOut(2, "entry", 5), RollOut(2, "flagship"), Withdraw(1, "entry"))
+    with opened(source) as registry:
+        rollouts.stop_candidate(registry, before, "entry", "it is slower", withdraw=False)
+    run(source, "backup", folder)
+    run(target, "restore", folder)
+    with opened(target) as registry:
+        assert read_guard(registry, "m")[0].summary == "Paused by the guard: it is slower."
+    assert [each.summary for each in change(target, RollOut(1, "flagship", 5)).tiers] == [
+        "nothing on offer since a restore, withdrawn 1",
+        "stable none, candidate 1 at 5%, withdrawn 2",
+    ]
 
 
 def test_an_older_snapshot_keeps_what_newer_ones_withdrew_denied_paused_and_revoked(source, target, folder, tmp_path):

@@ -77,8 +77,9 @@ def test_the_command_says_why_each_variant_lost(server):
     assert "below the lowest tier" in run(server, "explain", "m", "--ram", "1GB").output
 
 
-def test_options_override_a_profile_that_is_piped_in(server):
-    piped = b'\xef\xbb\xbf{"ram_mb": 8000, "chip": "a"}\r\n'
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_options_override_a_profile_that_is_piped_in(server, encoding):
+    piped = '{"ram_mb": 8000, "chip": "a"}\r\n'.encode(encoding)
     found = json.loads(run(server, "explain", "m", "--file", "-", "--chip", "b", "--json", input=piped).output)
     assert (found["tier"], found["profile"]["chip"]) == ("flagship", "b")
 

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from shrinkship.client import Client
-from shrinkship_registry.admin.rollouts import Denial
+from shrinkship_registry.admin.rollouts import Denial, RollOut
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.rollouts import stop_candidate
 from shrinkship_registry.tiers import Tier
 from tests.families import CONTRACT, make_family
-from tests.ops.states import crash_trials, skip_release_numbers
+from tests.ops.states import crash_trials, skip_release_numbers, take_off_offer
 from tests.servers import phone
 
 HOSTILE = "<script>alert(1)</script>\"'><img src=x onerror=alert(1)> {{ 7*7 }} &amp;"
@@ -362,6 +362,20 @@ def test_a_release_that_a_restore_lost_is_withdrawn_by_its_number(visit, server,
         expect(page.get_by_role("main")).to_contain_text("which a restore skipped")
         approve(page, confirm=True)
     assert server.offer(model).withdrawn == (7,)
+
+
+def test_after_a_restore_the_pages_say_so_and_rolling_out_warns_of_lost_withdrawals(visit, server, model):
+    take_off_offer(server, model)
+    page = visit()
+    expect(page.get_by_role("main")).to_contain_text("Off offer since a restore")
+    page.goto(f"models/{model}")
+    expect(page.get_by_role("region", name="Tier entry")).to_contain_text("Release 1 off offer since a restore")
+    follow(page, "Roll out a release")
+    review(page, release="1", percent="100")
+    expect(page.get_by_role("main")).to_contain_text("Devices will forget every withdrawal")
+    approve(page, confirm=True)
+    assert summaries(server, model) == ["stable 1"] * 2
+    assert server.client.preview(model, RollOut(2, percent=10)).warnings == ()
 
 
 def test_explain_says_what_it_assumed_and_what_the_device_falls_back_on(visit, server, model):

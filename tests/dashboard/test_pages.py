@@ -152,3 +152,18 @@ def test_no_page_scrolls_sideways_on_a_phone_and_every_field_has_a_label(visit, 
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
         fields = page.locator("select, input:not([type=hidden])")
         assert fields.evaluate_all("fields => fields.every(each => each.labels.length)"), path
+
+
+def test_a_table_shades_the_edge_that_hides_columns(visit):
+    page = visit(f"models/{MODEL}/fleet", viewport={"width": 360, "height": 740}, color_scheme="dark")
+    table = page.get_by_role("region", name="Trials")
+    table.scroll_into_view_if_needed()
+    box = table.bounding_box()
+    left, right = (
+        {"x": x, "y": box["y"] + box["height"] - 5, "width": 2, "height": 2}
+        for x in (box["x"] + 2, box["x"] + box["width"] - 4)
+    )
+    plain = page.screenshot(clip=left)
+    assert page.screenshot(clip=right) != plain
+    table.evaluate("each => each.scrollLeft = each.scrollWidth")
+    assert page.screenshot(clip=right) == plain != page.screenshot(clip=left)

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 from sqlalchemy import delete, insert
 
+from shrinkship_registry.backup import review
 from shrinkship_registry.field import sums
 from shrinkship_registry.field.cells import Cell, Tally
 from shrinkship_registry.registry import Registry
@@ -30,3 +31,15 @@ def skip_release_numbers(server, up_to):
         finally:
             with registry.database.begin() as connection:
                 connection.execute(delete(tables.settings).filter_by(name=SPENT_SETTING))
+
+
+def take_off_offer(server, model):
+    """As a restore does, for one model of a server that tests share."""
+    with closing(Registry.open(server.location)) as registry, registry.database.begin() as connection:
+        others = connection.execute(
+            delete(tables.rollouts).where(tables.rollouts.c.model != model).returning(tables.rollouts)
+        )
+        kept = [dict(row) for row in others.mappings()]
+        review.take_off_offer(connection, [])
+        for row in kept:
+            connection.execute(insert(tables.rollouts).values(row))

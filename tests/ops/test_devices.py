@@ -123,3 +123,17 @@ def test_a_device_with_nothing_else_keeps_a_denied_variant_and_says_so(app, clie
     assert (result.status, result.rejected["small"]) == ("unavailable", "is denied to chip sm8550")
     assert running(model) == (1, "small")
     assert running(another(app, "new").open(profile=CHIP)) == (None, None)
+
+
+@pytest.mark.parametrize("recall", ["withdrawal", "denial"])
+def test_a_device_that_is_left_in_no_tier_still_hears_of_recalls(app, client, recall):
+    model = app.installed(profile=CHIP)
+    app.publish()
+    assert running(model) == (2, "small")
+    client.remove_tier(app.name, "entry")
+    assert running(model) == (2, "small")
+    if recall == "withdrawal":
+        client.withdraw(app.name, 2)
+    else:
+        client.deny(app.name, "small", chip="sm8550", release=2)
+    assert running(model) == (1, "small")

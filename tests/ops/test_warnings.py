@@ -71,3 +71,13 @@ def test_only_operators_are_told_that_the_guard_calls_a_spreading_release_worse(
     assert warnings(client, app, Pause()) == warnings(client, app, RollBack()) == []
     analyst = Client(server.url, client.create_token("curious", "analyst"))
     assert warnings(analyst, app, Complete()) == []
+
+
+def test_a_harmful_release_that_a_person_rolled_back_is_warned_of_when_it_returns(app, client, server):
+    client.set_guard(app.name, False)
+    app.publish(percent=5)
+    crash_trials(server, app.name, 2, "entry")
+    client.rollback(app.name)
+    assert warnings(client, app, RollOut(2, "flagship", 5, force=True)) == [
+        "The guard calls release 2 worse in entry. Release 2 crashes too often."
+    ]

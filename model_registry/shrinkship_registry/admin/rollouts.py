@@ -23,8 +23,8 @@ class TierRollout(Struct, frozen=True):
     A `paused` candidate spreads no further, and devices that have it keep it. `stopped` is the guard's reason, if the
     guard paused or withdrew the last candidate, `stopped_release`; `reverted` says that the guard itself withdrew it.
     `replaced` are candidates that a newer one was forced over, which devices keep too. `rolled_back` is the release
-    that was last taken off offer, until another is rolled out. `revision` is that of the `Rollout` in which this tier
-    last changed.
+    that was last taken off offer, until another is rolled out. `restored` says that a restore took all off offer,
+    and nothing has been rolled out since. `revision` is that of the `Rollout` in which this tier last changed.
     """
 
     rule: Tier
@@ -41,6 +41,7 @@ class TierRollout(Struct, frozen=True):
     revision: Count = 0
     reverted: bool = False
     replaced: tuple[Number, ...] = ()
+    restored: bool = False
 
     @property
     def percent(self) -> float:
@@ -57,8 +58,15 @@ class TierRollout(Struct, frozen=True):
         return [each for each in self.replaced if each > (self.stable or 0)]
 
     @property
+    def off_offer(self) -> str:
+        """What a restore took off offer and is still so, in words. Only a restore leaves `earlier` with no stable."""
+        if self.earlier and not self.stable and self.earlier[-1] != self.candidate:
+            return f"release {self.earlier[-1]} off offer since a restore, until it is rolled out again"
+        return "nothing on offer since a restore" if self.restored and not self.stable else ""
+
+    @property
     def summary(self) -> str:
-        parts = [f"stable {self.stable or 'none'}"]
+        parts = [self.off_offer or f"stable {self.stable or 'none'}"]
         if self.candidate:
             parts.append(f"candidate {self.candidate} {'paused ' if self.paused else ''}at {self.percent:g}%")
         if self.kept:
@@ -299,9 +307,10 @@ class Risk(Struct, frozen=True):
 
     "no-model": new devices would get none. "worse": the guard has found harm in a release that would spread.
     "lowers": a candidate's share would fall. "unknown": a restore skipped the release's number.
+    "restored": devices would forget the withdrawals and denials that a restore lost.
     """
 
-    kind: Literal["no-model", "worse", "lowers", "unknown"]
+    kind: Literal["no-model", "worse", "lowers", "unknown", "restored"]
     text: str
 
 

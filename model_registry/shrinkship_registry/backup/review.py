@@ -82,7 +82,7 @@ def _with_later(rollout: Rollout, later: Sequence[Rollout]) -> Rollout:
 def _off_offer(state: TierRollout) -> TierRollout:
     """The stable release joins the earlier ones, so its `min_release` still binds, and going below it withdraws it."""
     earlier = (*state.earlier, state.stable) if state.stable else state.earlier
-    return replace(state, stable=None, earlier=earlier, candidate=None, cohorts=0, paused=False)
+    return replace(state, stable=None, earlier=earlier, candidate=None, cohorts=0, paused=False, restored=True)
 
 
 def _commands(rollout: Rollout) -> Iterator[str]:

@@ -151,6 +151,7 @@ def _offer(state: TierRollout, release: int, cohorts: int, min_releases: MinRele
     withdrawn = tuple(sorted({*state.withdrawn, *newer} - {release}))
     replaced = tuple(each for each in (*state.replaced, state.candidate) if each and each < release)
     state = replace(_unstopped(state), withdrawn=withdrawn, replaced=replaced, rolled_back=max(newer, default=None))
+    state = replace(state, earlier=tuple(each for each in state.earlier if each not in newer), restored=False)
     if cohorts < COHORTS:
         return replace(state, candidate=release, cohorts=cohorts)
     earlier = tuple(each for each in (*state.earlier, state.stable) if each and each < release)

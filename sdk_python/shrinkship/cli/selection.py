@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from shrinkship.cli.options import FILE, NEW_FILE, json_option, with_client
 from shrinkship.cli.output import plain, show, table, writing
+from shrinkship.text import decode_text
 from shrinkship_bridge.errors import InputError
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def _system(context: click.Context, parameter: click.Parameter, text: str | None
 @click.command()
 @click.argument("model")
 @click.argument("profile", required=False)
-@click.option("--file", type=click.File(encoding="utf-8-sig", errors="replace"), help="Read PROFILE here, or from -.")
+@click.option("--file", type=click.File("rb"), help="Read PROFILE here, or from -.")
 @click.option("--chip", help="The chip's model without its maker, such as sm8550.  [default: unknown]")
 @click.option("--ram", "ram_mb", callback=_megabytes, metavar="SIZE", help="Such as 6GB or 5632MB.  [default: 4GB]")
 @click.option("--os", callback=_system, help="[default: android-14]")
@@ -76,7 +77,7 @@ def _system(context: click.Context, parameter: click.Parameter, text: str | None
 @json_option
 @with_client
 def explain(
-    client: "Client", model: str, profile: str | None, file: TextIO | None, as_json: bool, **fields: Any
+    client: "Client", model: str, profile: str | None, file: BinaryIO | None, as_json: bool, **fields: Any
 ) -> None:
     """Say which variant a device gets, and why each other one lost.
 
@@ -86,7 +87,9 @@ def explain(
 
     if file and profile:
         raise click.UsageError("give PROFILE or --file, not both")
-    profile, contract = file.read(2 * MAX_PROFILE_JSON) if file else profile, fields.pop("contract")
+    if file:
+        profile = decode_text(file.read(8 * MAX_PROFILE_JSON))  # enough to be refused as too long, in any encoding
+    contract = fields.pop("contract")
     found = client.explain(model, profile, contract=contract, **_given(fields))
     show(found, as_json, "\n".join(_explanation(found, sketch_of(profile, _given(fields)))))
 

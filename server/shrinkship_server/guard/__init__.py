@@ -48,15 +48,23 @@ def tier_guard(registry: Registry, rollout: Rollout, state: TierRollout) -> Tier
     return TierGuard(*about, *_status(state, watched, baseline), watched.counts, baseline.counts if baseline else None)
 
 
+def harm_found(registry: Registry, rollout: Rollout, state: TierRollout, release: int) -> str:
+    """What a tier's trials show against a release, in a sentence, or nothing. The release need not be on offer."""
+    seen = tier_guard(registry, rollout, state)
+    if seen.watched and seen.watched.release == release:
+        return seen.summary if seen.found_harm else ""
+    baseline = max((each for each in (*state.earlier, state.stable) if each and each < release), default=None)
+    finding = judge(*_evidence(registry, rollout, state, release, baseline))
+    return f"Release {release} {finding.harm}." if finding else ""
+
+
 def _status(state: TierRollout, watched: Evidence, baseline: Evidence | None) -> tuple[GuardStatus, str]:
     release = watched.counts.release
     if release == state.stopped_release:
-        if state.candidate:
+        if release not in state.withdrawn:  # a restore may have taken it off offer since
             return "paused", f"Paused by the guard: {state.stopped}."
-        return (
-            "withdrawn",
-            f"{'Withdrawn' if state.reverted else 'Rolled back'} after the guard found that {state.stopped}.",
-        )
+        how = "Withdrawn" if state.reverted else "Rolled back"
+        return "withdrawn", f"{how} after the guard found that {state.stopped}."
     if finding := judge(watched, baseline):
         if not state.candidate:
             next_step = "It is stable already, so only a person can roll it back"

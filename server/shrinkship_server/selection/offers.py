@@ -46,11 +46,12 @@ def denied_variants(denials: Sequence[Denial], release: int, profile: Profile) -
 def make_offer(live: LiveContract | None, profile: Profile) -> Offer:
     if live is None:
         return _empty("no release of this model is rolled out for this contract")
-    tier = live.tier_of(profile)
-    if tier is None:
-        return _empty("the device is below the lowest tier")
-    state = next(each for each in live.rollout.tiers if each.rule == tier)
     denials = [each for each in live.rollout.denials if each.covers(profile)]
+    denied = tuple(dict.fromkeys(Denied(each.variant, each.release) for each in denials))
+    tier = live.tier_of(profile)
+    if tier is None:  # it may hold a model from before the rules changed
+        return _empty("the device is below the lowest tier", live.rollout.withdrawn_below, denied)
+    state = next(each for each in live.rollout.tiers if each.rule == tier)
     stable, candidate = (
         _offered(live.releases[number], tier, profile, denials) if number else None
         for number in (state.stable, state.candidate)
@@ -66,7 +67,7 @@ def make_offer(live: LiveContract | None, profile: Profile) -> Offer:
         candidate=candidate,
         cohorts=0 if state.paused else state.cohorts,
         withdrawn=state.withdrawn,
-        denied=tuple(dict.fromkeys(Denied(each.variant, each.release) for each in denials)),
+        denied=denied,
         max_memory_mb=tier.max_memory_mb,
         max_p95_ms=tier.max_p95_ms,
         files=live.files_url or FILES,
@@ -85,5 +86,5 @@ def _offered(release: LiveRelease, tier: Tier, profile: Profile, denials: Sequen
     return OfferedRelease(release.info.number, release.info.manifest, choices, tuple(patches), rejected)
 
 
-def _empty(note: str) -> Offer:
-    return Offer(tier=None, files=FILES, check_after_s=CHECK_SOON_S, note=note)
+def _empty(note: str, withdrawn: tuple[int, ...] = (), denied: tuple[Denied, ...] = ()) -> Offer:
+    return Offer(tier=None, withdrawn=withdrawn, denied=denied, files=FILES, check_after_s=CHECK_SOON_S, note=note)

@@ -1,24 +1,28 @@
 """What a change would do, with its effect on each class of device, and warnings of harm."""
 
-from collections.abc import Iterator, Mapping
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import groupby, product
 
 from msgspec.structs import replace
 
 from shrinkship_bridge.offer import COHORTS, OfferedRelease
-from shrinkship_bridge.profile import MAX_SPEED, RAM_CLASSES_MB, Profile, Runtime
+from shrinkship_bridge.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
 from shrinkship_registry import rollouts
 from shrinkship_registry.admin.access import TokenInfo
-from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import ChangeRequest, Move, Pick, Placement, Preview, Risk, TierRollout
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_numbered
-from shrinkship_server.guard import tier_guard
+from shrinkship_server.guard import harm_found
+from shrinkship_server.selection.able_device import able_device
 from shrinkship_server.selection.offers import LiveContract, LiveRelease, make_offer
 from shrinkship_server.selection.unserved import newly_unserved
 
 _Run = tuple[tuple[int, int], Placement, Placement]
 _LOST = "The server has no release of that number, which a restore skipped. Check that it is the one that devices hold."
+_RESTORED = (
+    "This ends the stop that a restore made. Devices will forget every withdrawal and denial that the backup lacked, "
+    "and may run those releases and variants again. Repeat them first."
+)
 
 
 def preview(registry: Registry, model: str, request: ChangeRequest, actor: TokenInfo) -> Preview:
@@ -28,11 +32,14 @@ def preview(registry: Registry, model: str, request: ChangeRequest, actor: Token
     releases = {each.number: each for each in read_numbered(registry, model, plan.before.offered | plan.after.offered)}
     # No lessons: they come from trials of the open day, which may be a single device's.
     plain = {n: LiveRelease(info, dict.fromkeys(info.family.public_files, ()), {}) for n, info in releases.items()}
-    old, new, device = LiveContract(plan.before, plain), LiveContract(plan.after, plain), _able_device(releases)
+    old, new = LiveContract(plan.before, plain), LiveContract(plan.after, plain)
+    device = able_device(each.family for each in releases.values())
     warnings = [Risk("no-model", text) for text in newly_unserved(old, new, device)]
     if actor.may("operator"):  # what the guard sees is of the open day
         warnings += _found_worse(registry, plan)
     warnings += _lowered(plan)
+    if any(was.restored and not now.restored for was, now in _pairs(plan)):
+        warnings.append(Risk("restored", _RESTORED))
     if rollouts.is_lost(registry, model, request.change):
         warnings.append(Risk("unknown", _LOST))
     moves = tuple(_moves(old, new, device)) if plan.before.rules != plan.after.rules else ()
@@ -48,10 +55,9 @@ def _pairs(plan: Preview) -> list[tuple[TierRollout, TierRollout]]:
 def _found_worse(registry: Registry, plan: Preview) -> Iterator[Risk]:
     """A harm that one tier shows counts against the release in every tier."""
     spreading = {n for was, now in _pairs(plan) for n in now.held if _cohorts_of(now, n) > _cohorts_of(was, n)}
-    for state in plan.before.tiers if spreading else ():
-        seen = tier_guard(registry, plan.before, state)
-        if seen.found_harm and seen.watched and seen.watched.release in spreading:
-            yield Risk("worse", f"The guard calls release {seen.watched.release} worse in {seen.tier}. {seen.summary}")
+    for release, state in product(sorted(spreading), plan.before.tiers):
+        if harm := harm_found(registry, plan.before, state, release):
+            yield Risk("worse", f"The guard calls release {release} worse in {state.rule.name}. {harm}")
 
 
 def _cohorts_of(state: TierRollout, release: int) -> int:
@@ -81,14 +87,6 @@ def _moves(old: LiveContract, new: LiveContract, device: Profile) -> Iterator[Mo
     for alike, group in groupby(RAM_CLASSES_MB, runs):
         classes = list(group)
         yield from (Move((classes[0], classes[-1]), *run) for run in alike)
-
-
-def _able_device(releases: Mapping[int, ReleaseInfo]) -> Profile:
-    """A 64-bit phone with every runtime and backend that the releases use, and no budgets of its own."""
-    signed = [variant.signed for info in releases.values() for variant in info.family.variants]
-    backends = tuple(sorted({backend for each in signed for backend in each.backends}))
-    runtimes = tuple(Runtime(name, "9999.0", backends) for name in sorted({each.runtime for each in signed}))
-    return Profile(chip="", ram_mb=0, os="", abi="arm64-v8a", runtimes=runtimes, speed=0)
 
 
 def _placement(live: LiveContract, profile: Profile) -> Placement:

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shrinkship_bridge.profile import MAX_SPEED, Profile, Runtime
+from shrinkship_bridge.profile import MAX_SPEED, Profile
 from shrinkship_registry.admin.rollouts import Denial
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier
+from shrinkship_server.selection.able_device import able_device
 from shrinkship_server.selection.ranking import select
 
 ASSUMPTIONS = (
     "What the server offers first to a device that is as fast as the machine that measured the variants, has every "
     "runtime, and sets no budget of its own. Trials on devices can change the order."
 )
-_ANY_VERSION = "9999.0"
 
 
 class Difference(NamedTuple):
@@ -47,20 +47,13 @@ def tier_offers(family: FamilyRecord, tiers: Sequence[Tier] = (), denials: Seque
 
 
 def _tier_offer(family: FamilyRecord, tier: Tier, denials: Sequence[Denial]) -> TierOffer:
-    usual = _usual_device(family, tier)
+    speed = max([tier.min_speed, *(round(each.signed.lab_speed) for each in family.variants)])
+    usual = replace(able_device([family]), ram_mb=tier.min_ram_mb, speed=speed).coarse()
     choices, rejected = select(family, tier, usual, {})
     name, stepped_down = (choices[0].variant, choices[0].stepped_down) if choices else (None, None)
     variant = next((each for each in family.variants if each.signed.name == name), None)
     differences = [each for each in dict.fromkeys(_other_devices(family, tier, usual, denials)) if each.variant != name]
     return TierOffer(tier, family.floors.get(tier.name), variant, stepped_down, rejected, differences)
-
-
-def _usual_device(family: FamilyRecord, tier: Tier) -> Profile:
-    signed = [each.signed for each in family.variants]
-    backends = tuple({backend for each in signed for backend in each.backends})
-    runtimes = tuple(Runtime(name, _ANY_VERSION, backends) for name in {each.runtime for each in signed})
-    speed = max([tier.min_speed, *(round(each.lab_speed) for each in signed)])
-    return Profile(chip="", ram_mb=tier.min_ram_mb, os="", abi="arm64-v8a", runtimes=runtimes, speed=speed).coarse()
 
 
 def _other_devices(family: FamilyRecord, tier: Tier, usual: Profile, denials: Sequence[Denial]) -> Iterator[Difference]:

@@ -1,0 +1,16 @@
+"""The device that previews, pages and reports assume."""
+
+from collections.abc import Iterable
+
+from shrinkship_bridge.profile import Profile, Runtime
+from shrinkship_registry.records import FamilyRecord
+
+_ANY_VERSION = "9999.0"
+
+
+def able_device(families: Iterable[FamilyRecord]) -> Profile:
+    """A 64-bit phone with every runtime and backend that the families use. The caller sets its RAM and speed."""
+    signed = [variant.signed for family in families for variant in family.variants]
+    backends = tuple(sorted({backend for each in signed for backend in each.backends}))
+    runtimes = tuple(Runtime(name, _ANY_VERSION, backends) for name in sorted({each.runtime for each in signed}))
+    return Profile(chip="", ram_mb=0, os="", abi="arm64-v8a", runtimes=runtimes, speed=0)
