@@ -99,12 +99,15 @@ internal class Downloader(
     /** Null if the server has none, as one of version 0.1.0 does not, or if it does not give the offered manifest. */
     private fun packedManifest(file: Blob): ByteArray? = try {
         val held = cache.state().sets.firstOrNull()?.let { cache.signedManifest(it.manifest) } ?: ByteArray(0)
-        val url = "${settings.config.server}/v1/files/${file.sha256}/packed/${Blob.of(held).sha256}"
+        val url = "${onServer(file)}/packed/${Blob.of(held).sha256}"
         unpack(get(url, file.size), held, file.size.toInt()).takeIf { Blob.of(it) == file }
     } catch (error: ShrinkshipException) {
-        if (error is NetworkException && error.endsUpdate) throw error
+        // A CDN has the plain file while the server is away or busy.
+        if (error is NetworkException && error.endsUpdate && urlOf(file) == onServer(file)) throw error
         null
     }
+
+    private fun onServer(file: Blob) = "${settings.config.server}/v1/files/${file.sha256}"
 
     private fun get(url: String, maxBytes: Long): ByteArray =
         counting({ it }) { transport.get(url, maxBytes, FILE_REDIRECTS) }

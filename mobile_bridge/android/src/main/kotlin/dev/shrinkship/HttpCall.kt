@@ -66,11 +66,12 @@ internal class HttpCall(
         var leftS = timeoutS
         while (true) {
             val started = System.nanoTime()
-            val count = step(minOf(leftS, timeoutS), "the reply came at under $SLOWEST_BYTES_PER_S bytes a second") {
+            val count = step(leftS, "the reply came at under $SLOWEST_BYTES_PER_S bytes a second") {
                 body.read(chunk).also { if (it < 0) body.close() }
             }
             if (count < 0) break
             leftS += count.toDouble() / SLOWEST_BYTES_PER_S - millisecondsSince(started) / 1000
+            leftS = minOf(leftS, timeoutS) // or a fast start would pay for hours of dripping
             length += count
             if (length > maxBytes) throw tooLong(maxBytes)
             take(chunk, count)

@@ -32,6 +32,7 @@ internal class StallsTest {
         "chunk size" to (CHUNKED + "1;" to "x"),
         "trailers" to (CHUNKED + "0\r\nX-Wait: " to "."),
         "body" to (OK + "\r\n" to "."),
+        "body after a fast start" to (OK + "\r\n" + ".".repeat(99_500) to "."),
         "empty gzip" to (GZIP to "\u0000\u0000\u0000\u00ff\u00ff"),
         "TLS handshake" to ("\u0016\u0003\u0003\u0040\u0000" to "\u0000"),
     )
