@@ -1,6 +1,6 @@
 """How much longer a phone and an operator wait on a server with 2,000 stalled connections than on an idle one.
 
-    python -m benchmarks.stalls [--connections 2000] [--rounds 7] [--only WORD ...]
+    python -m benchmarks.stalls [--connections 2000] [--rounds 15] [--only WORD ...]
 
 The two servers have the default settings and no proxy, start with a soft limit of 1,024 open files, and take turns.
 """
@@ -78,7 +78,7 @@ def timed_ms(step: Callable[[], object]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--connections", type=int, default=2000)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--only", nargs="+", default=[""], help="the kinds with one of these words")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))

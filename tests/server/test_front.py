@@ -17,7 +17,7 @@ from flask import Flask, Response, request, send_file
 
 from shrinkship_server import admission
 from shrinkship_server.front import channel, gateway, listener, transfers
-from shrinkship_server.front.connection import WHOLE_BYTES
+from shrinkship_server.front.connection import WHOLE_BYTES, PipelineTurns
 from shrinkship_server.process import LOOPBACK, listen, url_of
 from shrinkship_server.worker import start_listener
 from tests.stalls import connect, head, serving_app
@@ -142,7 +142,8 @@ def test_a_file_and_a_stream_are_sent_whole_or_in_part(url):
             pool.request("GET", f"{url}/stream/{len(DATA) + 1}")
 
 
-def test_pipelined_requests_are_answered_in_order_up_to_one_that_is_not_http(url):
+def test_pipelined_requests_are_answered_in_order_up_to_one_that_is_not_http(url, monkeypatch):
+    monkeypatch.setattr(PipelineTurns, "GAP_S", 0.001)
     answers = rest_of(half_closed(url, b"".join(head(f"GET /echo?q={n}") for n in range(70)) + b"nonsense\r\n\r\n"))
     *good, bad = answers.split(b"HTTP/1.1 ", 71)[1:]
     assert [json.loads(each.partition(b"\r\n\r\n")[2])["query"] for each in good] == [str(n) for n in range(70)]

@@ -32,7 +32,7 @@ Handler = Callable[[Request, "Connection"], Awaitable[Answer]]
 class PipelineTurns:
     """Pipelined requests start one at a time, so clients that send thousands and read nothing delay nobody else."""
 
-    GAP_S = 0.005
+    GAP_S = 0.02
 
     def __init__(self) -> None:
         self._waiting = deque[asyncio.Future[bytes]]()
