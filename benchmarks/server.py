@@ -2,7 +2,7 @@
 
     python -m benchmarks.server [--postgres] [--seconds 4] [--rounds 3] [--only NAME ...]
 
-It needs wrk and nginx. The first run installs MLflow into build/mlflow with uv. The devices are simulated.
+It needs wrk and nginx. The first run installs MLflow and Granian into build/ with uv. The devices are simulated.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -117,14 +118,28 @@ def answers(url: str) -> bool:
     return False
 
 
+def installed(program: str, *requirements: str) -> str:
+    """Its path, in a virtual environment of its own with this Python."""
+    venv = ROOT / "build" / program
+    if not (venv / "bin" / program).exists():
+        subprocess.run(["uv", "venv", "--quiet", "--allow-existing", "--python", sys.executable, venv], check=True)
+        subprocess.run(["uv", "pip", "install", "--quiet", "--python", venv, *requirements], check=True)
+    return str(venv / "bin" / program)
+
+
+@contextmanager
+def empty_route(folder: Path) -> Iterator[Load]:
+    """On Granian, which calls Flask faster than the server's own front does, and so sets the higher ceiling."""
+    granian = installed("granian", "granian>=3,<4", f"flask=={version('flask')}")
+    options = ["--interface=wsgi", "--http=1", "--no-ws", "--blocking-threads=8", f"--host={LOOPBACK}"]
+    with started([granian, *options, "benchmarks.empty_route:app", "--port"], folder) as (url, process):
+        yield Load(f"{url}/health", process)
+
+
 @contextmanager
 def mlflow(folder: Path) -> Iterator[Load]:
-    venv = ROOT / "build/mlflow"
-    if not (venv / "bin/mlflow").exists():
-        subprocess.run(["uv", "venv", "--quiet", "--allow-existing", venv], check=True)
-        subprocess.run(["uv", "pip", "install", "--quiet", "--python", venv, "mlflow>=3,<4"], check=True)
     stores = [f"--backend-store-uri=sqlite:///{folder}/mlflow.db", f"--artifacts-destination={folder}/artifacts"]
-    command = [str(venv / "bin/mlflow"), "server", *stores, "--workers=1", f"--host={LOOPBACK}"]
+    command = [installed("mlflow", "mlflow>=3,<4"), "server", *stores, "--workers=1", f"--host={LOOPBACK}"]
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with started([*command, "--uvicorn-opts=--no-access-log", "--port"], folder, **quiet) as (url, process):
 
@@ -186,8 +201,8 @@ def start_all(
         "report": Load(server.url, process, usage, REPORT_CONNECTIONS),
         "trial": Load(server.url, process, trials, REPORT_CONNECTIONS),
     }
-    url, empty = stack.enter_context(started([sys.executable, "-m", "benchmarks.empty_route"], folder))
-    loads["empty"] = Load(f"{url}/health", empty)
+    if "empty" in wanted:
+        loads["empty"] = stack.enter_context(empty_route(folder))
     if "mlflow" in wanted:
         loads["mlflow"] = stack.enter_context(mlflow(folder))
     if {"nginx", "handshake"} & set(wanted):

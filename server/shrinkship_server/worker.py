@@ -26,13 +26,6 @@ from shrinkship_server.supervisor import GRACE_S, stop_signals
 _log = logging.getLogger(__name__)
 
 
-def work(sock: socket.socket, registry: Registry, drain_s: float) -> None:
-    catalogue, draining = Catalogue(registry), threading.Event()
-    start_chores(registry, catalogue)
-    app = create_app(registry, catalogue, draining.is_set)
-    serve_app(sock, app, shortcuts_of(app), draining, drain_s)
-
-
 def shortcuts_of(app: Flask) -> Mapping[str, Shortcut]:
     devices = app.extensions[DEVICES]
     return {"check_in": partial(shortcuts.check_in, devices), "report": partial(shortcuts.report, devices)}
@@ -43,14 +36,15 @@ def start_listener(sock: socket.socket, app: Flask, hot: Mapping[str, Shortcut],
     return Listener(sock, Admission(Gateway(app, sock.getsockname()[:2]), hot, limit), limit)
 
 
-def serve_app(
-    sock: socket.socket, app: Flask, hot: Mapping[str, Shortcut], draining: threading.Event, drain_s: float
-) -> None:
-    """On SIGTERM it sets `draining`, and goes on serving for `drain_s`. Any further signal ends the wait.
+def work(sock: socket.socket, registry: Registry, drain_s: float) -> None:
+    """On SIGTERM it turns unready, and goes on serving for `drain_s`. Any further signal ends the wait.
 
     One of several workers ignores a further SIGTERM: systemd signals every process, and the supervisor does too.
     """
     supervised = multiprocessing.parent_process() is not None
+    catalogue, draining = Catalogue(registry), threading.Event()
+    start_chores(registry, catalogue)
+    app = create_app(registry, catalogue, draining.is_set)
 
     async def serve() -> None:
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
@@ -62,7 +56,7 @@ def serve_app(
 
         for number in stop_signals():
             loop.add_signal_handler(number, signalled, number)
-        listener = start_listener(sock, app, hot, connection_limit())
+        listener = start_listener(sock, app, shortcuts_of(app), connection_limit())
         await stopping.wait()
         deadline = threading.Timer(GRACE_S, _give_up)  # a thread that waits for the database cannot be stopped
         deadline.daemon = True
