@@ -16,16 +16,16 @@ from pathlib import Path
 
 import click
 import numpy as np
+from msgspec.structs import replace
 
-from shrinkship_bridge.choice import conditions, judge_trial, shortlist
+from shrinkship_bridge.choice import conditions, is_news, judge_trial, runtime_of, shortlist
 from shrinkship_bridge.contract import Contract
-from shrinkship_bridge.decisions import outgrown
 from shrinkship_bridge.manifest import Manifest, Sample, SignedVariant
 from shrinkship_bridge.offer import Choice
 from shrinkship_bridge.profile import BUDGET_STEPS, Profile, Runtime
-from shrinkship_bridge.report import TrialReport, bucket_of
+from shrinkship_bridge.report import TrialReport, Verdict, bucket_of
 from shrinkship_bridge.state import DAY_S, ModelSet, State
-from shrinkship_bridge.transitions import after_activation, after_day, after_failure, after_use
+from shrinkship_bridge.transitions import after_activation, after_day, after_download, after_failure, after_use
 from shrinkship_bridge.trial import MAX_RUNS, p95_at_most, sample_times
 from shrinkship_bridge.wire import EMPTY, File
 from shrinkship_registry.admin.releases import ReleaseInfo
@@ -136,8 +136,7 @@ class Phone:
         """Update and use the model once a day. Returns the variant held at the end."""
         for day in range(DAYS):
             self.state = after_day(self.state, day)
-            if not self.state.active or outgrown(self.state.active, self.state, self.profile):
-                self._update(choices, day * DAY_S)
+            self._update(choices, day * DAY_S)
             if held := self.state.active:
                 times = self.calls(self.case.p95_ms[held.variant] / TAIL, CALLS_A_DAY)
                 slow = int(np.count_nonzero(times > self.case.budget))
@@ -145,24 +144,34 @@ class Phone:
         return self.state.active.variant if self.state.active else None
 
     def _update(self, choices: tuple[Choice, ...], now: float) -> None:
-        manifest, profile = self.case.manifest, self.profile
-        for _, variant in shortlist(choices, manifest, self.state, profile, self.state.active, now).tries:
-            calls = iter(self.calls(self.case.p95_ms[variant.name] / TAIL, MAX_RUNS).tolist())
-            times = sample_times(calls.__next__, self.case.budget)
-            p95_ms = float(np.percentile(times, 95))
-            tried = ModelSet(manifest.contract_hash, 1, variant.name, EMPTY, p95_ms=p95_ms)
-            verdict, reason = judge_trial(
-                tried, self.state, profile, True, variant.peak_memory_bytes, p95_at_most(times)
+        """A device that has a model tries one variant an update. One without goes down the list."""
+        manifest, profile, held = self.case.manifest, self.profile, self.state.active
+        tries = shortlist(choices, manifest, self.state, profile, held, now).tries
+        for _, variant in tries[: 1 if held else None]:
+            self.state = after_download(
+                self.state, ModelSet(manifest.contract_hash, 1, variant.name, EMPTY), profile, now
             )
+            tried = self.state.pending
+            verdict, reason, p95_ms = self._trial(tried, variant, just_slow=False)
+            if verdict == "slow":
+                verdict, reason, p95_ms = self._trial(tried, variant, just_slow=True)
             about = {"model": "m", "contract": tried.contract, "release": 1, "variant": variant.name}
-            self.reports.append(
-                TrialReport(**about, profile=profile.to_segment(), verdict=verdict, p95=bucket_of(p95_ms))
-            )
+            report = TrialReport(**about, profile=profile.to_segment(), verdict=verdict, p95=bucket_of(p95_ms))
+            if is_news(self.state, tried, verdict):
+                self.reports.append(report)
             if verdict == "passed":
-                self.state = after_activation(self.state, tried, variant)
+                passed = replace(tried, passed_on=runtime_of(variant, profile), p95_ms=p95_ms)
+                self.state = after_activation(self.state, passed, variant)
                 return
             under = conditions(self.state, variant, profile)
             self.state = after_failure(self.state, tried, variant.file, under, verdict, reason, now)
+
+    def _trial(self, tried: ModelSet, variant: SignedVariant, just_slow: bool) -> tuple[Verdict, str, float]:
+        calls = iter(self.calls(self.case.p95_ms[variant.name] / TAIL, MAX_RUNS).tolist())
+        times = sample_times(calls.__next__, self.case.budget)
+        measured = variant.peak_memory_bytes, p95_at_most(times)
+        judged = judge_trial(tried, self.state, self.profile, True, *measured, just_slow)
+        return *judged, float(np.percentile(times, 95))
 
 
 def score(totals: Totals, phone: Phone, first: str | None, held: str | None, downloads: int, warm: bool) -> None:

@@ -6,14 +6,16 @@ import time
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from shrinkship.family import Family
 from shrinkship.keys import public_pem
 from shrinkship_bridge import Bridge, engines
 from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.device import Clock
 from shrinkship_bridge.state import DAY_S
 from shrinkship_bridge.wire import File
-from tests.families import CONTRACT, LAB_SPEED, make_family
+from tests.families import CONTRACT, LAB_SPEED, SPECS, make_family
 
 X = np.linspace(0, 1, 64, dtype=np.float32).reshape(1, 64)
 PROFILE = {"ram_mb": 4096, "speed": LAB_SPEED, "runtimes": [{"name": "onnxruntime", "version": "1.32"}]}
@@ -32,6 +34,15 @@ class App:
         version = len(self.families) + 1
         self.families[version] = make_family(self.folder / f"v{version}", version, **family)
         return self.release(self.families[version], percent, min_release)
+
+    def publish_altered(self, specs=SPECS, percent=100, min_release=0, **changes):
+        """Publish a release whose first variant is signed with other facts."""
+        version = len(self.families) + 1
+        family = make_family(self.folder / f"v{version}", version, specs)
+        first, *others = family.record.variants
+        first = replace(first, signed=replace(first.signed, **changes))
+        self.families[version] = Family(replace(family.record, variants=(first, *others)), family.paths)
+        self.release(self.families[version], percent, min_release)
 
     def release(self, family, percent, min_release):
         release = self.server.publish(self.name, family, min_release=min_release, new_contract=True)

@@ -11,7 +11,10 @@ import urllib3
 
 @dataclass
 class Exchange:
-    """`cut_at` ends the body early. With `stall`, the connection then stays open and silent."""
+    """`cut_at` ends the body early. With `stall`, the connection then stays open and silent.
+
+    With `drip`, the headers never end: a byte of them comes every 50 ms.
+    """
 
     path: str
     request_headers: dict
@@ -21,6 +24,7 @@ class Exchange:
     headers: dict = field(default_factory=dict)
     cut_at: int | None = None
     stall: bool = False
+    drip: bool = False
 
     @property
     def is_offer(self):
@@ -79,6 +83,9 @@ def proxying(upstream, tls=None):
             proxy.exchanges.append(exchange)
             with suppress(ConnectionError):
                 self.send_response(exchange.status)
+                while exchange.drip and not done.wait(0.05):
+                    self.flush_headers()
+                    self.wfile.write(b"x")
                 for name, value in ({"Content-Length": len(exchange.body)} | exchange.headers).items():
                     if value is not None:
                         self.send_header(name, str(value))

@@ -5,14 +5,12 @@ import shutil
 import signal
 
 import pytest
-from msgspec.structs import replace
 
-from shrinkship.family import Family
 from shrinkship_bridge import engines
 from shrinkship_bridge.errors import EngineError
 from shrinkship_registry.tiers import Tier
 from tests.bridge.app import X
-from tests.families import SPECS, Spec, make_family
+from tests.families import Spec
 
 DIE_AT_LOAD = """
 import os, signal
@@ -32,23 +30,13 @@ sys.addaudithook(die)
 BUDGET_MS, HOPELESS = 1000, 10**7
 
 
-def ship_altered(app, specs=SPECS, percent=100, min_release=0, **changes):
-    """Ship a release whose small variant is signed with other facts."""
-    version = len(app.families) + 1
-    family = make_family(app.folder / f"v{version}", version, specs)
-    small, *others = family.record.variants
-    small = replace(small, signed=replace(small.signed, **changes))
-    app.families[version] = Family(replace(family.record, variants=(small, *others)), family.paths)
-    app.release(app.families[version], percent, min_release)
-
-
 def verdicts(proxy):
     return [(each["release"], each["variant"], each["verdict"]) for each in proxy.reports("trial")]
 
 
 def test_a_wrong_output_falls_down_the_list_and_is_reported(app, proxy):
     app.publish(percent=0)
-    ship_altered(app, sample=app.variant(1, "large").sample)
+    app.publish_altered(sample=app.variant(1, "large").sample)
     result = app.open().update()
     assert (result.status, result.variant) == ("activated", "large")
     assert "another output" in result.rejected["small"]
@@ -98,7 +86,7 @@ def test_after_two_crashes_the_previous_model_is_back_and_the_block_expires(app,
 def test_a_failed_trial_is_reported_even_if_the_next_download_never_ends(app, proxy):
     app.publish()
     model = app.installed()
-    ship_altered(app, sample=app.variant(1, "large").sample)
+    app.publish_altered(sample=app.variant(1, "large").sample)
     model.update()
     model.reload()
 
@@ -270,7 +258,7 @@ def test_after_the_cache_is_cleared_the_app_names_its_space_and_gets_a_model_tha
 def test_a_compatible_space_needs_no_consent_and_gives_the_cross_threshold(app):
     app.publish(specs=[Spec("small", 32, 0.96, threshold=0.5, space="old")])
     app.installed()
-    ship_altered(app, threshold=0.6, space="new", cross_thresholds={"old": 0.55})
+    app.publish_altered(threshold=0.6, space="new", cross_thresholds={"old": 0.55})
     model = app.installed()
     assert (model.release, model.threshold, model.threshold_for("new")) == (2, pytest.approx(0.55), 0.6)
 

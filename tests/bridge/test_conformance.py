@@ -94,6 +94,7 @@ ANSWERS = {
     "last_resorts": lambda given: [each.release for each in call(state.last_resorts, given)],
     "lineups": lambda given: [each.release for each in call(state.lineup, given)],
     "manifests": manifests,
+    "news": lambda given: call(choice.is_news, given),
     "offers": offers,
     "profiles": lambda given: msgspec.convert(given["profile"], Profile).to_segment(),
     "probe_inputs": lambda given: [each.ravel().tolist() for each in call(sample.probe_inputs, given)],

@@ -3,10 +3,10 @@ import sys
 from pathlib import Path
 
 
-def test_a_process_that_is_killed_or_gets_bad_replies_or_a_full_disk_ends_on_a_whole_model():
-    """Each of seven faults from each of three starts. The benchmark runs in a process that is safe to fork from."""
-    command = [sys.executable, "-m", "benchmarks.faults", "--runs", "21", "--seed", "1"]
+def test_a_device_that_meets_any_fault_of_the_benchmark_ends_on_the_right_model():
+    """Each of 18 faults twice. The benchmark runs in a process that is safe to fork from."""
+    command = [sys.executable, "-m", "benchmarks.faults", "--runs", "36", "--seed", "1"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     _, runs, struck, *_ = done.stdout.splitlines()[-1].strip("| ").split(" | ")
-    assert (int(runs), int(struck) >= 15) == (21, True)
+    assert (int(runs), int(struck) >= 28) == (36, True)

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 import pytest
 
 from tests.bridge.app import App, X
-from tests.bridge.test_activation import ship_altered
 from tests.families import Spec
 from tests.servers import serving
 
@@ -33,7 +32,7 @@ def test_the_min_release_of_a_candidate_that_never_passed_binds_nothing(app, fai
     app.publish(specs=[Spec("small", 32, 0.96)])
     model = app.installed() if failure == "untried" else app.open()
     broken = {"sample": app.variant(1).sample} if failure == "broken" else {}
-    ship_altered(app, [Spec("small", 32, 0.96)], percent=99.999, min_release=2, **broken)
+    app.publish_altered([Spec("small", 32, 0.96)], percent=99.999, min_release=2, **broken)
     model.update(allow=lambda _: failure != "declined")
     app.server.client.rollback(app.name)
     assert model.update().error is None
@@ -44,7 +43,7 @@ def test_the_min_release_of_a_candidate_that_never_passed_binds_nothing(app, fai
 def test_the_min_release_of_a_broken_bundle_binds_nothing(app):
     app.publish()
     app.installed()
-    ship_altered(app, percent=0, min_release=2, sample=app.variant(1, "large").sample)
+    app.publish_altered(percent=0, min_release=2, sample=app.variant(1, "large").sample)
     assert app.open(bundled=app.bundle(2)).release == 1
 
 

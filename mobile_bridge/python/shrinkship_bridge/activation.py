@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import asdict, replace
 
 from shrinkship_bridge import engines
-from shrinkship_bridge.choice import conditions, judge_trial, runtime_of
+from shrinkship_bridge.choice import conditions, is_news, judge_trial, runtime_of
 from shrinkship_bridge.errors import EngineError
 from shrinkship_bridge.exits import noting_exit, was_orderly
 from shrinkship_bridge.holdings import Holding, held_as_last_resort, holdings, label
@@ -95,7 +95,7 @@ def _load_or_try(settings: Settings, holding: Holding, reasons: dict[str, str]) 
             state = cache.save(before_trial(state, OnTrial(variant.file.sha256, os.getpid(), settings.clock.now())))
             outcome = _try(settings, state, holding)
             if outcome.verdict in BUDGET_MISSES:  # the app or the system may have been busy just then
-                outcome = _try(settings, state, holding)
+                outcome = _try(settings, state, holding, just_slow=outcome.verdict == "slow")
             state = _record(settings, state, holding, outcome, outcome.verdict)
     if outcome.engine:
         return Loaded(holding, outcome.engine, state.space)
@@ -106,6 +106,7 @@ def _load_or_try(settings: Settings, holding: Holding, reasons: dict[str, str]) 
 def _record(settings: Settings, state: State, holding: Holding, outcome: _Outcome, block_as: Verdict) -> State:
     held, variant = holding.set, holding.variant
     profile, repeat = settings.profile_for(variant), has_had(state, held.release, block_as)
+    worth_reporting = is_news(state, held, outcome.verdict)
     if outcome.engine:
         passed = replace(held, passed_on=runtime_of(variant, profile), p95_ms=outcome.p95_ms, downloaded_bytes=0)
         state = _activated(state, holding, passed)
@@ -116,7 +117,8 @@ def _record(settings: Settings, state: State, holding: Holding, outcome: _Outcom
         state = after_failure(state, failed, variant.file, under, block_as, outcome.reason, now)
     # The state first: a process that dies in between must not make the rollout guard count a trial twice.
     settings.cache.save(state)
-    _report(settings, holding, outcome, repeat)
+    if worth_reporting:
+        _report(settings, holding, outcome, repeat)
     return state
 
 
@@ -148,7 +150,7 @@ def _load_proven(settings: Settings, state: State, holding: Holding) -> engines.
     return None
 
 
-def _try(settings: Settings, state: State, holding: Holding) -> _Outcome:
+def _try(settings: Settings, state: State, holding: Holding, just_slow: bool = False) -> _Outcome:
     from shrinkship_bridge.trial import run_trial  # it imports psutil, which a plain open does not need
 
     variant, contract, slowdown = holding.variant, holding.manifest.contract, settings.clock.slowdown
@@ -160,7 +162,7 @@ def _try(settings: Settings, state: State, holding: Holding) -> _Outcome:
     except EngineError as error:
         return _Outcome("load_failed", f"failed its trial: {error}")
     verdict, reason = judge_trial(
-        holding.set, state, profile, right, trial.peak_memory_bytes, trial.p95_at_most_ms * slowdown
+        holding.set, state, profile, right, trial.peak_memory_bytes, trial.p95_at_most_ms * slowdown, just_slow
     )
     return _Outcome(verdict, reason, trial.p95_ms * slowdown, trial.engine if verdict == "passed" else None)
 

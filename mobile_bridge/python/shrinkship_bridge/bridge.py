@@ -25,7 +25,7 @@ PathLike = str | os.PathLike[str]
 class Bridge:
     """`profile` overrides fields of the device's profile. With `reporting` off, no report or outcome is kept or sent.
 
-    `max_cache_mb` is a quota on all models together. `timeout_s` is the longest wait for the server's next byte.
+    `max_cache_mb` is a quota on all models together. `timeout_s` is the longest wait for a reply's headers.
     `clock`, and `durable=False` to skip waiting for the disk, are for simulations.
     """
 

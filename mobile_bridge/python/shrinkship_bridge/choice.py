@@ -14,6 +14,7 @@ from shrinkship_bridge.offer import Choice
 from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.report import Verdict
 from shrinkship_bridge.state import (
+    BUDGET_MISSES,
     Block,
     ModelSet,
     State,
@@ -23,6 +24,9 @@ from shrinkship_bridge.state import (
     selection_terms,
     with_budgets,
 )
+
+# Or a variant that is just over its budget would sooner or later pass a trial by luck.
+RETRY_MARGIN = 1.05
 
 
 @dataclass(frozen=True)
@@ -89,9 +93,18 @@ def misfit(manifest: Manifest, variant: SignedVariant, profile: Profile) -> str 
 
 
 def judge_trial(
-    held: ModelSet, state: State, profile: Profile, right_output: bool, peak_memory_bytes: int, p95_ms: float
+    held: ModelSet,
+    state: State,
+    profile: Profile,
+    right_output: bool,
+    peak_memory_bytes: int,
+    p95_ms: float,
+    just_slow: bool = False,
 ) -> tuple[Verdict, str]:
-    """The verdict on a trial that ran to its end, and the reason for a failure."""
+    """The verdict on a trial that ran to its end, and the reason for a failure.
+
+    `just_slow` says that it repeats a trial that missed the latency budget a moment ago.
+    """
     if not right_output:
         return "wrong_output", "gave another output for the trial's sample than the signed one"
     # A set that has served here is not taken away for one slow trial. The next update looks for a faster one.
@@ -101,7 +114,21 @@ def judge_trial(
             return "memory", reason
         if reason := over_latency(p95_ms, budgets.max_p95_ms):
             return "slow", reason
+        is_retry = just_slow or _is_climbing_back(state, held, "slow")
+        if is_retry and over_latency(p95_ms * RETRY_MARGIN, budgets.max_p95_ms):
+            return "slow", f"takes {p95_ms:.3g} ms at p95, which is too close to a budget that it has missed before"
     return "passed", ""
+
+
+def _is_climbing_back(state: State, held: ModelSet, missed: Verdict) -> bool:
+    """Whether the device tries again a variant that had this verdict, while it runs another of the same release."""
+    failed_before = any(each.verdict == missed and held.is_same(each.set) for each in state.blocks)
+    return failed_before and state.active is not None and state.active.release == held.release
+
+
+def is_news(state: State, held: ModelSet, verdict: Verdict) -> bool:
+    """Whether a trial is worth a report. A device that keeps failing to climb back would outweigh its class."""
+    return held.downloaded_bytes > 0 or not (verdict in BUDGET_MISSES and _is_climbing_back(state, held, verdict))
 
 
 def last_failure(state: State, variant: SignedVariant, profile: Profile) -> Block | None:

@@ -103,6 +103,7 @@ class Device:
             return best.speed
         if not newer_format(self._probe_file):
             with contextlib.suppress(OSError):  # another model's update may be writing it too
+                self._probe_file.parent.mkdir(parents=True, exist_ok=True)
                 write_json(self._probe_file, probe, durable=False)
         return probe.speed
 

@@ -22,13 +22,13 @@ from tests.servers import serving
 
 
 class Publisher(App):
-    def ship(self, specs=(), wrong=None, min_release=0):
+    def ship(self, specs=(), wrong=None, min_release=0, percent=100):
         """`wrong` names a variant whose signed sample is not its output."""
         version = len(self.families) + 1
         family = make_family(self.folder / f"v{version}", version, [Spec(**each) for each in specs] or SPECS)
         variants = tuple(_spoiled(each) if each.signed.name == wrong else each for each in family.record.variants)
         self.families[version] = Family(replace(family.record, variants=variants), family.paths)
-        self.server.ship(self.name, self.families[version], min_release=min_release)
+        self.release(self.families[version], percent, min_release)
         self.config()
         return self.variant(version, variants[0].signed.name).file.sha256
 

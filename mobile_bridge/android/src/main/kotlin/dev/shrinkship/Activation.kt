@@ -2,13 +2,24 @@ package dev.shrinkship
 
 import java.io.IOException
 
-private const val MAX_ATTEMPTS = 2
+private const val MAX_POSTPONED = 3
 
 /** [enrolledSpace] is the embedding space of the app's templates. */
 internal class Loaded(val holding: Holding, val engine: Engine, val enrolledSpace: String?)
 
-/** Only a pass keeps its engine, so that a failed model leaves memory before the next one is loaded. */
-private class Outcome(val verdict: Verdict, val reason: String, val p95Ms: Double? = null, val engine: Engine? = null)
+/**
+ * Only a pass keeps its engine, so that a failed model leaves memory before the next one is loaded.
+ * With [slowedBy], the system slowed the trial, and it has no timing.
+ */
+private class Outcome(
+    val verdict: Verdict,
+    val reason: String,
+    val p95Ms: Double? = null,
+    val engine: Engine? = null,
+    val slowedBy: String? = null,
+) {
+    val isDoubtful get() = verdict == Verdict.SLOW && slowedBy != null
+}
 
 /** Loads the best set that the device holds, after a trial if it is new. Uses no network. */
 internal class Activation(private val settings: Settings) {
@@ -27,8 +38,9 @@ internal class Activation(private val settings: Settings) {
         }
         val state = cache.state()
         val best = holdings(settings, state, reasons).firstOrNull()
-        if (best == null && state.sets.isEmpty()) return null
-        if (best != null && best.set == state.active) {
+        if (best == null && state.sets.isEmpty() && state.blocks.isEmpty()) return null
+        val isAccepted = state.acceptedSpace != null && state.acceptedSpace == best?.variant?.space
+        if (best != null && best.set == state.active && state.onTrial == null && !isAccepted) {
             loadProven(state, best)?.let { return Loaded(best, it, state.space) }
         }
         return try {
@@ -39,58 +51,90 @@ internal class Activation(private val settings: Settings) {
         }
     }
 
-    private fun recorded(): Loaded? =
-        holdings(settings, cache.state(), reasons).firstNotNullOfOrNull { holding ->
-            val state = cache.state()
-            val engine = loadProven(state, holding) ?: return@firstNotNullOfOrNull recordedTrial(state, holding)
-            engine.closedOnFailure { Loaded(holding, engine, cache.save(activated(state, holding, holding.set)).space) }
-        }
-
-    private fun recordedTrial(before: State, holding: Holding): Loaded? {
-        val held = holding.set
-        val variant = holding.variant
-        val crashed = (before.attempts[variant.file.sha256] ?: 0) >= MAX_ATTEMPTS
-        val state = if (crashed) before else cache.save(before.beforeTrial(variant.file))
-        val outcome = when {
-            crashed -> Outcome(Verdict.CRASHED, "did not finish $MAX_ATTEMPTS trials, as the process died")
-            else -> trial(state, holding)
-        }
-        return outcome.engine.closedOnFailure {
-            // Android keeps a background process on the slow cores, so its timings say little about the model.
-            val inBackground = settings.device.isInBackground()
-            val doubtful = inBackground && outcome.verdict == Verdict.SLOW
-            if (doubtful && before.active?.let { it.hasPassed && before.inGoodStanding(it) } == true) {
-                reasons[held.label] = "${outcome.reason}, but that was in the background, so it will be tried again"
-                if (held == cache.save(before).pending) postponed = held
-                return@closedOnFailure null
-            }
-            val profile = settings.profileFor(variant)
-            val after = if (outcome.verdict == Verdict.PASSED) {
-                val passed =
-                    held.copy(passedOn = runtimeOf(variant, profile), p95Ms = outcome.p95Ms ?: 0.0, downloadedBytes = 0)
-                activated(state, holding, passed)
-            } else {
-                reasons[held.label] = outcome.reason
-                val under = conditions(state, variant, profile)
-                state.afterFailure(held, variant.file, under, outcome.verdict, outcome.reason, settings.now())
-            }
-            // The state first: a process that dies in between must not make the rollout guard count a trial twice.
-            cache.save(after)
-            val p95Ms = outcome.p95Ms.takeUnless { inBackground }
-            if (!doubtful) report(held, outcome.verdict, p95Ms, repeat = state.hasHad(held.release, outcome.verdict))
-            outcome.engine?.let { Loaded(holding, it, after.space) }
+    private fun recorded(): Loaded? {
+        val left = cache.state()
+        val orderly = left.onTrial?.let { wasOrderly(cache.exitNote) || settings.platform.endedInOrder(it) } == true
+        val state = cache.save(left.afterExit(orderly))
+        holdings(settings, state, reasons).firstNotNullOfOrNull(::loadOrTry)?.let { return it }
+        return heldAsLastResort(settings, cache.state()).firstNotNullOfOrNull(::loadOrTry)?.also {
+            reasons -= it.holding.set.label
+            retractFailures(it.holding.set)
         }
     }
 
+    private fun loadOrTry(holding: Holding): Loaded? {
+        val before = cache.state()
+        val file = holding.variant.file
+        loadProven(before, holding)?.let { engine ->
+            val after = engine.closedOnFailure { cache.save(activated(before, holding, holding.set)) }
+            return Loaded(holding, engine, after.space)
+        }
+        before.unfinishedVerdict(file)?.let { verdict ->
+            val how = if (verdict == Verdict.CRASHED) ", as the process died" else " before the app was closed"
+            return record(before, holding, Outcome(verdict, "did not finish its trials$how"), Verdict.CRASHED)
+        }
+        return notingExit(cache.exitNote) {
+            val state = cache.save(before.beforeTrial(OnTrial(file.sha256, settings.platform.pid, settings.now())))
+            var outcome = trial(state, holding)
+            // The app or the system may have been busy just then.
+            if (outcome.verdict.isBudgetMiss && !outcome.isDoubtful) {
+                outcome = trial(state, holding, justSlow = outcome.verdict == Verdict.SLOW)
+            }
+            if (outcome.isDoubtful && mayPostpone(state, holding)) {
+                reasons[holding.set.label] =
+                    "${outcome.reason}, but that was ${outcome.slowedBy}, so it will be tried again"
+                if (holding.set == cache.save(state.afterExit(orderly = true)).pending) postponed = holding.set
+                null
+            } else {
+                record(state, holding, outcome, outcome.verdict)
+            }
+        }
+    }
+
+    /** A device that has a model can wait for a fair trial, but not for ever: battery saver may always be on. */
+    private fun mayPostpone(state: State, holding: Holding) =
+        state.active?.let { it.hasPassed && state.inGoodStanding(it) } == true &&
+            (state.attempts[holding.variant.file.sha256] ?: 0) <= MAX_POSTPONED
+
+    private fun record(
+        state: State,
+        holding: Holding,
+        outcome: Outcome,
+        blockAs: Verdict,
+    ) = outcome.engine.closedOnFailure {
+        val variant = holding.variant
+        val profile = settings.profileFor(variant)
+        // The report has the cost of the download, which a later trial must not add again.
+        val held = holding.set.copy(downloadedBytes = 0)
+        val after = if (outcome.verdict == Verdict.PASSED) {
+            activated(state, holding, held.copy(passedOn = runtimeOf(variant, profile), p95Ms = outcome.p95Ms ?: 0.0))
+        } else {
+            reasons[held.label] = outcome.reason
+            val under = conditions(state, variant, profile)
+            state.afterFailure(held, variant.file, under, blockAs, outcome.reason, settings.now())
+        }
+        // The state first: a process that dies in between must not make the rollout guard count a trial twice.
+        cache.save(after)
+        if (!outcome.isDoubtful && isNews(state, holding.set, outcome.verdict)) {
+            report(holding.set, outcome, repeat = state.hasHad(held.release, blockAs))
+        }
+        outcome.engine?.let { Loaded(holding, it, after.space) }
+    }
+
+    /** What another server's release says binds nothing here. */
     private fun activated(state: State, holding: Holding, held: ModelSet): State =
-        state.afterManifest(holding.manifest).afterActivation(held, holding.variant).copy(pending = postponed)
+        (if (held.distrusted) state else state.afterManifest(holding.manifest))
+            .afterActivation(held, holding.variant)
+            .copy(pending = postponed)
 
     /** In a cache that cannot be written no crash could be remembered, so a new download has to wait. */
     private fun unrecorded(): Loaded? {
         val state = cache.state()
         return holdings(settings, state, reasons)
             .filter { it.set.hasPassed || it.set.bundled }
-            .firstNotNullOfOrNull { holding -> trial(state, holding).engine?.let { Loaded(holding, it, state.space) } }
+            .firstNotNullOfOrNull { holding ->
+                (loadProven(state, holding) ?: trial(state, holding).engine)?.let { Loaded(holding, it, state.space) }
+            }
     }
 
     /** The engine of a set that needs no new trial. If it will not load, the trial that follows records the cause. */
@@ -101,9 +145,10 @@ internal class Activation(private val settings: Settings) {
         return unlessRefused { Engines.load(variant.runtime, holding.file) }
     }
 
-    private fun trial(state: State, holding: Holding): Outcome {
+    private fun trial(state: State, holding: Holding, justSlow: Boolean = false): Outcome {
         val variant = holding.variant
         val contract = holding.manifest.contract
+        val slowedBefore = settings.platform.slowedBy()
         val (trial, right) = try {
             val inputs = sampleInputs(contract, variant.sample.seed)
             val trial = runTrial(variant.runtime, holding.file, inputs, settings.latencyBudget(state))
@@ -112,17 +157,30 @@ internal class Activation(private val settings: Settings) {
             return Outcome(Verdict.LOAD_FAILED, "failed its trial: ${error.message}")
         }
         val profile = settings.profileFor(variant)
-        val (verdict, reason) =
-            judgeTrial(holding.set, state, profile, right, trial.peakMemoryBytes, p95AtMost(trial.timesMs))
+        val slowedBy = slowedBefore ?: settings.platform.slowedBy()
+        // A slowed trial that cannot wait is not judged on its timing, unless the file has failed before.
+        val isTimed = slowedBy == null || mayPostpone(state, holding) || lastFailure(state, variant, profile) != null
+        val p95Ms = if (isTimed) p95AtMost(trial.timesMs) else 0.0
+        val (verdict, reason) = judgeTrial(holding.set, state, profile, right, trial.peakMemoryBytes, p95Ms, justSlow)
         val passed = verdict == Verdict.PASSED
         if (!passed) trial.engine.close()
-        return Outcome(verdict, reason, quantile(trial.timesMs, 0.95), trial.engine.takeIf { passed })
+        val timing = quantile(trial.timesMs, 0.95).takeIf { slowedBy == null }
+        return Outcome(verdict, reason, timing, trial.engine.takeIf { passed }, slowedBy)
     }
 
-    private fun report(held: ModelSet, verdict: Verdict, p95Ms: Double?, repeat: Boolean) {
-        if (!settings.options.reporting) return
-        val p95 = p95Ms?.let(::bucketOf)
-        val report = TrialReport(settings.model, Subject(held), verdict, p95, held.downloadedBytes, repeat)
+    private fun report(held: ModelSet, outcome: Outcome, repeat: Boolean) {
+        if (!settings.options.reporting || held.distrusted) return
+        val p95 = outcome.p95Ms?.let(::bucketOf)
+        val report = TrialReport(settings.model, Subject(held), outcome.verdict, p95, held.downloadedBytes, repeat)
         orNull { cache.save(cache.journal().withTrial(report)) } // a lost report must not cost the app its model
+    }
+
+    /** The set has now passed, so what ended its earlier trials was not the model. */
+    private fun retractFailures(held: ModelSet) {
+        val journal = cache.journal()
+        val failures = journal.trials.filter {
+            it.subject.release == held.release && it.subject.variant == held.variant && it.verdict != Verdict.PASSED
+        }
+        orNull { cache.save(journal.copy(trials = journal.trials - failures.toSet())) }
     }
 }

@@ -1,7 +1,6 @@
 package dev.shrinkship
 
 import android.app.ActivityManager
-import android.app.ActivityManager.RunningAppProcessInfo
 import android.content.Context
 import android.content.pm.PackageManager
 import android.os.Build
@@ -43,12 +42,6 @@ internal fun readDeviceFacts(context: Context): DeviceFacts {
         abi = abiOf(System.getProperty("os.arch"), abis.asList()),
         execuTorchVersion = metaData?.getString(EXECUTORCH_VERSION_KEY),
     )
-}
-
-/** Whether nothing of the process is on the screen or in a foreground service, as during a scheduled job. */
-internal fun isProcessInBackground(): Boolean {
-    val process = RunningAppProcessInfo().also(ActivityManager::getMyMemoryState)
-    return process.importance > RunningAppProcessInfo.IMPORTANCE_VISIBLE
 }
 
 @AboveApi24

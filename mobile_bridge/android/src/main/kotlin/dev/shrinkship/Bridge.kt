@@ -20,10 +20,10 @@ public class Bridge internal constructor(
     private val options: BridgeOptions,
     facts: () -> DeviceFacts,
     private val now: () -> Double = { System.currentTimeMillis() / 1000.0 },
-    isInBackground: () -> Boolean = { false },
+    private val platform: Platform = Platform(),
 ) {
     // A model's name cannot start with an underscore, so this is no model's folder.
-    private val device = Device(File(cacheDir, "_speed.json"), options.profile, facts, isInBackground)
+    private val device = Device(File(cacheDir, "_speed.json"), options.profile, facts)
 
     /**
      * Opens a model from the cache, offline. It checks hashes and may run a trial, so keep it off the main thread.
@@ -33,7 +33,7 @@ public class Bridge internal constructor(
      * @param bundled a release that ships inside the app
      * @param maxMemoryMb the app's memory budget; left out, it is the tier's
      * @param maxP95Ms the app's latency budget; left out, it is the tier's
-     * @param enrolledSpace the embedding space of the app's templates, for a cache that has lost its own note of it
+     * @param enrolledSpace the embedding space of the app's templates, for a device that has no note of it
      * @throws InputException if `device.json` does not name the model, or a budget is not above zero
      */
     @JvmOverloads
@@ -48,13 +48,16 @@ public class Bridge internal constructor(
             val known = config.contracts.keys.joinToString().ifEmpty { "none" }
             throw InputException("the device config pins no contract for the model '$name'; it has $known")
         }
+        val folder = File(cacheDir, name)
+        val spaceNote = SpaceNote(platform.spaceNote(folder), enrolledSpace?.ifEmpty { null })
         val settings = Settings(
             model = name,
             contract = contract,
             config = config,
             options = options,
-            cache = Cache(File(cacheDir, name), bundled, enrolledSpace?.ifEmpty { null }),
+            cache = Cache(folder, bundled, config.origin, spaceNote),
             device = device,
+            platform = platform,
             now = now,
             maxMemoryMb = checkLimit("maxMemoryMb", maxMemoryMb),
             maxP95Ms = checkLimit("maxP95Ms", maxP95Ms),
@@ -65,7 +68,8 @@ public class Bridge internal constructor(
     public companion object {
         /**
          * Reads [config] from the app's assets. The cache is `shrinkship` in [Context.getNoBackupFilesDir], which is
-         * private to the app, is left out of backups, and is not cleared when storage runs low.
+         * private to the app, is left out of backups, and is not cleared when storage runs low. For a model that
+         * must work before the first unlock, pass [Context.createDeviceProtectedStorageContext].
          *
          * @throws InputException if there is no such asset
          * @throws FormatException if it is not a device config
@@ -81,10 +85,10 @@ public class Bridge internal constructor(
             val hasTelemetryProvider = disableTelemetryProvider(app)
             return Bridge(
                 readConfig("$config in the app's assets") { app.assets.open(config) },
-                File(app.noBackupFilesDir, "shrinkship"),
+                cacheOf(context),
                 options,
                 { readDeviceFacts(app).copy(hasTelemetryProvider = hasTelemetryProvider) },
-                isInBackground = { isProcessInBackground() },
+                platform = platformOf(context),
             )
         }
 
@@ -113,5 +117,6 @@ internal fun readConfig(name: String, open: () -> InputStream): DeviceConfig {
     }
     // Windows PowerShell's `>` writes UTF-16, whose mark starts with a byte that UTF-8 never has.
     val charset = if (data.firstOrNull()?.toInt() in -2..-1) Charsets.UTF_16 else Charsets.UTF_8
-    return Json.decode(String(data, charset).removePrefix("\uFEFF").toByteArray(), "the device config $name") { DeviceConfig(it) }
+    val text = String(data, charset).removePrefix("\uFEFF")
+    return Json.decode(text.toByteArray(), "the device config $name") { DeviceConfig(it) }
 }

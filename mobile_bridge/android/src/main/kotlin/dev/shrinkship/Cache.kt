@@ -12,10 +12,18 @@ internal class NoRoomException(override val message: String, val missing: Long) 
  * One model's folder on the device, with the release bundled in the app as a read-only part of it.
  *
  * Readers take no lock. `state.lock` guards short edits and trials, and `update.lock` guards the file folders.
+ * [origin] stands for the app's server.
  */
-internal class Cache(private val folder: File, val bundle: BundledRelease?, private val enrolledSpace: String?) {
+internal class Cache(
+    val folder: File,
+    val bundle: BundledRelease?,
+    private val origin: String,
+    private val spaceNote: SpaceNote,
+) {
     val files = File(folder, "files")
     val partial = File(folder, "partial")
+    val exitNote = File(folder, "trial.exit")
+    val recalls = Recalls(folder)
     private val unpacked = File(folder, "bundled")
     private val stateFile = File(folder, "state.json")
     private val journalFile = File(folder, "reports.json")
@@ -24,13 +32,22 @@ internal class Cache(private val folder: File, val bundle: BundledRelease?, priv
     fun refusal(): String? = newerFormat(stateFile) ?: newerFormat(journalFile)
 
     fun state(): State {
-        val state = storedState() ?: State(secret = ByteArray(32).also(SecureRandom()::nextBytes).hexDigits())
-        return state.copy(space = state.space ?: enrolledSpace)
+        val stored = storedState() ?: State(secret = ByteArray(32).also(SecureRandom()::nextBytes).hexDigits())
+        val state = stored.afterOpen(origin)
+        state.space?.let(spaceNote::set)
+        val recalled = if (isForeign(stored)) emptyList() else recalls.all()
+        return state.copy(denied = (state.denied + recalled).distinct(), space = state.space ?: spaceNote.space)
     }
 
     /** The caller holds [editing]. Most check-ins change nothing, and write nothing. */
     fun save(state: State): State {
-        if (state != storedState()) writeJson(stateFile, state.toJson())
+        val stored = storedState()
+        if (isForeign(stored)) {
+            dropJournal()
+            recalls.remove(recalls.all())
+        }
+        if (state != stored) writeJson(stateFile, state.toJson())
+        state.space?.let(spaceNote::set)
         return state
     }
 
@@ -51,9 +68,9 @@ internal class Cache(private val folder: File, val bundle: BundledRelease?, priv
         if (refusal() == null) orNull { bundle?.dropStale(unpacked) }
     }
 
-    fun <T> editing(action: () -> T): T = writing("state.lock", {}, action)
+    fun <T> editing(action: () -> T): T = locked(lockFile("state.lock")) { unlessNewer(action) }
 
-    fun <T> updating(whileWaiting: () -> Unit, action: () -> T): T = writing("update.lock", whileWaiting, action)
+    fun <T> updating(waitS: Double, action: () -> T): T = locked(lockFile("update.lock"), waitS) { unlessNewer(action) }
 
     /** Where the file with this hash is, if it is whole. Throws [IOException] if it cannot be unpacked. */
     fun find(sha256: String): File? =
@@ -99,20 +116,22 @@ internal class Cache(private val folder: File, val bundle: BundledRelease?, priv
         manifest.variants.filter { it.name == held.variant }.map { it.file } + manifest.assets.values + held.manifest
     }.mapTo(HashSet()) { it.sha256 }
 
-    /** What the cache holds besides the named files and unfinished downloads. The caller holds [updating]. */
+    /** What the cache holds besides the named files and unfinished downloads. The caller holds both locks. */
     fun allBut(kept: Set<String>, unfinished: Set<String>): List<File> =
-        files.children().filter { it.name !in kept } + partial.children().filter { it.name !in unfinished }
+        files.children().filter { it.name !in kept } + partial.children().filter { it.name !in unfinished } +
+            folder.children().filter { it.extension == "tmp" }
 
     private fun storedState(): State? = readJson(stateFile) { State(it) }
 
-    private fun <T> writing(lock: String, whileWaiting: () -> Unit, action: () -> T): T {
+    private fun isForeign(stored: State?) = stored?.origin.let { it != null && it != origin }
+
+    private fun lockFile(name: String): File {
         makeFolder(files)
         makeFolder(partial)
-        return locked(File(folder, lock), whileWaiting) {
-            refusal()?.let { throw IOException(it) }
-            action()
-        }
+        return File(folder, name)
     }
+
+    private fun <T> unlessNewer(action: () -> T): T = refusal()?.let { throw IOException(it) } ?: action()
 }
 
 internal inline fun <T> unlessRefused(action: () -> T): T? = try {

@@ -5,7 +5,6 @@ import kotlin.math.pow
 
 // What a device makes of an offer: which release, by which patches, and when to ask again. No I/O.
 
-private const val MAX_SLOW_DAYS = 3
 private const val MIN_WAIT_S = 60
 private const val PATCH_OVERHEAD = 4096
 
@@ -15,7 +14,8 @@ internal fun cohort(secret: String, model: String, release: Long): Long =
 /**
  * The releases to look into, best first. [best] is the best set that the device could run now.
  *
- * A device moves below it only once it is withdrawn, and keeps its variant unless that was bundled or is too slow.
+ * A device moves below it only once it is withdrawn. It looks into its own release again unless it has the first
+ * choice, and that is fast enough.
  */
 internal fun wantedReleases(
     offer: Offer,
@@ -24,13 +24,14 @@ internal fun wantedReleases(
     profile: Profile,
     best: ModelSet?,
 ): List<OfferedRelease> {
-    val lowest = when {
-        best == null || !state.inGoodStanding(best) -> 0
-        best.bundled || outgrown(best, state, profile) -> best.release
-        else -> best.release + 1
+    fun isWanted(offered: OfferedRelease) = when {
+        offered.release in offer.withdrawn -> false
+        best == null || !state.inGoodStanding(best) -> true
+        offered.release != best.release -> offered.release > best.release
+        else -> outgrown(best, state, profile) || offered.choices.firstOrNull()?.variant != best.variant
     }
     val candidate = offer.candidate?.takeIf { cohort(state.secret, model, it.release) < offer.cohorts }
-    return listOfNotNull(candidate, offer.stable).filter { it.release >= lowest && it.release !in offer.withdrawn }
+    return listOfNotNull(candidate, offer.stable).filter(::isWanted)
 }
 
 /** Refuses a manifest that is well signed, but is not the one that this app asked for. */

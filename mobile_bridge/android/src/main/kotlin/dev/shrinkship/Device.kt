@@ -5,12 +5,7 @@ import java.util.concurrent.ConcurrentHashMap
 import kotlin.math.roundToInt
 
 /** This device as a profile. Each part is found only when it is needed. */
-internal class Device(
-    private val probeFile: File,
-    private val given: ProfileOverrides,
-    readFacts: () -> DeviceFacts,
-    val isInBackground: () -> Boolean,
-) {
+internal class Device(private val probeFile: File, private val given: ProfileOverrides, readFacts: () -> DeviceFacts) {
     private val facts by lazy(readFacts)
     private val started = ConcurrentHashMap<String, RuntimeInfo>()
     private val startErrors = ConcurrentHashMap<String, String>()
@@ -53,7 +48,10 @@ internal class Device(
         if (best != null && best >= speed) return best
         // Another model's update may be writing it too, and a damaged one only costs a new probe.
         val probe = mapOf("chip" to facts.chip, "os" to facts.os, "speed" to speed, "format" to FORMAT)
-        if (newerFormat(probeFile) == null) orNull { writeJson(probeFile, probe) }
+        if (newerFormat(probeFile) == null) orNull {
+            probeFile.parentFile.mkdirs()
+            writeJson(probeFile, probe)
+        }
         return speed
     }
 }

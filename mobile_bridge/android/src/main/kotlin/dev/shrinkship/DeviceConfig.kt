@@ -15,4 +15,7 @@ internal data class DeviceConfig(
         trustedKeys = json["trusted_keys"].list { it.text() },
         contracts = json["contracts"].byName { it.sha256() },
     )
+
+    /** Stands for the server. One that is set up afresh has another app key, and a copy has another URL. */
+    val origin get() = Blob.of("${server.lowercase()} $appKey".toByteArray()).sha256
 }

@@ -32,8 +32,10 @@ internal fun disableTelemetryProvider(context: Context): Boolean {
     if (System.getenv(SWITCH) == "0") return false
     val packages = context.packageManager
     val provider = ComponentName(context.packageName, TELEMETRY_PROVIDER)
+    // Before the first unlock, Android would otherwise leave out a provider that cannot run yet.
+    val beforeUnlock = PackageManager.MATCH_DIRECT_BOOT_AWARE or PackageManager.MATCH_DIRECT_BOOT_UNAWARE
     try {
-        packages.getProviderInfo(provider, PackageManager.MATCH_DISABLED_COMPONENTS)
+        packages.getProviderInfo(provider, PackageManager.MATCH_DISABLED_COMPONENTS or beforeUnlock)
     } catch (_: PackageManager.NameNotFoundException) {
         return false
     }

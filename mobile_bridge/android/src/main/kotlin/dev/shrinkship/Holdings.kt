@@ -14,16 +14,37 @@ internal class Holding(
     val assets: Map<String, File>,
 )
 
-/** The runnable sets, best first, each checked only when it is reached. The others go into [reasons]. */
-internal fun holdings(settings: Settings, state: State, reasons: MutableMap<String, String>): Sequence<Holding> {
-    val bundle = settings.cache.bundle?.let { readBundle(settings, it, reasons) }
-    val known = if (bundle == null) state else state.afterManifest(bundle.first)
-    return known.lineup(settings.contract, bundle?.second.orEmpty()).asSequence().mapNotNull { held ->
-        inspect(settings, known, held, reasons)
+/**
+ * The runnable sets, best first, each checked only when it is reached. The others go into [reasons].
+ * A withdrawal does not wait for consent: a set that would void the templates comes before a withdrawn one.
+ */
+internal fun holdings(settings: Settings, state: State, reasons: MutableMap<String, String>) = sequence {
+    val bundled = settings.cache.bundle?.let { readBundle(settings, it, reasons) }.orEmpty()
+    val leaving = state.mustLeaveActive(settings.contract)
+    val later = ArrayList<Holding>()
+    for (held in state.lineup(settings.contract, bundled)) {
+        val found = inspect(settings, state, held, reasons, heedBlocks = true) ?: continue
+        when {
+            leaving && (held == state.active || state.needsConsent(found.variant)) -> later += found
+            held != state.active && state.needsConsent(found.variant) ->
+                reasons[held.label] = "needs the app's consent to the embedding space ${found.variant.space}"
+            else -> yield(found)
+        }
     }
+    yieldAll(later)
 }
 
-private fun inspect(settings: Settings, state: State, held: ModelSet, reasons: MutableMap<String, String>): Holding? {
+internal fun heldAsLastResort(settings: Settings, state: State): Sequence<Holding> =
+    state.lastResorts(settings.contract, settings.now()).asSequence()
+        .mapNotNull { inspect(settings, state, it, HashMap(), heedBlocks = false) }
+
+private fun inspect(
+    settings: Settings,
+    state: State,
+    held: ModelSet,
+    reasons: MutableMap<String, String>,
+    heedBlocks: Boolean,
+): Holding? {
     fun passedOver(reason: String): Holding? {
         reasons[held.label] = reason
         return null
@@ -36,10 +57,11 @@ private fun inspect(settings: Settings, state: State, held: ModelSet, reasons: M
     }
     val variant = manifest?.variants?.singleOrNull { it.name == held.variant }
         ?: return passedOver("has a damaged or missing manifest")
-    objection(state, manifest, variant, settings.profileFor(variant), settings.now())?.let { return passedOver(it) }
-    if (state.needsConsent(variant)) {
-        return passedOver("needs the app's consent to the embedding space ${variant.space}")
-    }
+    val profile = settings.profileFor(variant)
+    val objection =
+        if (heedBlocks) objection(state, manifest, variant, profile, settings.now())
+        else misfit(manifest, variant, profile)
+    if (objection != null) return passedOver(objection)
     val found = try {
         (manifest.assets.values + variant.file).associateWith {
             cache.find(it.sha256) ?: return passedOver("has a damaged or missing file")
@@ -56,11 +78,11 @@ private fun readBundle(
     settings: Settings,
     bundle: BundledRelease,
     reasons: MutableMap<String, String>,
-): Pair<Manifest, List<ModelSet>>? = try {
+): List<ModelSet>? = try {
     val signed = bundle.signedManifest()
     val manifest = manifestIn(signed)
     checkManifest(manifest, settings.model, settings.contract, manifest.release)
-    manifest to manifest.variants
+    manifest.variants
         .filter { it.file.sha256 in bundle.names }
         .sortedByDescending { it.metric }
         .map { ModelSet(settings.contract, manifest.release, it.name, Blob.of(signed), bundled = true) }

@@ -1,22 +1,35 @@
 package dev.shrinkship
 
 import java.io.File
+import java.io.IOException
 import java.io.RandomAccessFile
 import java.util.concurrent.ConcurrentHashMap
 import java.util.concurrent.TimeUnit
 import java.util.concurrent.locks.ReentrantLock
 
+// The system may freeze a process that holds a lock, for any length of time.
+private const val EDIT_WAIT_S = 4.0
 private const val POLL_MS = 20L
 private val threadLocks = ConcurrentHashMap<String, ReentrantLock>()
 
+/** Another thread or process has held a lock for too long. */
+internal class BusyException(override val message: String) : IOException(message)
+
 /**
  * Runs [action] while no other thread or process holds [file]. The system frees the lock of a process that dies.
- * [whileWaiting] may throw to give up.
+ * After [waitS] it throws [BusyException].
  *
  * A file lock belongs to the whole process, which loses it on closing any descriptor of the file. So threads first
  * settle among themselves which of them may open it.
  */
-internal fun <T> locked(file: File, whileWaiting: () -> Unit = {}, action: () -> T): T {
+internal fun <T> locked(file: File, waitS: Double = EDIT_WAIT_S, action: () -> T): T {
+    val started = System.nanoTime()
+    val whileWaiting = {
+        stopIfCancelled()
+        if (millisecondsSince(started) > 1000 * waitS) {
+            throw BusyException("another thread or process has held ${file.name} for over ${waitS.spelled()} s")
+        }
+    }
     val threads = threadLocks.getOrPut(file.canonicalPath) { ReentrantLock(true) }
     if (threads.isHeldByCurrentThread) return action()
     poll(whileWaiting) { threads.tryLock(POLL_MS, TimeUnit.MILLISECONDS) }

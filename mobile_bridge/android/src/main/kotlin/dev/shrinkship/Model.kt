@@ -58,6 +58,12 @@ public class Model internal constructor(private val settings: Settings) : Closea
     public val threshold: Double?
         get() = status.loaded?.run { holding.variant.thresholdFor(enrolledSpace ?: holding.variant.space) }
 
+    /**
+     * The embedding space of the app's templates, if a withdrawal has brought a variant that cannot match them.
+     * [threshold] is then null, until the app calls [acceptSpace] with [space] and has its users enrol again.
+     */
+    public val staleSpace: String? get() = status.loaded?.run { staleSpace(enrolledSpace, holding.variant) }
+
     private val holding get() = status.loaded?.holding
 
     /**
@@ -70,11 +76,15 @@ public class Model internal constructor(private val settings: Settings) : Closea
      * Allows a variant of this embedding space, knowing that users must enrol again once it runs.
      * Throws [StorageException] if that cannot be saved.
      */
-    public fun acceptSpace(space: String) {
-        try {
-            settings.cache.edit { it.copy(acceptedSpace = space) }
+    public fun acceptSpace(space: String): Unit = lock.withLock {
+        val state = try {
+            settings.cache.edit { it.afterConsent(space, this.space) }
         } catch (error: IOException) {
             throw unwritable(error)
+        }
+        val loaded = status.loaded
+        if (loaded != null && space == this.space) {
+            status = Status(Loaded(loaded.holding, loaded.engine, state.space), status.reason)
         }
     }
 
@@ -110,11 +120,11 @@ public class Model internal constructor(private val settings: Settings) : Closea
     /**
      * Checks in, downloads what is new, and sends reports. It is the only call that uses the network, and blocks until
      * it is done; [run] goes on meanwhile. What goes wrong is in the result, and is not thrown. Updates of one model
-     * take turns, across processes too.
+     * take turns, across processes too. A new release waits for [reload], unless the one that runs has been withdrawn.
      *
      * @param allow gets a download's size in bytes beforehand, and may decline it on a metered connection
      * @param progress gets the bytes done and the total
-     * @param cancel is asked between chunks. True stops the download, which the next update resumes. So does
+     * @param cancel is asked during each wait. True ends the update, and the next one resumes its download. So does
      *   interrupting the thread.
      * @throws NotReadyException if the model was closed
      */
@@ -127,11 +137,16 @@ public class Model internal constructor(private val settings: Settings) : Closea
         val before = status
         if (before.isClosed) throw notReady(before)
         recorder.save()
-        return Update(settings, Hooks(allow, progress, cancel), before.loaded?.holding?.set) { ensureLoaded() }.run()
+        val result = Update(settings, Hooks(allow, progress, cancel), before.loaded?.holding) { ensureLoaded() }.run()
+        if (result.status == UpdateStatus.PENDING) lock.withLock {
+            if (holding?.let { settings.cache.state().inGoodStanding(it.set) } == false) reload()
+        }
+        return result
     }
 
     /** Unloads the model, then loads the best one held, trying a pending one first. Returns [isReady]. */
     public fun reload(): Boolean = lock.withLock {
+        if (isOnlyCopy()) return true
         var next = Status(null, "the last reload failed")
         try {
             unload()
@@ -151,14 +166,18 @@ public class Model internal constructor(private val settings: Settings) : Closea
         }
     }
 
+    /** Whether the cache has been cleared under the loaded model, so that unloading it would leave none. */
+    private fun isOnlyCopy() =
+        holding?.file?.exists() == false && holdings(settings, settings.cache.state(), HashMap()).none()
+
     private fun unload() {
         status.loaded?.engine?.close()
         recorder.save()
     }
 
-    private fun ensureLoaded(): ModelSet? = lock.withLock {
+    private fun ensureLoaded(): Holding? = lock.withLock {
         if (!isReady && !status.isClosed) status = activated()
-        holding?.set
+        holding
     }
 
     private fun activated(): Status {

@@ -7,7 +7,8 @@ package dev.shrinkship
  * @property maxCacheMb A quota on the files of all models, checked before each download.
  * @property allowHttp Plain HTTP is otherwise refused, except to a loopback server. Android's network security
  *   configuration has its own say.
- * @property timeoutS The longest wait for the server's next byte.
+ * @property timeoutS The longest wait for a reply's headers, and how far its body may fall behind 1,000 bytes a
+ *   second. Also the longest wait for another process's update.
  */
 public class BridgeOptions @JvmOverloads constructor(
     public val reporting: Boolean = true,

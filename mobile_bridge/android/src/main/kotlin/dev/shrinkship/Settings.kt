@@ -10,6 +10,7 @@ internal class Settings(
     val options: BridgeOptions,
     val cache: Cache,
     val device: Device,
+    val platform: Platform,
     val now: () -> Double,
     private val maxMemoryMb: Double?,
     private val maxP95Ms: Double?,

@@ -3,6 +3,13 @@ package dev.shrinkship
 // `state.json`: what a device holds and remembers about one model. Transitions.kt has each change to it. No I/O.
 
 internal const val DAY_S = 86_400.0
+internal const val MAX_SLOW_DAYS = 3
+private const val MAX_DEATHS = 2
+
+// A model that hangs is only ever ended by its user, so orderly exits have a limit too.
+private const val MAX_ATTEMPTS = 8
+private const val CRASH_RETRIES = 2
+private val LAST_RESORT_WAITS_S = listOf(0.0, 60.0, 240.0, 960.0, 3600.0)
 
 /** A wait. It also ends if the clock is set to before its start, so that a wrong clock cannot prolong it. */
 internal data class Period(val start: Double = 0.0, val seconds: Double = 0.0) {
@@ -18,7 +25,9 @@ internal data class Period(val start: Double = 0.0, val seconds: Double = 0.0) {
  *
  * [passedOn] is the runtime and version on which it last passed a trial, at [p95Ms]. Of its [calls] on [day],
  * [slowCalls] missed the latency budget; [slowDays] counts the slow days in a row before that one.
- * It is [distrusted] once the app no longer trusts any key that signed it.
+ * It is [distrusted] once the app no longer trusts any key that signed it, or uses another server.
+ * [selectedFor] is the tier and budgets under which it was chosen. During [stay] the device does not go back to the
+ * variant that it left for being slow in use.
  */
 internal data class ModelSet(
     val contract: String,
@@ -35,6 +44,8 @@ internal data class ModelSet(
     val slowCalls: Double = 0.0,
     val slowDays: Long = 0,
     val distrusted: Boolean = false,
+    val selectedFor: String = "",
+    val stay: Period = Period(),
 ) {
     constructor(json: Json) : this(
         contract = json["contract"].sha256(),
@@ -51,12 +62,14 @@ internal data class ModelSet(
         slowCalls = json.optional("slow_calls")?.number() ?: 0.0,
         slowDays = json.optional("slow_days")?.count() ?: 0,
         distrusted = json.optional("distrusted")?.flag() ?: false,
+        selectedFor = json.optional("selected_for")?.text().orEmpty(),
+        stay = json.optional("stay")?.let(::Period) ?: Period(),
     )
 
     val label get() = "$variant of release $release"
     val hasPassed get() = passedOn.isNotEmpty()
 
-    fun isSame(other: ModelSet?) = other != null && other.release == release && other.variant == variant
+    fun isSame(other: ModelSet?) = other != null && other.manifest == manifest && other.variant == variant
 
     fun toJson() = mapOf(
         "contract" to contract,
@@ -73,6 +86,8 @@ internal data class ModelSet(
         "slow_calls" to slowCalls,
         "slow_days" to slowDays,
         "distrusted" to distrusted,
+        "selected_for" to selectedFor,
+        "stay" to stay.toJson(),
     )
 }
 
@@ -96,6 +111,9 @@ internal data class Block(
         period = Period(json["period"]),
     )
 
+    /** Whether the same trial could pass at a quieter moment. */
+    val mayBeChance get() = verdict.isBudgetMiss || (verdict == Verdict.CRASHED && failures <= CRASH_RETRIES)
+
     fun toJson() = mapOf(
         "file" to file,
         "set" to set.toJson(),
@@ -107,24 +125,36 @@ internal data class Block(
     )
 }
 
+/** The trial that the process [pid] began [at] that time, and has not ended. */
+internal data class OnTrial(val file: String, val pid: Long, val at: Double) {
+    constructor(json: Json) : this(json["file"].sha256(), json["pid"].count(), json["at"].number())
+
+    fun toJson() = mapOf("file" to file, "pid" to pid, "at" to at)
+}
+
 /**
  * [secret] decides the device's cohorts, and never leaves it. [keys] are the hashes of the keys last trusted.
  *
- * [attempts] counts each file's trials that began and never ended. [minReleases] is by contract. [space] is the
+ * [origin] stands for the server that all this came from. [attempts] counts each file's trials that began and never
+ * ended, and [orderlyExits] those of them in which the app was closed. [minReleases] is by contract. [space] is the
  * embedding space of the app's templates, and [acceptedSpace] one that the app has agreed to move to.
- * [withdrawn], [denied] and the budgets are from the last offer. [pause] is a wait that the server asked for.
+ * [withdrawn], [denied], [tier] and the budgets are from the last offer. [pause] is a wait that the server asked for.
  */
 internal data class State(
     val secret: String,
+    val origin: String? = null,
     val active: ModelSet? = null,
     val previous: ModelSet? = null,
     val pending: ModelSet? = null,
     val attempts: Map<String, Long> = emptyMap(),
+    val orderlyExits: Map<String, Long> = emptyMap(),
+    val onTrial: OnTrial? = null,
     val blocks: List<Block> = emptyList(),
     val keys: List<String> = emptyList(),
     val minReleases: Map<String, Long> = emptyMap(),
     val withdrawn: List<Long> = emptyList(),
     val denied: List<Denied> = emptyList(),
+    val tier: String? = null,
     val maxMemoryMb: Double? = null,
     val maxP95Ms: Double? = null,
     val space: String? = null,
@@ -134,15 +164,19 @@ internal data class State(
 ) {
     constructor(json: Json) : this(
         secret = json["secret"].sha256(),
+        origin = json.nullable("origin")?.sha256(),
         active = json.nullable("active")?.let(::ModelSet),
         previous = json.nullable("previous")?.let(::ModelSet),
         pending = json.nullable("pending")?.let(::ModelSet),
         attempts = json.optional("attempts")?.byHash { it.count() }.orEmpty(),
+        orderlyExits = json.optional("orderly_exits")?.byHash { it.count() }.orEmpty(),
+        onTrial = json.nullable("on_trial")?.let(::OnTrial),
         blocks = json.optional("blocks")?.list { Block(it) }.orEmpty(),
         keys = json.optional("keys")?.list { it.sha256() }.orEmpty(),
         minReleases = json.optional("min_releases")?.byHash { it.count() }.orEmpty(),
         withdrawn = json.optional("withdrawn")?.list { it.count() }.orEmpty(),
         denied = json.optional("denied")?.list { Denied(it) }.orEmpty(),
+        tier = json.nullable("tier")?.name(),
         maxMemoryMb = json.nullable("max_memory_mb")?.number(),
         maxP95Ms = json.nullable("max_p95_ms")?.number(),
         space = json.nullable("space")?.text(),
@@ -159,11 +193,20 @@ internal data class State(
     fun withBudgets(profile: Profile) =
         profile.copy(maxMemoryMb = profile.maxMemoryMb ?: maxMemoryMb, maxP95Ms = profile.maxP95Ms ?: maxP95Ms)
 
+    fun budgetsText(profile: Profile): String =
+        with(withBudgets(profile)) { "mb=${(maxMemoryMb ?: 0.0).spelled()},ms=${(maxP95Ms ?: 0.0).spelled()}" }
+
+    /** What a set's [ModelSet.selectedFor] is compared with. */
+    fun selectionTerms(profile: Profile): String = "${tier.orEmpty()},${budgetsText(profile)}"
+
     fun isRecalled(held: ModelSet) = held.release in withdrawn ||
         denied.any { it.variant == held.variant && (it.release == null || it.release == held.release) }
 
     fun inGoodStanding(held: ModelSet) =
         held.release >= minRelease(held.contract) && !isRecalled(held) && !held.distrusted
+
+    /** Whether the device has to stop running its active set as soon as it has another. */
+    fun mustLeaveActive(contract: String) = active != null && active.contract == contract && !inGoodStanding(active)
 
     /** The sets to run, best first. The active one is the last resort even if withdrawn, as it beats having none. */
     fun lineup(contract: String, bundled: List<ModelSet>): List<ModelSet> {
@@ -175,17 +218,34 @@ internal data class State(
     /** The file's last failure under these conditions, whether or not its wait is over. */
     fun blockOn(file: Blob, conditions: String) = blocks.find { it.file == file.sha256 && it.conditions == conditions }
 
-    /** Whether the variant would void the app's enrolled templates, and the app has not agreed to that. */
-    fun needsConsent(variant: SignedVariant): Boolean {
-        if (space == null || variant.space == null) return false
-        return variant.space != space && variant.space != acceptedSpace && space !in variant.crossThresholds
+    /**
+     * The sets that a device with nothing else to run tries again, though its process died in their trials.
+     * A user or the system may have ended it. The waits give an app that does crash the time to fetch another model.
+     */
+    fun lastResorts(contract: String, now: Double): List<ModelSet> = blocks
+        .filter {
+            val waitS = LAST_RESORT_WAITS_S[it.failures.coerceIn(1L, LAST_RESORT_WAITS_S.size.toLong()).toInt() - 1]
+            it.verdict == Verdict.CRASHED && Period(it.period.start, waitS).left(now) == 0.0
+        }
+        .map { it.set }
+        .filter { it.contract == contract && (inGoodStanding(it) || it.isSame(active)) }
+
+    /** The verdict on a file whose trials keep not ending, or null while it gets another. */
+    fun unfinishedVerdict(file: Blob): Verdict? {
+        val begun = attempts[file.sha256] ?: 0
+        val crashedBefore = blocks.any { it.file == file.sha256 && it.verdict == Verdict.CRASHED }
+        if (begun - (orderlyExits[file.sha256] ?: 0) >= if (crashedBefore) 1 else MAX_DEATHS) return Verdict.CRASHED
+        return Verdict.SLOW.takeIf { begun >= MAX_ATTEMPTS }
     }
 
-    /** The sets held, and newer ones that only missed a budget and may be tried again. */
+    /** Whether the variant would void the app's enrolled templates, and the app has not agreed to that. */
+    fun needsConsent(variant: SignedVariant) = staleSpace(space, variant) != null && variant.space != acceptedSpace
+
+    /** The sets held, and those that failed but may be tried again. */
     fun worthKeeping(): List<ModelSet> = sets + blocks
-        .filter { it.verdict.isBudgetMiss }
+        .filter { it.mayBeChance || (it.verdict == Verdict.CRASHED && active == null) }
         .map { it.set }
-        .filter { it.release > (active?.release ?: -1) && inGoodStanding(it) }
+        .filter { it.release >= (active?.release ?: 0) && inGoodStanding(it) }
 
     /** Whether an earlier trial of any of the release's variants ended in this verdict. */
     fun hasHad(release: Long, verdict: Verdict): Boolean = when {
@@ -195,15 +255,19 @@ internal data class State(
 
     fun toJson() = mapOf(
         "secret" to secret,
+        "origin" to origin,
         "active" to active?.toJson(),
         "previous" to previous?.toJson(),
         "pending" to pending?.toJson(),
         "attempts" to attempts,
+        "orderly_exits" to orderlyExits,
+        "on_trial" to onTrial?.toJson(),
         "blocks" to blocks.map(Block::toJson),
         "keys" to keys,
         "min_releases" to minReleases,
         "withdrawn" to withdrawn,
         "denied" to denied.map(Denied::toJson),
+        "tier" to tier,
         "max_memory_mb" to maxMemoryMb,
         "max_p95_ms" to maxP95Ms,
         "space" to space,
@@ -213,3 +277,7 @@ internal data class State(
         "format" to FORMAT,
     )
 }
+
+/** The space of the [enrolled] templates, if the variant's outputs cannot be matched with them. */
+internal fun staleSpace(enrolled: String?, variant: SignedVariant): String? =
+    enrolled?.takeUnless { variant.space == null || variant.space == it || it in variant.crossThresholds }

@@ -6,10 +6,30 @@ import kotlin.math.pow
 
 private const val MAX_BLOCKS = 32
 private const val MAX_BLOCK_DAYS = 32.0
+private const val FIRST_STAY_DAYS = 8
 private const val MAX_WITHDRAWN = 1024
 
 // Well above the one call in 20 that a p95 budget allows, so that noise does not make a day slow.
 private const val SLOW_SHARE = 3.0 / 16
+
+/**
+ * The stored state, as it holds for an app that uses the server [origin].
+ *
+ * Another server numbers its releases differently. Of what came from there, only the active set stays, until the
+ * device has another.
+ */
+internal fun State.afterOpen(origin: String): State {
+    if (this.origin != null && this.origin != origin) {
+        val left = active?.copy(distrusted = !active.bundled, selectedFor = "")
+        return State(secret, origin, left, keys = keys, space = space, acceptedSpace = acceptedSpace)
+    }
+    // A device is never below a min_release that has passed on it. Caches of 0.1.0 may hold one that has not.
+    val binding =
+        minReleases.filter { (contract, lowest) ->
+            active != null && (active.contract != contract || active.release >= lowest)
+        }
+    return copy(origin = origin, minReleases = binding)
+}
 
 /** Gives up the previous set to make room for a new one, unless it is the way back from the active one. */
 internal fun State.withoutPrevious(): State =
@@ -28,9 +48,19 @@ internal fun State.afterOffer(offer: Offer, now: Double): State {
         denied = offer.denied.takeLast(MAX_DENIED),
         pending = pending?.takeUnless(told::isRecalled),
         blocks = blocks.filter { it.set.release in offered || it.period.left(now) > 0 },
+        tier = offer.tier,
         maxMemoryMb = offer.maxMemoryMb,
         maxP95Ms = offer.maxP95Ms,
     )
+}
+
+/** Notes where the offer ranks the active set. A first choice needs no change, whatever the tier now is. */
+internal fun State.afterRanking(offer: Offer, profile: Profile): State {
+    val choices = listOfNotNull(offer.stable, offer.candidate).find { it.release == active?.release }?.choices.orEmpty()
+    val own = choices.find { it.variant == active?.variant }
+    if (active == null || own == null) return this
+    val terms = if (own === choices.first()) selectionTerms(profile) else active.selectedFor
+    return copy(active = active.copy(steppedDown = own.steppedDown, selectedFor = terms))
 }
 
 internal fun State.afterCheckIn(failed: Boolean, pauseS: Double, now: Double): State =
@@ -39,6 +69,7 @@ internal fun State.afterCheckIn(failed: Boolean, pauseS: Double, now: Double): S
         pause = if (pauseS > 0) Period(now, pauseS) else Period(),
     )
 
+/** Binds the min_release of a release that has passed on this device. */
 internal fun State.afterManifest(manifest: Manifest): State {
     if (manifest.minRelease <= minRelease(manifest.contractHash)) return this
     return copy(minReleases = minReleases + (manifest.contractHash to manifest.minRelease))
@@ -46,14 +77,31 @@ internal fun State.afterManifest(manifest: Manifest): State {
 
 /** Forgets what a dropped key may have said. [stillSigned] has the held manifests that still verify, by hash. */
 internal fun State.afterKeyRemoval(stillSigned: Map<String, Manifest>): State {
-    fun judged(held: ModelSet?) = held?.copy(distrusted = held.manifest.sha256 !in stillSigned)
+    fun judged(held: ModelSet?) = held?.copy(distrusted = held.distrusted || held.manifest.sha256 !in stillSigned)
     val state =
         copy(active = judged(active), previous = judged(previous), pending = judged(pending), minReleases = emptyMap())
-    return stillSigned.values.fold(state, State::afterManifest)
+    val binding = state.sets.filter { it.hasPassed && !it.distrusted }
+    return binding.map { stillSigned.getValue(it.manifest.sha256) }.fold(state, State::afterManifest)
 }
 
-internal fun State.beforeTrial(file: Blob): State =
-    copy(attempts = attempts + (file.sha256 to (attempts[file.sha256] ?: 0) + 1))
+/** Makes [new] the pending set. Each time that slow use drives a device off a variant, it stays away for longer. */
+internal fun State.afterDownload(new: ModelSet, profile: Profile, now: Double): State {
+    val stay = when {
+        active == null || active.release != new.release -> Period()
+        active.slowDays < MAX_SLOW_DAYS -> active.stay
+        else -> Period(now, maxOf(2 * active.stay.seconds, FIRST_STAY_DAYS * DAY_S))
+    }
+    return copy(pending = new.copy(selectedFor = selectionTerms(profile), stay = stay))
+}
+
+internal fun State.beforeTrial(trial: OnTrial): State = copy(attempts = attempts.counted(trial.file), onTrial = trial)
+
+/** Closes the trial that a process left open. */
+internal fun State.afterExit(orderly: Boolean): State =
+    copy(
+        orderlyExits = if (orderly && onTrial != null) orderlyExits.counted(onTrial.file) else orderlyExits,
+        onTrial = null,
+    )
 
 /** Blocks the file for a day, then twice as long each time. A first missed budget may be noise: it has no wait. */
 internal fun State.afterFailure(
@@ -72,14 +120,19 @@ internal fun State.afterFailure(
     return state.copy(pending = pending?.takeUnless(held::isSame), blocks = (state.blocks + block).takeLast(MAX_BLOCKS))
 }
 
-/** The set that was active becomes the previous one, unless it is no longer worth going back to. */
+/** The previous set is the latest that is worth going back to. One of another release outlasts a withdrawal. */
 internal fun State.afterActivation(held: ModelSet, variant: SignedVariant): State {
-    val wayBack =
-        listOfNotNull(active, previous).find { !held.isSame(it) && it.contract == held.contract && inGoodStanding(it) }
+    val wayBack = listOfNotNull(active, previous)
+        .filter { !held.isSame(it) && it.contract == held.contract && inGoodStanding(it) }
+        .minByOrNull { it.release == held.release }
     val moves = variant.space != null && (space == null || variant.space == acceptedSpace)
     val state = if (moves) copy(space = variant.space, acceptedSpace = null) else this
     return state.withoutRecord(variant.file).copy(active = held, previous = wayBack, pending = null)
 }
+
+/** The app's templates move to [space] when a variant of it runs, which may be now. */
+internal fun State.afterConsent(space: String, runningSpace: String?): State =
+    if (space == runningSpace) copy(space = space, acceptedSpace = null) else copy(acceptedSpace = space)
 
 /** Adds calls that began on [day]. Those of a day that is already judged count towards the open one. */
 internal fun State.afterUse(release: Long, variant: String, day: Long, calls: Long, slowCalls: Double): State {
@@ -97,5 +150,11 @@ internal fun State.afterDay(today: Long): State {
     return copy(active = active.copy(day = today, calls = 0, slowCalls = 0.0, slowDays = slowDays))
 }
 
-private fun State.withoutRecord(file: Blob) =
-    copy(attempts = attempts - file.sha256, blocks = blocks.filter { it.file != file.sha256 })
+private fun Map<String, Long>.counted(sha256: String) = this + (sha256 to (this[sha256] ?: 0) + 1)
+
+private fun State.withoutRecord(file: Blob) = copy(
+    attempts = attempts - file.sha256,
+    orderlyExits = orderlyExits - file.sha256,
+    onTrial = null,
+    blocks = blocks.filter { it.file != file.sha256 },
+)

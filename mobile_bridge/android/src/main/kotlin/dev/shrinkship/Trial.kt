@@ -25,6 +25,7 @@ internal fun runTrial(runtime: String, file: File, inputs: List<Tensor>, maxP95M
         val outputs = List(WARM_UP) { engine.run(inputs) }.last()
         val peakMemoryBytes = memory.addedBytes()
         val times = sampleTimes(maxP95Ms) {
+            stopIfCancelled()
             val started = System.nanoTime()
             engine.run(inputs)
             millisecondsSince(started)

@@ -5,7 +5,7 @@ public enum class UpdateStatus {
     /** No model was loaded, and now one is. */
     ACTIVATED,
 
-    /** Another release or variant is on disk. The next open or [Model.reload] tries it. */
+    /** Another release or variant is on disk, for the next open or [Model.reload]. A withdrawn one has been left. */
     PENDING,
 
     /** There is nothing to change. */
@@ -14,7 +14,7 @@ public enum class UpdateStatus {
     /** The release would void enrolled templates. [UpdateResult.space] names its space, for [Model.acceptSpace]. */
     NEEDS_CONSENT,
 
-    /** The app declined or cancelled the download, or the server's `Retry-After` is not over. */
+    /** The app declined or cancelled, the server's `Retry-After` is not over, or another process holds the cache. */
     DEFERRED,
 
     /** Nothing offered works on this device. [UpdateResult.rejected] says why for each variant. */
@@ -47,6 +47,8 @@ public class UpdateResult internal constructor(
     public val space: String?,
     /** Seconds until the next update is due: the server's interval or a back-off, with jitter. */
     public val checkAfterS: Double,
+    /** The embedding space of the enrolled templates, if a withdrawal has brought a variant that cannot match them. */
+    public val staleSpace: String?,
 ) {
     override fun toString(): String =
         listOfNotNull(status, release?.let { "$variant of release $it" }, reason.ifEmpty { null }).joinToString(": ")

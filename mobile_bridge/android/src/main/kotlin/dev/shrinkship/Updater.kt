@@ -7,7 +7,6 @@ import dev.shrinkship.UpdateStatus.FAILED
 import dev.shrinkship.UpdateStatus.NEEDS_CONSENT
 import dev.shrinkship.UpdateStatus.PENDING
 import dev.shrinkship.UpdateStatus.UNAVAILABLE
-import java.io.File
 import java.io.IOException
 import kotlin.math.roundToLong
 import kotlin.random.Random
@@ -18,11 +17,16 @@ private const val MAX_OFFER_BYTES = 4L * MB
 private class Ending(
     val status: UpdateStatus,
     val reason: String = "",
-    val about: ModelSet? = null,
+    val about: Pair<ModelSet, SignedVariant>? = null,
     val error: ShrinkshipException? = null,
     val space: String? = null,
 ) {
-    constructor(error: ShrinkshipException) : this(FAILED, error.message.orEmpty(), error = error)
+    constructor(error: ShrinkshipException) :
+        this(
+            FAILED,
+            error.message.orEmpty(),
+            error = if (error is NoRoomException) StorageException(error.message) else error,
+        )
 }
 
 /**
@@ -33,8 +37,8 @@ private class Ending(
 internal class Update(
     private val settings: Settings,
     private val hooks: Hooks,
-    private var running: ModelSet?,
-    private val ensureLoaded: () -> ModelSet?,
+    private var running: Holding?,
+    private val ensureLoaded: () -> Holding?,
 ) {
     private val cache = settings.cache
     private val wasIdle = running == null
@@ -43,168 +47,188 @@ internal class Update(
     private var offer: Offer? = null
     private var downloader: Downloader? = null
     private var rejected = emptyMap<String, String>()
-    private var consent: Ending? = null
+    private val awaitingConsent = ArrayList<Option>()
 
-    fun run(): UpdateResult = try {
-        cache.updating(whileWaiting = { hooks.stopIfCancelled() }) {
-            val pause = cache.state().pause.left(settings.now())
-            if (pause > 0) {
-                result(
-                    Ending(DEFERRED, "the server asked for a pause, of which ${pause.roundToLong()} s are left"),
-                    pause,
-                )
-            } else {
-                scheduled(attempt())
-            }
+    fun run(): UpdateResult {
+        val pause = cache.state().pause.left(settings.now())
+        if (pause > 0) {
+            val reason = "the server asked for a pause, of which ${pause.roundToLong()} s are left"
+            return result(goingBack(Ending(DEFERRED, reason)), pause)
         }
-    } catch (deferred: DeferredException) {
-        result(Ending(DEFERRED, deferred.message), nextCheckS(0.0, 0, Random.nextDouble()))
-    } catch (error: IOException) {
-        result(Ending(unwritable(error)), nextCheckS(0.0, 1, Random.nextDouble()))
+        return cancellable(hooks) {
+            val ending = try {
+                attempt(settings.profile())
+            } catch (deferred: DeferredException) {
+                Ending(DEFERRED, deferred.message)
+            } catch (error: ShrinkshipException) {
+                Ending(error)
+            }
+            scheduled(goingBack(ending))
+        }
     }
 
-    private fun attempt(): Ending {
-        val profile = settings.profile()
-        val segment = profile.toSegment()
-        val url = "${settings.config.server}/v1/offers/${settings.model}/${settings.contract}/$segment"
-        cache.edit { withKeys(it) }
-        val offer = try {
-            Json.decode(transport.get(url, MAX_OFFER_BYTES), "the offer") { Offer(it) }
-        } catch (error: ShrinkshipException) {
-            return Ending(error)
-        }
-        val downloader = Downloader(settings, transport, offer, url, hooks)
-        this.offer = offer
-        this.downloader = downloader
-        cache.edit { it.afterOffer(offer, settings.now()).afterDay(settings.today()) }
-        val reporter = Reporter(settings, transport, segment)
+    private fun attempt(profile: Profile): Ending = try {
+        cache.updating(settings.options.timeoutS) { attemptLocked(profile) }
+    } catch (error: IOException) {
+        if (cache.refusal() == null) noteRecalls(profile)
+        throw if (error is BusyException) DeferredException(error.message) else unwritable(error)
+    }
+
+    private fun attemptLocked(profile: Profile): Ending {
+        cache.edit { withTrustedKeys(settings, it) }
+        val noted = cache.recalls.all()
+        val offer = checkIn(profile)
+        val downloader = Downloader(settings, transport, offer, urlOf(profile), hooks).also { downloader = it }
+        cache.edit { it.afterOffer(offer, settings.now()).afterRanking(offer, profile).afterDay(settings.today()) }
+        cache.recalls.remove(noted)
+        val reporter = Reporter(settings, transport, profile.toSegment())
         // Before any download or trial, which may never end: the rollout guard is waiting for these.
         reporter.sendTrials()
         reporter.sendUsage()
+        val installer = Installer(settings, downloader, profile)
         val ending = try {
-            follow(offer, profile, downloader)
+            follow(offer, profile, installer)
         } catch (deferred: DeferredException) {
             Ending(DEFERRED, deferred.message)
         } catch (error: NetworkException) {
-            if (error.endsUpdate) return Ending(error) // trial reports can wait for a better connection
+            if (error.endsUpdate) throw error // trial reports can wait for a better connection
             Ending(error)
         }
-        reporter.sendTrials()
-        cache.editing { spare(cache.state(), downloader).forEach(File::delete) }
+        unlessHindered { // the next update does both
+            reporter.sendTrials()
+            installer.deleteUnneeded(running?.set)
+        }
         return ending
     }
 
+    private fun checkIn(profile: Profile): Offer =
+        Json.decode(transport.get(urlOf(profile), MAX_OFFER_BYTES), "the offer") { Offer(it) }.also { offer = it }
+
+    private fun urlOf(profile: Profile) =
+        "${settings.config.server}/v1/offers/${settings.model}/${settings.contract}/${profile.toSegment()}"
+
+    /** A withdrawal holds even where the state cannot be saved. */
+    private fun noteRecalls(profile: Profile) {
+        val offer = offer ?: checkIn(profile)
+        val told = cache.state().copy(withdrawn = offer.withdrawn, denied = offer.denied)
+        val recalled = (told.sets + listOfNotNull(running?.set)).filter(told::isRecalled)
+        cache.recalls.add(recalled.map { Denied(it.variant, it.release) })
+    }
+
     /** Takes the candidate if it is meant for this device and works on it, and otherwise the stable release. */
-    private fun follow(offer: Offer, profile: Profile, downloader: Downloader): Ending {
+    private fun follow(offer: Offer, profile: Profile, installer: Installer): Ending {
         running = ensureLoaded()
         val state = cache.state()
-        val best = holdings(settings, state, HashMap()).firstOrNull()?.set
-        val good = best?.takeIf(state::inGoodStanding)
+        val best = holdings(settings, state, HashMap()).firstOrNull()
+        val good = best?.set?.takeIf(state::inGoodStanding)
         var error: ShrinkshipException? = null
         var reason =
             if (good != null) "" else offer.note.ifEmpty { "the server offers no release that this device may use" }
-        for (offered in wantedReleases(offer, state, settings.model, profile, best)) {
+        for (offered in wantedReleases(offer, state, settings.model, profile, good)) {
             val held = good?.takeIf { it.release == offered.release }
             try {
-                take(offered, held, profile, downloader)?.let { return it }
+                install(options(offered, held, profile, installer), profile, installer)?.let { return it }
                 val why = settings.device.explain(rejected)
                 if (held == null) reason = "no variant of release ${offered.release} fits this device: $why"
             } catch (refused: ShrinkshipException) {
                 if (refused is NetworkException) throw refused
-                error = error ?: if (refused is NoRoomException) StorageException(refused.message) else refused
+                error = error ?: refused
             }
         }
-        return when {
-            error != null -> Ending(error)
-            best != null && running != null && !best.isSame(running) -> Ending(PENDING, reason, best)
-            else -> consent ?: when {
-                running == null ->
-                    Ending(UNAVAILABLE, reason.ifEmpty { "the model that the device holds could not be loaded" })
-                wasIdle -> Ending(ACTIVATED, reason)
-                else -> Ending(if (reason.isEmpty()) CURRENT else UNAVAILABLE, reason)
-            }
-        }
+        val leaving = good == null && state.mustLeaveActive(settings.contract)
+        if (leaving) install(awaitingConsent, profile, installer)?.let { return it }
+        return error?.let(::Ending) ?: unchanged(best, reason)
     }
 
-    /** Installs the first choice that passes. [held] is the variant of this release that the device has already. */
-    private fun take(offered: OfferedRelease, held: ModelSet?, profile: Profile, downloader: Downloader): Ending? {
-        rejected = offered.rejected
-        if (offered.choices.isEmpty()) return null
-        val signed = downloader.manifest(offered)
-        val manifest = verify(signed, settings.config.trustedKeys)
-        val minRelease = cache.state().minRelease(settings.contract)
-        checkManifest(manifest, settings.model, settings.contract, offered.release, minRelease)
-        val state = cache.edit { it.afterManifest(manifest) }
-        val listed = shortlist(offered.choices, manifest, state, profile, held, settings.now())
-        rejected = rejected + listed.rejected
-        if (listed.consent != null && consent == null) {
-            val reason = "release ${offered.release} would void the enrolled templates; acceptSpace() allows that"
-            consent = Ending(NEEDS_CONSENT, reason, space = listed.consent)
-        }
-        for ((choice, variant) in listed.tries) {
-            val cost = fetch(listOf(variant.file) + manifest.assets.values, offered, downloader)
-            cache.put(offered.manifest, signed.inputStream())
-            val new = ModelSet(settings.contract, offered.release, variant.name, offered.manifest, choice.steppedDown)
-                .copy(downloadedBytes = cost)
-            cache.edit { it.copy(pending = new) }
-            if (running != null) return Ending(PENDING, about = new)
+    /** What to try of a release. [held] is the variant of it that the device has already. */
+    private fun options(
+        offered: OfferedRelease,
+        held: ModelSet?,
+        profile: Profile,
+        installer: Installer,
+    ): List<Option> {
+        val explains = held == null || rejected.isEmpty() // why a newer release lost matters more
+        if (explains) rejected = offered.rejected
+        if (offered.choices.isEmpty()) return emptyList()
+        val manifest = installer.verified(offered)
+        val listed = shortlist(offered.choices, manifest, cache.state(), profile, held, settings.now())
+        if (explains) rejected = rejected + listed.rejected
+        awaitingConsent += listed.awaitingConsent.map { Option(offered, manifest, it.first, it.second) }
+        return listed.tries.map { Option(offered, manifest, it.first, it.second) }
+    }
+
+    /** Installs the first that passes. A device that runs a model leaves the trial to its next reload. */
+    private fun install(options: List<Option>, profile: Profile, installer: Installer): Ending? {
+        for (option in options) {
+            val new = installer.makePending(option, running?.set)
+            if (running != null) return Ending(PENDING, about = new to option.variant)
             running = ensureLoaded()
             if (running != null) return Ending(ACTIVATED)
-            val failure = lastFailure(cache.state(), variant, profile)
-            rejected = rejected + (variant.name to (failure?.reason ?: "could not be tried"))
+            val failure = lastFailure(cache.state(), option.variant, profile)
+            rejected = rejected + (option.variant.name to (failure?.reason ?: "could not be tried"))
         }
         return null
     }
 
-    /** Short of room, deletes leftovers, or the previous set too, but only if that makes enough. */
-    private fun fetch(files: List<Blob>, offered: OfferedRelease, downloader: Downloader): Long = try {
-        downloader.fetch(files, offered.patches)
-    } catch (error: NoRoomException) {
-        cache.editing {
-            val state = listOf(cache.state(), cache.state().withoutPrevious())
-                .find { spare(it, downloader).sumOf(File::length) >= error.missing } ?: throw error
-            spare(state, downloader).forEach(File::delete) // first: a full disk has no room for a state file either
-            cache.save(state)
+    /** The end of an update that installed nothing. */
+    private fun unchanged(best: Holding?, reason: String): Ending {
+        val running = running
+        if (best != null && running != null && !best.set.isSame(running.set)) {
+            return Ending(PENDING, reason, best.set to best.variant)
         }
-        downloader.fetch(files, offered.patches)
+        val waiting = awaitingConsent.firstOrNull()?.run { offered.release to variant }
+            ?: running?.takeIf { cache.state().needsConsent(it.variant) }?.run { set.release to variant }
+        return when {
+            waiting != null -> {
+                val why = "release ${waiting.first} does not match the enrolled templates; acceptSpace() allows that"
+                Ending(NEEDS_CONSENT, why, space = waiting.second.space)
+            }
+            running == null ->
+                Ending(UNAVAILABLE, reason.ifEmpty { "the model that the device holds could not be loaded" })
+            wasIdle -> Ending(ACTIVATED, reason)
+            else -> Ending(if (reason.isEmpty()) CURRENT else UNAVAILABLE, reason)
+        }
     }
 
-    private fun withKeys(state: State): State {
-        val trusted = settings.config.trustedKeys
-        val keys = trusted.map(::keyHash).sorted()
-        if (keys.containsAll(state.keys)) return state.copy(keys = keys)
-        val stillSigned = state.sets.mapNotNull { held ->
-            val signed = cache.signedManifest(held.manifest)
-            unlessRefused { held.manifest.sha256 to if (held.bundled) manifestIn(signed) else verify(signed, trusted) }
-        }
-        return state.afterKeyRemoval(stillSigned.toMap()).copy(keys = keys)
+    /** Whatever else went wrong, a device that runs a withdrawn set and holds another has that one pending. */
+    private fun goingBack(ending: Ending): Ending {
+        val state = cache.state()
+        val withdrawn = running?.set?.takeUnless(state::inGoodStanding)
+        if (withdrawn == null || (ending.status != DEFERRED && ending.status != FAILED)) return ending
+        val best = holdings(settings, state, HashMap()).firstOrNull()?.takeUnless { it.set.isSame(withdrawn) }
+        return if (best == null) ending else Ending(PENDING, ending.reason, best.set to best.variant, ending.error)
     }
-
-    /** The files that nothing in [state] needs. The caller holds [Cache.editing]. */
-    private fun spare(state: State, downloader: Downloader): List<File> =
-        cache.allBut(
-            cache.filesOf(state.worthKeeping() + listOfNotNull(running)) + downloader.staged,
-            downloader.unfinished,
-        )
 
     private fun scheduled(ending: Ending): UpdateResult {
         val pause = (ending.error as? NetworkException)?.retryAfterS ?: 0.0
-        val state = cache.edit { it.afterCheckIn(ending.error != null, pause, settings.now()) }
-        val asked = offer?.takeIf { ending.error == null }?.checkAfterS?.toDouble() ?: pause
-        return result(ending, nextCheckS(asked, state.failedUpdates, Random.nextDouble()))
+        val state = unlessHindered { cache.edit { it.afterCheckIn(ending.error != null, pause, settings.now()) } }
+        val asked = offer?.takeIf { ending.error == null && state != null }?.checkAfterS?.toDouble() ?: pause
+        return result(ending, nextCheckS(asked, state?.failedUpdates ?: 1, Random.nextDouble()))
     }
 
-    private fun result(ending: Ending, checkAfterS: Double) = UpdateResult(
-        status = ending.status,
-        release = (ending.about ?: running)?.release,
-        variant = (ending.about ?: running)?.variant,
-        tier = offer?.tier,
-        downloadedBytes = downloader?.received ?: 0,
-        isPatched = downloader?.patched ?: false,
-        reason = ending.reason,
-        rejected = rejected,
-        error = ending.error,
-        space = ending.space,
-        checkAfterS = checkAfterS,
-    )
+    private fun result(ending: Ending, checkAfterS: Double): UpdateResult {
+        val about = ending.about ?: running?.run { set to variant }
+        val state = cache.state()
+        return UpdateResult(
+            status = ending.status,
+            release = about?.first?.release,
+            variant = about?.first?.variant,
+            tier = offer?.tier,
+            downloadedBytes = downloader?.received ?: 0,
+            isPatched = downloader?.patched ?: false,
+            reason = ending.reason,
+            rejected = rejected,
+            error = ending.error,
+            space = ending.space,
+            checkAfterS = checkAfterS,
+            staleSpace = state.space?.takeIf { about != null && state.needsConsent(about.second) },
+        )
+    }
+}
+
+/** Null if the cache cannot be written or the app has cancelled. */
+private fun <T> unlessHindered(action: () -> T): T? = try {
+    orNull(action)
+} catch (_: DeferredException) {
+    null
 }

@@ -1,13 +1,11 @@
 package dev.shrinkship
 
 import android.app.ActivityManager
-import android.app.ActivityManager.RunningAppProcessInfo
 import android.content.ComponentName
 import android.content.pm.PackageManager
 import android.content.pm.ProviderInfo
 import android.os.Build
 import android.os.Bundle
-import android.os.Process
 import org.junit.Test
 import org.junit.runner.RunWith
 import org.robolectric.RobolectricTestRunner
@@ -58,19 +56,9 @@ class OnAndroidTest {
         assertEquals(PackageManager.COMPONENT_ENABLED_STATE_DISABLED, setting)
 
         val facts = readDeviceFacts(app).copy(hasTelemetryProvider = true)
-        val device = Device(app.cacheDir.resolve("speed"), ProfileOverrides(), { facts }, { false })
+        val device = Device(app.cacheDir.resolve("speed"), ProfileOverrides(), { facts })
         assertEquals(emptyList(), device.loader(Engines.ONNXRUNTIME).runtimes)
         assertContains(device.explain(mapOf("small" to "needs onnxruntime")), "tools:node=\"remove\"")
-    }
-
-    @Test
-    fun `a process that only runs a job is in the background`() {
-        val process = RunningAppProcessInfo(app.packageName, Process.myPid(), arrayOf(app.packageName))
-        shadowOf(app.getSystemService(ActivityManager::class.java)).setProcesses(listOf(process))
-        process.importance = RunningAppProcessInfo.IMPORTANCE_FOREGROUND
-        assertFalse(isProcessInBackground())
-        process.importance = RunningAppProcessInfo.IMPORTANCE_SERVICE
-        assertTrue(isProcessInBackground())
     }
 
     @Test

@@ -16,10 +16,6 @@ import kotlin.test.assertNull
 import kotlin.test.assertTrue
 
 internal class ActivationTest : AppTest() {
-    private fun trials() = proxy.reports("trial").map {
-        "${it["variant"]} ${it["release"]} ${it["verdict"]}${if (it.getBoolean("repeat")) " again" else ""}"
-    }
-
     @Test
     fun `a wrong output falls down the list and is reported`() {
         ship(wrong = "small")
@@ -40,7 +36,7 @@ internal class ActivationTest : AppTest() {
         }
         val model = open()
         assertRuns(1, model)
-        assertContains(model.reason, "did not finish 2 trials")
+        assertContains(model.reason, "process died")
         assertStatus(UNAVAILABLE, model.update())
         assertEquals("small 2 crashed", trials().last())
         nextDay(2)
@@ -56,25 +52,6 @@ internal class ActivationTest : AppTest() {
         }
         assertEquals(listOf("small 1 slow", "small 1 slow again"), trials())
         assertRuns(1, installed())
-    }
-
-    @Test
-    fun `a budget missed in the background is not held against a release, and no timing from there is reported`() {
-        ship()
-        installed().use { ship(spec("small", 1024)); it.update() }
-        repeat(3) {
-            bridge(inBackground = true).model(name, maxP95Ms = 0.001).use { model ->
-                assertRuns(1, model)
-                assertContains(model.reason, "in the background")
-            }
-        }
-        assertEquals(2L to emptyList(), state().pending?.release to state().blocks)
-        bridge(inBackground = true).model(name).use { model ->
-            assertRuns(2, model)
-            assertStatus(CURRENT, model.update())
-        }
-        assertEquals(listOf("small 1 passed", "small 2 passed"), trials())
-        assertEquals(listOf(true, false), proxy.reports("trial").map { it.has("p95") })
     }
 
     @Test

@@ -47,10 +47,16 @@ internal abstract class AppTest {
         TestServer.call(mapOf("model" to name, "url" to proxy.url, "do" to method, "options" to options.toMap()))
 
     /** Publishes the next release to every device, and returns where its first variant would be cached. */
-    fun ship(vararg specs: Map<String, Any>, wrong: String? = null, minRelease: Int = 0): File =
-        cache.resolve(
-            "files/${python("ship", "specs" to specs.toList(), "wrong" to wrong, "min_release" to minRelease)}",
-        )
+    fun ship(
+        vararg specs: Map<String, Any>,
+        wrong: String? = null,
+        minRelease: Int = 0,
+        percent: Double = 100.0,
+    ): File {
+        val options =
+            arrayOf("specs" to specs.toList(), "wrong" to wrong, "min_release" to minRelease, "percent" to percent)
+        return cache.resolve("files/${python("ship", *options)}")
+    }
 
     /** For Java, which has no default arguments. */
     fun shipUsual() = ship()
@@ -71,10 +77,8 @@ internal abstract class AppTest {
         options: BridgeOptions = BridgeOptions(profile = PHONE),
         cacheDir: File = cache.parentFile,
         clock: () -> Double = { now },
-        inBackground: Boolean = false,
-    ) = Bridge(readConfig("device.json", config::inputStream), cacheDir, options, ::readProcessFacts, clock) {
-        inBackground
-    }
+        platform: Platform = Platform(spaceNote = { folder.resolve("space-of-${it.parentFile.name}") }),
+    ) = Bridge(readConfig("device.json", config::inputStream), cacheDir, options, ::readProcessFacts, clock, platform)
 
     fun open(bundled: BundledRelease? = null, options: BridgeOptions = BridgeOptions(profile = PHONE)): Model =
         bridge(options).model(name, bundled).also(opened::add)
@@ -83,6 +87,10 @@ internal abstract class AppTest {
     fun installed(): Model = open().apply { update().also { assertTrue(reload(), "$it") } }
 
     fun state(): State = checkNotNull(readJson(cache.resolve("state.json"), ::State))
+
+    fun trials() = proxy.reports("trial").map {
+        "${it["variant"]} ${it["release"]} ${it["verdict"]}${if (it.getBoolean("repeat")) " again" else ""}"
+    }
 
     fun nextDay(days: Int = 1) {
         now += days * DAY_S

@@ -28,7 +28,7 @@ internal class ConformanceTest {
             mapOf(
                 "tries" to listed.tries.map { it.second.name },
                 "rejected" to listed.rejected.keys.sorted(),
-                "consent" to listed.consent,
+                "consent" to listed.awaitingConsent.firstOrNull()?.second?.space,
             )
         },
         "cohorts" to { cohort(text("secret"), text("model"), long("release")) },
@@ -49,12 +49,14 @@ internal class ConformanceTest {
             )
         },
         "keeps" to { state.worthKeeping().map { it.release } },
+        "last_resorts" to { state.lastResorts(text("contract"), number("now")).map { it.release } },
         "lineups" to { state.lineup(text("contract"), given["bundled"].list(item = ::ModelSet)).map { it.release } },
         "manifests" to {
             val manifest = verify(bytes("envelope"), given["trusted_keys"].list(item = Json::text))
             checkManifest(manifest, text("model"), text("contract"), long("release"), long("min_release"))
             mapOf("variants" to manifest.variants.map { it.name })
         },
+        "news" to { isNews(state, ModelSet(given["held"]), given["verdict"].oneOf(Verdict.entries)) },
         "offers" to {
             val offer = Json.decode(bytes("offer"), "the offer", ::Offer)
             wantedReleases(
@@ -89,6 +91,7 @@ internal class ConformanceTest {
         },
         "segments" to { Profile.fromSegment(text("segment")) },
         "states" to { afterEvent() },
+        "unfinished" to { state.unfinishedVerdict(Blob(given["file"]))?.toString() },
         "usage_reports" to {
             usageReport(Usage(given["usage"]), text("model"), text("profile"), given.nullable("max_p95_ms")?.number())
         },
@@ -101,6 +104,7 @@ internal class ConformanceTest {
                 given["right_output"].flag(),
                 long("peak_memory_bytes"),
                 number("p95_ms"),
+                given["just_slow"].flag(),
             ).first.toString()
         },
         "waits" to { nextCheckS(number("asked_s"), long("failed_updates"), number("chance")) },
@@ -143,7 +147,12 @@ internal class ConformanceTest {
         "offer" -> state.afterOffer(Offer(given["offer"]), number("now"))
         "manifest" -> state.afterManifest(Manifest(given["manifest"]))
         "key_removal" -> state.afterKeyRemoval(given["still_signed"].byText { Manifest(it) })
-        "trial" -> state.beforeTrial(Blob(given["file"]))
+        "trial" -> state.beforeTrial(OnTrial(given["trial"]))
+        "exit" -> state.afterExit(given["orderly"].flag())
+        "open" -> state.afterOpen(text("origin"))
+        "ranking" -> state.afterRanking(Offer(given["offer"]), profile)
+        "download" -> state.afterDownload(ModelSet(given["new"]), profile, number("now"))
+        "consent" -> state.afterConsent(text("space"), text("running_space"))
         "failure" -> {
             val verdict = given["verdict"].oneOf(Verdict.entries)
             state.afterFailure(

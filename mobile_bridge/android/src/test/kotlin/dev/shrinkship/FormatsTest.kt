@@ -26,7 +26,8 @@ internal class FormatsTest {
     @Test
     fun `a state file with any bytes changed is read or refused, and what is read can be written again`() {
         val held = ModelSet("c".repeat(64), 2, "small", Blob.EMPTY, "entry", passedOn = "é/\"\\\n", p95Ms = 1e-5)
-        val state = State("0".repeat(64), held, denied = listOf(Denied("small", null)), withdrawn = listOf(1L shl 53))
+        val denied = listOf(Denied("small", null))
+        val state = State("0".repeat(64), active = held, denied = denied, withdrawn = listOf(1L shl 53))
             .afterFailure(held, Blob.EMPTY, "", Verdict.SLOW, "slow", 1.8e9)
         fun read(data: ByteArray) = Json.decode(data, "the state", ::State)
         assertEquals(state, read(Json.encode(state.toJson())))
