@@ -1,0 +1,1 @@
+"""Real bridge processes that meet faults, against a real server."""
