@@ -106,6 +106,7 @@ def another_server(app, elsewhere):
             if not model.ready:
                 return Outcome(None, struck, f"no model: {model.reason}")
             model.update()
+            model.reload()
             return _judged(elsewhere, model, struck, 1)._replace(release=NEW)
 
     return run

@@ -86,3 +86,11 @@ def test_a_change_of_variant_keeps_the_earlier_release_as_the_way_back(app):
     app.server.client.rollback(app.name)
     model.update(allow=lambda _: False)
     assert app.open().release == 1
+
+
+def test_one_busy_launch_does_not_take_the_only_model_for_a_day(app):
+    app.publish(specs=SPECS[:1])
+    options = {"bundled": app.bundle(1), "max_p95_ms": BUDGET_MS}
+    assert app.open(slowdown=HOPELESS, **options).update().status == "unavailable"
+    app.now += 60
+    assert app.open(**options).ready

@@ -28,6 +28,7 @@ from shrinkship_bridge.wire import decode
 FOLDER = Path(__file__).parents[2] / "mobile_bridge" / "conformance"
 EVENTS = {
     "open": transitions.after_open,
+    "running": transitions.with_running,
     "ranking": transitions.after_ranking,
     "download": transitions.after_download,
     "exit": transitions.after_exit,

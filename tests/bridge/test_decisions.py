@@ -68,7 +68,7 @@ def test_only_the_active_set_may_run_when_withdrawn_or_too_old_and_only_last(hel
 
 
 def test_blocks_double_up_to_a_limit():
-    state, days = State(secret=""), []
+    state, days = State(secret="", active=ModelSet(CONTRACT, 1, "tiny", EMPTY)), []
     for _ in range(9):
         state = after_failure(state, ModelSet(CONTRACT, 1, "small", EMPTY), FILES[1], "", "slow", "", now=0)
         days.append(state.blocks[-1].period.seconds / DAY_S)

@@ -1,5 +1,6 @@
 """What a device must leave, whatever is in the way, and what must never leave it with nothing."""
 
+import json
 import resource
 import shutil
 import signal
@@ -7,7 +8,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.bridge.app import App, X
+from shrinkship import keys
+from shrinkship_bridge import Bridge
+from tests.bridge.app import PROFILE, App, X
 from tests.families import Spec
 from tests.servers import serving
 
@@ -133,15 +136,86 @@ def test_a_device_that_moves_to_another_server_leaves_what_it_got_from_the_first
         assert not (app.cache / "reports.json").exists()
         moved.publish(specs=[Spec("small", 48, 0.96)])
         assert model.update().status == "pending"
+        model.reload()
         assert moved.gives_output_of(model, 1)
         assert model.update().status == "current"
 
 
-def test_a_server_under_a_new_address_costs_no_download(app):
+@pytest.mark.parametrize("held", ["a higher bundle", "the same number in a cache of 0.1.0"])
+def test_another_servers_release_replaces(app, tmp_path, held):
+    for _ in range(2 if held == "a higher bundle" else 1):
+        release = app.publish()
+    options = {"bundled": app.bundle(release)} if held == "a higher bundle" else {}
+    app.installed(**options)
+    if not options:
+        state = json.loads((app.cache / "state.json").read_bytes())
+        (app.cache / "state.json").write_text(json.dumps(state | {"origin": None}))
+    (tmp_path / "second").mkdir()
+    with serving(tmp_path / "second") as second:
+        moved = App(second, second.url, app.name, app.folder)
+        moved.publish(specs=[Spec("small", 48, 0.96)])
+        moved.keys += app.keys
+        moved.installed(**options)
+        model = moved.open(**options)
+        assert (moved.gives_output_of(model, 1), model.update().status) == (True, "current")
+
+
+def test_a_server_under_a_new_address_changes_nothing(app):
+    """Not the withdrawn bundle, not a download, and not the release that waits for consent."""
+    app.publish(specs=face("old"))
+    options = {"bundled": app.bundle(1)}
+    app.publish(specs=face("old"))
+    app.installed(**options)
+    app.server.client.withdraw(app.name, 1)
+    app.url = app.server.url
+    model = app.open(**options)
+    result = model.update()
+    assert (model.release, result.status, result.downloaded_bytes) == (2, "current", 0)
+    app.publish(specs=face("new"))
+    app.url = app.url.replace("127.0.0.1", "localhost")
+    model = app.open(**options)
+    assert (model.update().status, model.reload(), model.space) == ("needs_consent", True, "old")
+
+
+def test_a_dropped_key_stops_its_release_at_once_but_waives_no_consent(app, tmp_path):
+    app.publish(specs=face("old"))
+    options = {"bundled": app.bundle(1)}
+    app.publish(specs=face("old"))
+    app.installed(**options)
+    app.publish(specs=face("new"))
+    keys.make_key(tmp_path / "new.pem")
+    app.server.client.sign_again(app.name, 3, signing_key=tmp_path / "new.pem", trusted_keys=app.keys)
+    app.keys = [tmp_path / "new.pem"]
+    model = app.open(**options)
+    model.update()
+    assert (model.release, model.update().status) == (1, "needs_consent")
+    assert (app.installed(**options).space, app.open(**options).threshold) == ("old", 0.5)
+
+
+def test_a_withdrawal_on_a_full_disk_covers_every_bundled_variant(app):
     app.publish()
     app.installed()
-    app.url = app.server.url
-    model = app.open()
-    assert (model.release, model.update().downloaded_bytes) == (1, 0)
-    model.reload()
-    assert model.update().status == "current"
+    app.publish()
+    model = app.open(bundled=app.bundle(2, variants=["small", "large"]))
+    app.server.client.rollback(app.name)
+    with full_disk():
+        model.update()
+    assert model.release == 1
+
+
+def test_a_withdrawal_reaches_a_face_model_whose_cache_was_cleared(app):
+    app.publish(specs=face("old"))
+    app.publish(specs=face("new"))
+    model = app.installed()
+    shutil.rmtree(app.cache.parent)
+    app.server.client.rollback(app.name)
+    assert (model.update().stale_space, model.release, model.threshold) == ("new", 1, None)
+
+
+def test_a_first_launch_on_a_full_disk_remembers_the_space(app):
+    app.publish(specs=face("old"))
+    bundle, config = app.bundle(1), app.config()
+    with full_disk():
+        model = Bridge.from_config(config, app.cache.parent, profile=PROFILE).model(app.name, bundled=bundle)
+    app.publish(specs=face("new"))
+    assert (model.space, model.update().status) == ("old", "needs_consent")

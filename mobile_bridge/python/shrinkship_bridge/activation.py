@@ -123,9 +123,9 @@ def _record(settings: Settings, state: State, holding: Holding, outcome: _Outcom
 
 
 def _activated(state: State, holding: Holding, held: ModelSet) -> State:
-    """What another server's release says binds nothing here."""
+    """What a dropped key or another server has said binds nothing here."""
     return after_activation(
-        state if held.distrusted else after_manifest(state, holding.manifest), held, holding.variant
+        state if held.distrusted or held.foreign else after_manifest(state, holding.manifest), held, holding.variant
     )
 
 
@@ -136,6 +136,8 @@ def _activate_unrecorded(settings: Settings, reasons: dict[str, str]) -> Loaded 
         if holding.set.passed_on or holding.set.bundled:
             engine = _load_proven(settings, state, holding) or _try(settings, state, holding).engine
             if engine:
+                if state.space is None and holding.variant.space is not None:
+                    settings.cache.note_space(holding.variant.space)
                 return Loaded(holding, engine, state.space)
     return None
 
@@ -168,7 +170,7 @@ def _try(settings: Settings, state: State, holding: Holding, just_slow: bool = F
 
 
 def _report(settings: Settings, holding: Holding, outcome: _Outcome, repeat: bool) -> None:
-    if settings.reporting and not holding.set.distrusted:
+    if settings.reporting and not holding.set.foreign:
         report = TrialReport(
             **asdict(Subject.of(holding.set)),
             model=settings.model,

@@ -68,7 +68,7 @@ class Cache:
 
     def state(self) -> State:
         stored = self._stored()
-        state = after_open(stored, self._origin)
+        state = after_open(stored, self._origin, self._bundle_hash() if self._is_foreign(stored) else None)
         if state.space:
             self._space.set(state.space)
         recalled = [] if self._is_foreign(stored) else self.recalls.all()
@@ -84,6 +84,10 @@ class Cache:
         if state.space:
             self._space.set(state.space)
         return state
+
+    def note_space(self, space: str) -> None:
+        """Remember the templates' embedding space when the state cannot be saved."""
+        self._space.set(space)
 
     def edit(self, change: Callable[[State], State]) -> State:
         with self.editing():
@@ -152,6 +156,12 @@ class Cache:
 
     def _stored(self) -> State:
         return read_json(self._state_file, State) or State(secret=os.urandom(32).hex())
+
+    def _bundle_hash(self) -> str | None:
+        with contextlib.suppress(OSError):
+            if self.bundle:
+                return File.of(self.bundle / BUNDLE_MANIFEST).sha256
+        return None
 
     def _is_foreign(self, stored: State) -> bool:
         return stored.origin not in (None, self._origin)

@@ -27,7 +27,7 @@ def wanted_releases(
     """The releases to look into, best first. `best` is the best set that the device could run now.
 
     A device moves below it only once it is withdrawn. It looks into its own release again unless it has the first
-    choice, and that is fast enough.
+    choice, and that is fast enough. Another manifest under the same number may be another server's release.
     """
 
     def is_wanted(offered: OfferedRelease) -> bool:
@@ -37,6 +37,8 @@ def wanted_releases(
             return True
         if offered.release != best.release:
             return offered.release > best.release
+        if offered.manifest != best.manifest:
+            return True
         return outgrown(best, state, profile) or [each.variant for each in offered.choices[:1]] != [best.variant]
 
     candidate = offer.candidate

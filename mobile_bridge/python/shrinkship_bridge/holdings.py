@@ -10,7 +10,7 @@ from shrinkship_bridge.decisions import check_manifest
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_bridge.manifest import Manifest, SignedVariant
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import ModelSet, State, last_resorts, lineup, must_leave_active, needs_consent
+from shrinkship_bridge.state import ModelSet, State, last_resorts, lineup, needs_consent, waives_consent
 from shrinkship_bridge.wire import File
 
 
@@ -30,14 +30,8 @@ def holdings(settings: Settings, state: State, reasons: dict[str, str]) -> Itera
 
     A withdrawal does not wait for consent: a set that would void the templates comes before a withdrawn one.
     """
-    bundled: list[ModelSet] = []
-    if bundle := settings.cache.bundle:
-        try:
-            bundled = _bundled(settings, bundle)
-        except (OSError, ShrinkshipError) as error:
-            reasons["the bundled release"] = f"cannot be used: {error}"
-    leaving, later = must_leave_active(state, settings.contract), []
-    for held in lineup(state, settings.contract, bundled):
+    leaving, later = waives_consent(state, settings.contract), []
+    for held in lineup(state, settings.contract, bundled_sets(settings, reasons)):
         found = _inspect(settings, state, held, heed_blocks=True)
         if isinstance(found, str):
             reasons[label(held)] = found
@@ -83,12 +77,18 @@ def _inspect(settings: Settings, state: State, held: ModelSet, heed_blocks: bool
     return Holding(held, manifest, variant, path, assets)
 
 
-def _bundled(settings: Settings, folder: Path) -> list[ModelSet]:
+def bundled_sets(settings: Settings, reasons: dict[str, str]) -> list[ModelSet]:
     """The variants that the app ships, best metric first. The app's own signature vouches for them."""
-    signed = (folder / BUNDLE_MANIFEST).read_bytes()
-    manifest = manifest_in(signed)
-    check_manifest(manifest, settings.model, settings.contract, manifest.release, min_release=0)
-    shipped = (each for each in manifest.variants if (folder / each.file.sha256).exists())
+    if not (folder := settings.cache.bundle):
+        return []
+    try:
+        signed = (folder / BUNDLE_MANIFEST).read_bytes()
+        manifest = manifest_in(signed)
+        check_manifest(manifest, settings.model, settings.contract, manifest.release, min_release=0)
+        shipped = [each for each in manifest.variants if (folder / each.file.sha256).exists()]
+    except (OSError, ShrinkshipError) as error:
+        reasons["the bundled release"] = f"cannot be used: {error}"
+        return []
     return [
         ModelSet(settings.contract, manifest.release, each.name, File.of_bytes(signed), bundled=True)
         for each in sorted(shipped, key=lambda each: -each.metric)

@@ -62,6 +62,9 @@ class Installer:
             choice.stepped_down,
             downloaded_bytes=cost,
         )
+        if running and (running.set.release, running.variant.file) == (manifest.release, variant.file):
+            # Only the signatures differ, and a failed trial would block the file that runs.
+            new = replace(new, passed_on=running.set.passed_on, p95_ms=running.set.p95_ms)
         self._cache.edit(lambda state: after_download(state, new, self._profile, self._settings.clock.now()))
         return new
 

@@ -20,7 +20,7 @@ from shrinkship_bridge.holdings import Holding, holdings
 from shrinkship_bridge.report import SAMPLES
 from shrinkship_bridge.result import UpdateResult
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import in_good_standing, stale_space
+from shrinkship_bridge.state import must_leave, stale_space
 from shrinkship_bridge.transitions import after_consent, after_use
 from shrinkship_bridge.usage import Meter, Subject, with_usage
 
@@ -158,7 +158,7 @@ class Model:
         result = Update(self._settings, Hooks(allow, progress, cancel), self._holding(), self._ensure_loaded).run()
         if result.status == "pending":
             with self._lock:
-                if self._loaded and not in_good_standing(self._settings.cache.state(), self._loaded.holding.set):
+                if self._loaded and must_leave(self._settings.cache.state(), self._loaded.holding.set):
                     self.reload()
         return result
 
@@ -227,7 +227,7 @@ class Model:
     def _start_meter(self, loaded: Loaded) -> Meter:
         clock = self._settings.clock
         self._meter = Meter(Subject.of(loaded.holding.set), clock.today(), 1000 * clock.slowdown)
-        reporting = self._settings.reporting and not loaded.holding.set.distrusted
+        reporting = self._settings.reporting and not loaded.holding.set.foreign
         # Also runs at exit, for the many apps that never call close().
         self._save_meter = weakref.finalize(self, _save, self._settings, self._meter, reporting)
         return self._meter

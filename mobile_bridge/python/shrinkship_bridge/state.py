@@ -36,7 +36,8 @@ class ModelSet(Struct, frozen=True, omit_defaults=True):
 
     `passed_on` is the runtime and version on which it last passed a trial, at `p95_ms`. Of its `calls` on `day`,
     `slow_calls` missed the latency budget; `slow_days` counts the slow days in a row before that one.
-    It is `distrusted` once the app no longer trusts any key that signed it, or uses another server.
+    It is `distrusted` once the app no longer trusts any key that signed it, and `foreign` if it may have come
+    from a server that the app no longer uses.
     `selected_for` is the tier and budgets under which it was chosen. During `stay` the device does not go back to the
     variant that it left for being slow in use.
     """
@@ -55,6 +56,7 @@ class ModelSet(Struct, frozen=True, omit_defaults=True):
     slow_calls: float = 0
     slow_days: Count = 0
     distrusted: bool = False
+    foreign: bool = False
     selected_for: str = ""
     stay: Period = Period()
 
@@ -90,14 +92,16 @@ class OnTrial(Struct, frozen=True):
 class State(Struct, frozen=True, kw_only=True):
     """`secret` decides the device's cohorts, and never leaves it. `keys` are the hashes of the keys last trusted.
 
-    `origin` stands for the server that all this came from. `attempts` counts each file's trials that began and never
-    ended, and `orderly_exits` those of them in which the app was closed. `min_releases` is by contract. `space` is the
-    embedding space of the app's templates, and `accepted_space` one that the app has agreed to move to.
+    `origin` stands for the server that all this came from, and `foreign_bundle` is the manifest that the app bundled
+    when that last changed. `attempts` counts each file's trials that began and never ended, and `orderly_exits` those
+    of them in which the app was closed. `min_releases` is by contract. `space` is the embedding space of the app's
+    templates, and `accepted_space` one that the app has agreed to move to.
     `withdrawn`, `denied`, `tier` and the budgets are from the last offer. `pause` is a wait that the server asked for.
     """
 
     secret: Sha256
     origin: Sha256 | None = None
+    foreign_bundle: Sha256 | None = None
     active: ModelSet | None = None
     previous: ModelSet | None = None
     pending: ModelSet | None = None
@@ -153,18 +157,27 @@ def in_good_standing(state: State, held: ModelSet) -> bool:
     return held.release >= lowest and not is_recalled(state, held) and not held.distrusted
 
 
-def must_leave_active(state: State, contract: str) -> bool:
-    """Whether the device has to stop running its active set as soon as it has another."""
-    active = state.active
-    return active is not None and active.contract == contract and not in_good_standing(state, active)
+def must_leave(state: State, running: ModelSet) -> bool:
+    """Whether the device has to stop running a set as soon as it has another. The state's record of it is newer."""
+    records = (each for each in (state.active, state.previous) if each and running.is_same(each))
+    return not in_good_standing(state, next(records, running))
+
+
+def waives_consent(state: State, contract: str) -> bool:
+    """Whether the active set has been recalled. A change of key or server is no reason to void the templates."""
+    return state.active is not None and state.active.contract == contract and is_recalled(state, state.active)
 
 
 def lineup(state: State, contract: str, bundled: Sequence[ModelSet]) -> list[ModelSet]:
     """The sets to run, best first. The active one is the last resort even if withdrawn, as it beats having none."""
     seen = [(held.manifest, held.variant) for held in state.sets]
-    unseen = [each for each in bundled if (each.manifest, each.variant) not in seen]
+    unseen = [
+        replace(each, foreign=each.manifest.sha256 == state.foreign_bundle)
+        for each in bundled
+        if (each.manifest, each.variant) not in seen
+    ]
     good = [each for each in (*state.sets, *unseen) if in_good_standing(state, each)]
-    good.sort(key=lambda each: -each.release)
+    good.sort(key=lambda each: (each.foreign, -each.release))
     if state.active and state.active not in good:
         good.append(state.active)
     return [each for each in good if each.contract == contract]

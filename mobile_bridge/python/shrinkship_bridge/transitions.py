@@ -24,24 +24,29 @@ from shrinkship_bridge.wire import File
 
 MAX_BLOCKS = 32
 MAX_BLOCK_DAYS = 32
+# A miss may be a busy moment. A device that has a model takes only the first of these waits.
+SHORT_BLOCKS_S = (0, 60, 3600)
 FIRST_STAY_DAYS = 8
 MAX_WITHDRAWN = 1024
 # Well above the one call in 20 that a p95 budget allows, so that noise does not make a day slow.
 SLOW_SHARE = 3 / 16
 
 
-def after_open(state: State, origin: str) -> State:
-    """The stored state, as it holds for an app that uses the server `origin`.
+def after_open(state: State, origin: str, bundle: str | None = None) -> State:
+    """The stored state, as it holds for an app that uses the server `origin` and bundles the manifest `bundle`.
 
-    Another server numbers its releases differently. Of what came from there, only the active set stays, until the
-    device has another.
+    Another server numbers its releases differently. The active and bundled sets then run only until the new server
+    confirms or replaces them, and the recalls hold until its first offer.
     """
     active = state.active
     if state.origin not in (None, origin):
         return State(
             secret=state.secret,
             origin=origin,
-            active=active and replace(active, distrusted=not active.bundled, selected_for=""),
+            foreign_bundle=bundle,
+            active=active and replace(active, foreign=True),
+            withdrawn=state.withdrawn,
+            denied=state.denied,
             keys=state.keys,
             space=state.space,
             accepted_space=state.accepted_space,
@@ -53,6 +58,11 @@ def after_open(state: State, origin: str) -> State:
         if active and (active.contract != contract or active.release >= lowest)
     }
     return replace(state, origin=origin, min_releases=binding)
+
+
+def with_running(state: State, running: ModelSet | None) -> State:
+    """A cache that was cleared under a loaded model learns of it again, so that its withdrawal is heard."""
+    return state if state.active else replace(state, active=running)
 
 
 def without_previous(state: State) -> State:
@@ -68,8 +78,11 @@ def after_offer(state: State, offer: Offer, now: float) -> State:
             withdrawn=tuple(sorted({*state.withdrawn, *offer.withdrawn}))[-MAX_WITHDRAWN:],
             denied=tuple(dict.fromkeys((*state.denied, *offer.denied)))[-MAX_DENIED:],
         )
+    confirmed, active = {each.manifest.sha256 for each in (offer.stable, offer.candidate) if each}, state.active
     return replace(
         state,
+        active=replace(active, foreign=False) if active and active.manifest.sha256 in confirmed else active,
+        foreign_bundle=None if state.foreign_bundle in confirmed else state.foreign_bundle,
         withdrawn=offer.withdrawn,
         denied=offer.denied[-MAX_DENIED:],
         pending=None if state.pending and is_recalled(offer, state.pending) else state.pending,
@@ -105,7 +118,7 @@ def after_key_removal(state: State, still_signed: dict[str, Manifest]) -> State:
     active, previous, pending = map(judged, (state.active, state.previous, state.pending))
     state = replace(state, active=active, previous=previous, pending=pending, min_releases={})
     for held in state.sets:
-        if held.passed_on and not held.distrusted:
+        if held.passed_on and not held.distrusted and not held.foreign:
             state = after_manifest(state, still_signed[held.manifest.sha256])
     return state
 
@@ -141,12 +154,14 @@ def after_exit(state: State, orderly: bool) -> State:
 def after_failure(
     state: State, held: ModelSet, file: File, conditions: str, verdict: Verdict, reason: str, now: float
 ) -> State:
-    """Block the file for a day, then twice as long each time. A first missed budget may be noise: it has no wait."""
+    """Block the file for a day, then twice as long each time. Shorter waits come first for a missed budget."""
     last = block_on(state, file, conditions)
     failures = last.failures + 1 if last else 1
-    doublings = failures - (2 if verdict in BUDGET_MISSES else 1)
-    days = 0 if doublings < 0 else min(2 ** min(doublings, 30), MAX_BLOCK_DAYS)
-    block = Block(file.sha256, held, conditions, verdict, reason, failures, Period(now, days * DAY_S))
+    has_model = state.active is not None and in_good_standing(state, state.active)
+    short_s = SHORT_BLOCKS_S[: 1 if has_model else None] if verdict in BUDGET_MISSES else ()
+    doublings = failures - 1 - len(short_s)
+    wait_s = short_s[failures - 1] if doublings < 0 else min(2 ** min(doublings, 30), MAX_BLOCK_DAYS) * DAY_S
+    block = Block(file.sha256, held, conditions, verdict, reason, failures, Period(now, wait_s))
     state = _without_record(state, file)
     pending = None if held.is_same(state.pending) else state.pending
     return replace(state, pending=pending, blocks=(*state.blocks, block)[-MAX_BLOCKS:])
@@ -154,7 +169,7 @@ def after_failure(
 
 def after_activation(state: State, held: ModelSet, variant: SignedVariant) -> State:
     """The previous set is the latest that is worth going back to. One of another release outlasts a withdrawal."""
-    others = (each for each in (state.active, state.previous) if each and not held.is_same(each))
+    others = (each for each in (state.active, state.previous) if each and not held.is_same(each) and not each.foreign)
     ways_back = [each for each in others if each.contract == held.contract and in_good_standing(state, each)]
     previous = min(ways_back, key=lambda each: each.release == held.release, default=None)
     if variant.space is not None and (state.space is None or variant.space == state.accepted_space):

@@ -12,15 +12,23 @@ from shrinkship_bridge.choice import last_failure, shortlist
 from shrinkship_bridge.decisions import next_check_s, wanted_releases
 from shrinkship_bridge.download import Downloader, Hooks
 from shrinkship_bridge.errors import Deferred, FormatError, NetworkError, ShrinkshipError, StorageError, TrustError
-from shrinkship_bridge.holdings import Holding, holdings
+from shrinkship_bridge.holdings import Holding, bundled_sets, holdings
 from shrinkship_bridge.installer import Installer, Option, with_trusted_keys
 from shrinkship_bridge.manifest import SignedVariant
 from shrinkship_bridge.offer import Denied, Offer, OfferedRelease
 from shrinkship_bridge.profile import Profile
 from shrinkship_bridge.result import Status, UpdateResult
 from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import ModelSet, State, in_good_standing, is_recalled, must_leave_active, needs_consent
-from shrinkship_bridge.transitions import after_check_in, after_day, after_offer, after_ranking
+from shrinkship_bridge.state import (
+    ModelSet,
+    State,
+    in_good_standing,
+    is_recalled,
+    must_leave,
+    needs_consent,
+    waives_consent,
+)
+from shrinkship_bridge.transitions import after_check_in, after_day, after_offer, after_ranking, with_running
 from shrinkship_bridge.transport import Transport
 from shrinkship_bridge.wire import MB, decode
 
@@ -71,7 +79,8 @@ class Update:
 
     def _attempt_locked(self, profile: Profile) -> UpdateResult:
         settings, clock, segment = self._settings, self._settings.clock, profile.to_segment()
-        self._cache.edit(lambda state: with_trusted_keys(settings, state))
+        running = self._running.set if self._running else None
+        self._cache.edit(lambda state: with_trusted_keys(settings, with_running(state, running)))
         noted, offer = self._cache.recalls.all(), self._check_in(profile)
 
         def told(state: State) -> State:
@@ -112,6 +121,7 @@ class Update:
         """A withdrawal holds even where the state cannot be saved."""
         offer = self._offer or self._check_in(profile)
         held = [*self._cache.state().sets, *([self._running.set] if self._running else [])]
+        held += bundled_sets(self._settings, {})
         self._cache.recalls.add(Denied(each.variant, each.release) for each in held if is_recalled(offer, each))
 
     def _follow(self, offer: Offer, profile: Profile, installer: Installer) -> UpdateResult:
@@ -119,11 +129,11 @@ class Update:
         self._running = self._ensure_loaded()
         state = self._cache.state()
         best = next(holdings(self._settings, state, {}), None)
-        good = best.set if best and in_good_standing(state, best.set) else None
+        good = best.set if best and in_good_standing(state, best.set) and not best.set.foreign else None
         error: ShrinkshipError | None = None
         reason = "" if good else offer.note or "the server offers no release that this device may use"
         for offered in wanted_releases(offer, state, self._settings.model, profile, good):
-            held = good if good and good.release == offered.release else None
+            held = good if good and good.manifest == offered.manifest else None
             try:
                 if result := self._install(self._options(offered, held, profile, installer), profile, installer):
                     return result
@@ -133,7 +143,7 @@ class Update:
             if not held:
                 why = self._settings.device.explain(self._rejected)
                 reason = f"no variant of release {offered.release} fits this device: {why}"
-        leaving = not good and must_leave_active(state, self._settings.contract)
+        leaving = not good and waives_consent(state, self._settings.contract)
         if leaving and (result := self._install(self._awaiting_consent, profile, installer)):
             return result
         return self._failure(error) if error else self._unchanged(best, reason)
@@ -185,7 +195,7 @@ class Update:
     def _going_back(self, result: UpdateResult) -> UpdateResult:
         """Whatever else went wrong, a device that runs a withdrawn set and holds another has that one pending."""
         state, running = self._cache.state(), self._running
-        if result.status in ("deferred", "failed") and running and not in_good_standing(state, running.set):
+        if result.status in ("deferred", "failed") and running and must_leave(state, running.set):
             best = next(holdings(self._settings, state, {}), None)
             if best and not best.set.is_same(running.set):
                 pending = self._about("pending", result.reason, best.set, best.variant)

@@ -93,8 +93,8 @@ internal class Activation(private val settings: Settings) {
 
     /** A device that has a model can wait for a fair trial, but not for ever: battery saver may always be on. */
     private fun mayPostpone(state: State, holding: Holding) =
-        state.active?.let { it.hasPassed && state.inGoodStanding(it) } == true &&
-            (state.attempts[holding.variant.file.sha256] ?: 0) <= MAX_POSTPONED
+        (state.attempts[holding.variant.file.sha256] ?: 0) <= MAX_POSTPONED &&
+            holdings(settings, state, HashMap()).any { it.set.hasPassed && state.inGoodStanding(it.set) }
 
     private fun record(
         state: State,
@@ -121,9 +121,9 @@ internal class Activation(private val settings: Settings) {
         outcome.engine?.let { Loaded(holding, it, after.space) }
     }
 
-    /** What another server's release says binds nothing here. */
+    /** What a dropped key or another server has said binds nothing here. */
     private fun activated(state: State, holding: Holding, held: ModelSet): State =
-        (if (held.distrusted) state else state.afterManifest(holding.manifest))
+        (if (held.distrusted || held.foreign) state else state.afterManifest(holding.manifest))
             .afterActivation(held, holding.variant)
             .copy(pending = postponed)
 
@@ -135,6 +135,7 @@ internal class Activation(private val settings: Settings) {
             .firstNotNullOfOrNull { holding ->
                 (loadProven(state, holding) ?: trial(state, holding).engine)?.let { Loaded(holding, it, state.space) }
             }
+            ?.also { if (state.space == null) it.holding.variant.space?.let(cache::noteSpace) }
     }
 
     /** The engine of a set that needs no new trial. If it will not load, the trial that follows records the cause. */
@@ -169,7 +170,7 @@ internal class Activation(private val settings: Settings) {
     }
 
     private fun report(held: ModelSet, outcome: Outcome, repeat: Boolean) {
-        if (!settings.options.reporting || held.distrusted) return
+        if (!settings.options.reporting || held.foreign) return
         val p95 = outcome.p95Ms?.let(::bucketOf)
         val report = TrialReport(settings.model, Subject(held), outcome.verdict, p95, held.downloadedBytes, repeat)
         orNull { cache.save(cache.journal().withTrial(report)) } // a lost report must not cost the app its model

@@ -33,7 +33,8 @@ internal class Cache(
 
     fun state(): State {
         val stored = storedState() ?: State(secret = ByteArray(32).also(SecureRandom()::nextBytes).hexDigits())
-        val state = stored.afterOpen(origin)
+        val bundled = if (isForeign(stored)) orNull { bundle?.signedManifest()?.let(Blob::of)?.sha256 } else null
+        val state = stored.afterOpen(origin, bundled)
         state.space?.let(spaceNote::set)
         val recalled = if (isForeign(stored)) emptyList() else recalls.all()
         return state.copy(denied = (state.denied + recalled).distinct(), space = state.space ?: spaceNote.space)
@@ -50,6 +51,9 @@ internal class Cache(
         state.space?.let(spaceNote::set)
         return state
     }
+
+    /** Remembers the templates' embedding space when the state cannot be saved. */
+    fun noteSpace(space: String) = spaceNote.set(space)
 
     fun edit(change: (State) -> State): State = editing { save(change(state())) }
 

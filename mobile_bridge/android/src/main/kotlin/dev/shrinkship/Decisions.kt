@@ -15,7 +15,7 @@ internal fun cohort(secret: String, model: String, release: Long): Long =
  * The releases to look into, best first. [best] is the best set that the device could run now.
  *
  * A device moves below it only once it is withdrawn. It looks into its own release again unless it has the first
- * choice, and that is fast enough.
+ * choice, and that is fast enough. Another manifest under the same number may be another server's release.
  */
 internal fun wantedReleases(
     offer: Offer,
@@ -28,6 +28,7 @@ internal fun wantedReleases(
         offered.release in offer.withdrawn -> false
         best == null || !state.inGoodStanding(best) -> true
         offered.release != best.release -> offered.release > best.release
+        offered.manifest != best.manifest -> true
         else -> outgrown(best, state, profile) || offered.choices.firstOrNull()?.variant != best.variant
     }
     val candidate = offer.candidate?.takeIf { cohort(state.secret, model, it.release) < offer.cohorts }

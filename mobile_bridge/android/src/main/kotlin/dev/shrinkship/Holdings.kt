@@ -19,10 +19,9 @@ internal class Holding(
  * A withdrawal does not wait for consent: a set that would void the templates comes before a withdrawn one.
  */
 internal fun holdings(settings: Settings, state: State, reasons: MutableMap<String, String>) = sequence {
-    val bundled = settings.cache.bundle?.let { readBundle(settings, it, reasons) }.orEmpty()
-    val leaving = state.mustLeaveActive(settings.contract)
+    val leaving = state.waivesConsent(settings.contract)
     val later = ArrayList<Holding>()
-    for (held in state.lineup(settings.contract, bundled)) {
+    for (held in state.lineup(settings.contract, bundledSets(settings, reasons))) {
         val found = inspect(settings, state, held, reasons, heedBlocks = true) ?: continue
         when {
             leaving && (held == state.active || state.needsConsent(found.variant)) -> later += found
@@ -74,20 +73,19 @@ private fun inspect(
 }
 
 /** The variants that the app ships, best metric first. The app's own signature vouches for them. */
-private fun readBundle(
-    settings: Settings,
-    bundle: BundledRelease,
-    reasons: MutableMap<String, String>,
-): List<ModelSet>? = try {
-    val signed = bundle.signedManifest()
-    val manifest = manifestIn(signed)
-    checkManifest(manifest, settings.model, settings.contract, manifest.release)
-    manifest.variants
-        .filter { it.file.sha256 in bundle.names }
-        .sortedByDescending { it.metric }
-        .map { ModelSet(settings.contract, manifest.release, it.name, Blob.of(signed), bundled = true) }
-} catch (error: Exception) {
-    if (error !is IOException && error !is ShrinkshipException) throw error
-    reasons["the bundled release"] = "cannot be used: ${error.message}"
-    null
+internal fun bundledSets(settings: Settings, reasons: MutableMap<String, String>): List<ModelSet> {
+    val bundle = settings.cache.bundle ?: return emptyList()
+    return try {
+        val signed = bundle.signedManifest()
+        val manifest = manifestIn(signed)
+        checkManifest(manifest, settings.model, settings.contract, manifest.release)
+        manifest.variants
+            .filter { it.file.sha256 in bundle.names }
+            .sortedByDescending { it.metric }
+            .map { ModelSet(settings.contract, manifest.release, it.name, Blob.of(signed), bundled = true) }
+    } catch (error: Exception) {
+        if (error !is IOException && error !is ShrinkshipException) throw error
+        reasons["the bundled release"] = "cannot be used: ${error.message}"
+        emptyList()
+    }
 }

@@ -30,11 +30,13 @@ internal class Installer(
         return manifest
     }
 
-    fun makePending(option: Option, running: ModelSet?): ModelSet = with(option) {
-        val cost = fetch(listOf(variant.file) + manifest.assets.values, offered, running)
+    fun makePending(option: Option, running: Holding?): ModelSet = with(option) {
+        val cost = fetch(listOf(variant.file) + manifest.assets.values, offered, running?.set)
         cache.put(offered.manifest, signed.getValue(offered.manifest).inputStream())
+        // Only the signatures differ, and a failed trial would block the file that runs.
+        val same = running?.takeIf { it.set.release == offered.release && it.variant.file == variant.file }?.set
         val new = ModelSet(settings.contract, offered.release, variant.name, offered.manifest, choice.steppedDown)
-            .copy(downloadedBytes = cost)
+            .copy(downloadedBytes = cost, passedOn = same?.passedOn.orEmpty(), p95Ms = same?.p95Ms ?: 0.0)
         cache.edit { it.afterDownload(new, profile, settings.now()) }
         new
     }

@@ -139,7 +139,7 @@ public class Model internal constructor(private val settings: Settings) : Closea
         recorder.save()
         val result = Update(settings, Hooks(allow, progress, cancel), before.loaded?.holding) { ensureLoaded() }.run()
         if (result.status == UpdateStatus.PENDING) lock.withLock {
-            if (holding?.let { settings.cache.state().inGoodStanding(it.set) } == false) reload()
+            if (holding?.let { settings.cache.state().mustLeave(it.set) } == true) reload()
         }
         return result
     }

@@ -72,7 +72,7 @@ internal class Recorder(private val settings: Settings) {
         lastDay = today
         askedAt = null
         wasSlowed = false
-        isReported = settings.options.reporting && !held.distrusted
+        isReported = settings.options.reporting && !held.foreign
         Meter(Subject(held), today).also { meter = it }
     }
 }

@@ -25,7 +25,8 @@ internal data class Period(val start: Double = 0.0, val seconds: Double = 0.0) {
  *
  * [passedOn] is the runtime and version on which it last passed a trial, at [p95Ms]. Of its [calls] on [day],
  * [slowCalls] missed the latency budget; [slowDays] counts the slow days in a row before that one.
- * It is [distrusted] once the app no longer trusts any key that signed it, or uses another server.
+ * It is [distrusted] once the app no longer trusts any key that signed it, and [foreign] if it may have come
+ * from a server that the app no longer uses.
  * [selectedFor] is the tier and budgets under which it was chosen. During [stay] the device does not go back to the
  * variant that it left for being slow in use.
  */
@@ -44,6 +45,7 @@ internal data class ModelSet(
     val slowCalls: Double = 0.0,
     val slowDays: Long = 0,
     val distrusted: Boolean = false,
+    val foreign: Boolean = false,
     val selectedFor: String = "",
     val stay: Period = Period(),
 ) {
@@ -62,6 +64,7 @@ internal data class ModelSet(
         slowCalls = json.optional("slow_calls")?.number() ?: 0.0,
         slowDays = json.optional("slow_days")?.count() ?: 0,
         distrusted = json.optional("distrusted")?.flag() ?: false,
+        foreign = json.optional("foreign")?.flag() ?: false,
         selectedFor = json.optional("selected_for")?.text().orEmpty(),
         stay = json.optional("stay")?.let(::Period) ?: Period(),
     )
@@ -86,6 +89,7 @@ internal data class ModelSet(
         "slow_calls" to slowCalls,
         "slow_days" to slowDays,
         "distrusted" to distrusted,
+        "foreign" to foreign,
         "selected_for" to selectedFor,
         "stay" to stay.toJson(),
     )
@@ -135,14 +139,16 @@ internal data class OnTrial(val file: String, val pid: Long, val at: Double) {
 /**
  * [secret] decides the device's cohorts, and never leaves it. [keys] are the hashes of the keys last trusted.
  *
- * [origin] stands for the server that all this came from. [attempts] counts each file's trials that began and never
- * ended, and [orderlyExits] those of them in which the app was closed. [minReleases] is by contract. [space] is the
- * embedding space of the app's templates, and [acceptedSpace] one that the app has agreed to move to.
+ * [origin] stands for the server that all this came from, and [foreignBundle] is the manifest that the app bundled
+ * when that last changed. [attempts] counts each file's trials that began and never ended, and [orderlyExits] those
+ * of them in which the app was closed. [minReleases] is by contract. [space] is the embedding space of the app's
+ * templates, and [acceptedSpace] one that the app has agreed to move to.
  * [withdrawn], [denied], [tier] and the budgets are from the last offer. [pause] is a wait that the server asked for.
  */
 internal data class State(
     val secret: String,
     val origin: String? = null,
+    val foreignBundle: String? = null,
     val active: ModelSet? = null,
     val previous: ModelSet? = null,
     val pending: ModelSet? = null,
@@ -165,6 +171,7 @@ internal data class State(
     constructor(json: Json) : this(
         secret = json["secret"].sha256(),
         origin = json.nullable("origin")?.sha256(),
+        foreignBundle = json.nullable("foreign_bundle")?.sha256(),
         active = json.nullable("active")?.let(::ModelSet),
         previous = json.nullable("previous")?.let(::ModelSet),
         pending = json.nullable("pending")?.let(::ModelSet),
@@ -205,13 +212,17 @@ internal data class State(
     fun inGoodStanding(held: ModelSet) =
         held.release >= minRelease(held.contract) && !isRecalled(held) && !held.distrusted
 
-    /** Whether the device has to stop running its active set as soon as it has another. */
-    fun mustLeaveActive(contract: String) = active != null && active.contract == contract && !inGoodStanding(active)
+    /** Whether the device has to stop running a set as soon as it has another. The state's record of it is newer. */
+    fun mustLeave(running: ModelSet) = !inGoodStanding(listOf(active, previous).find(running::isSame) ?: running)
+
+    /** Whether the active set has been recalled. A change of key or server is no reason to void the templates. */
+    fun waivesConsent(contract: String) = active != null && active.contract == contract && isRecalled(active)
 
     /** The sets to run, best first. The active one is the last resort even if withdrawn, as it beats having none. */
     fun lineup(contract: String, bundled: List<ModelSet>): List<ModelSet> {
-        val unseen = bundled.filter { each -> sets.none { it.manifest == each.manifest && it.variant == each.variant } }
-        val good = (sets + unseen).filter(::inGoodStanding).sortedByDescending { it.release }
+        val unseen = bundled.filter { sets.none(it::isSame) }
+            .map { it.copy(foreign = it.manifest.sha256 == foreignBundle) }
+        val good = (sets + unseen).filter(::inGoodStanding).sortedWith(compareBy({ it.foreign }, { -it.release }))
         return (good + listOfNotNull(active?.takeIf { it !in good })).filter { it.contract == contract }
     }
 
@@ -256,6 +267,7 @@ internal data class State(
     fun toJson() = mapOf(
         "secret" to secret,
         "origin" to origin,
+        "foreign_bundle" to foreignBundle,
         "active" to active?.toJson(),
         "previous" to previous?.toJson(),
         "pending" to pending?.toJson(),

@@ -9,19 +9,31 @@ private const val MAX_BLOCK_DAYS = 32.0
 private const val FIRST_STAY_DAYS = 8
 private const val MAX_WITHDRAWN = 1024
 
+// A miss may be a busy moment. A device that has a model takes only the first of these waits.
+private val SHORT_BLOCKS_S = listOf(0.0, 60.0, 3600.0)
+
 // Well above the one call in 20 that a p95 budget allows, so that noise does not make a day slow.
 private const val SLOW_SHARE = 3.0 / 16
 
 /**
- * The stored state, as it holds for an app that uses the server [origin].
+ * The stored state, as it holds for an app that uses the server [origin] and bundles the manifest [bundle].
  *
- * Another server numbers its releases differently. Of what came from there, only the active set stays, until the
- * device has another.
+ * Another server numbers its releases differently. The active and bundled sets then run only until the new server
+ * confirms or replaces them, and the recalls hold until its first offer.
  */
-internal fun State.afterOpen(origin: String): State {
+internal fun State.afterOpen(origin: String, bundle: String? = null): State {
     if (this.origin != null && this.origin != origin) {
-        val left = active?.copy(distrusted = !active.bundled, selectedFor = "")
-        return State(secret, origin, left, keys = keys, space = space, acceptedSpace = acceptedSpace)
+        return State(
+            secret,
+            origin,
+            foreignBundle = bundle,
+            active = active?.copy(foreign = true),
+            withdrawn = withdrawn,
+            denied = denied,
+            keys = keys,
+            space = space,
+            acceptedSpace = acceptedSpace,
+        )
     }
     // A device is never below a min_release that has passed on it. Caches of 0.1.0 may hold one that has not.
     val binding =
@@ -30,6 +42,9 @@ internal fun State.afterOpen(origin: String): State {
         }
     return copy(origin = origin, minReleases = binding)
 }
+
+/** A cache that was cleared under a loaded model learns of it again, so that its withdrawal is heard. */
+internal fun State.withRunning(running: ModelSet?): State = copy(active = active ?: running)
 
 /** Gives up the previous set to make room for a new one, unless it is the way back from the active one. */
 internal fun State.withoutPrevious(): State =
@@ -44,7 +59,10 @@ internal fun State.afterOffer(offer: Offer, now: Double): State {
         )
     }
     val told = copy(withdrawn = offer.withdrawn, denied = offer.denied)
+    val confirmed = listOfNotNull(offer.stable, offer.candidate).map { it.manifest.sha256 }
     return told.copy(
+        active = active?.run { copy(foreign = foreign && manifest.sha256 !in confirmed) },
+        foreignBundle = foreignBundle?.takeIf { it !in confirmed },
         denied = offer.denied.takeLast(MAX_DENIED),
         pending = pending?.takeUnless(told::isRecalled),
         blocks = blocks.filter { it.set.release in offered || it.period.left(now) > 0 },
@@ -80,7 +98,7 @@ internal fun State.afterKeyRemoval(stillSigned: Map<String, Manifest>): State {
     fun judged(held: ModelSet?) = held?.copy(distrusted = held.distrusted || held.manifest.sha256 !in stillSigned)
     val state =
         copy(active = judged(active), previous = judged(previous), pending = judged(pending), minReleases = emptyMap())
-    val binding = state.sets.filter { it.hasPassed && !it.distrusted }
+    val binding = state.sets.filter { it.hasPassed && !it.distrusted && !it.foreign }
     return binding.map { stillSigned.getValue(it.manifest.sha256) }.fold(state, State::afterManifest)
 }
 
@@ -103,7 +121,7 @@ internal fun State.afterExit(orderly: Boolean): State =
         onTrial = null,
     )
 
-/** Blocks the file for a day, then twice as long each time. A first missed budget may be noise: it has no wait. */
+/** Blocks the file for a day, then twice as long each time. Shorter waits come first for a missed budget. */
 internal fun State.afterFailure(
     held: ModelSet,
     file: Blob,
@@ -113,9 +131,11 @@ internal fun State.afterFailure(
     now: Double,
 ): State {
     val failures = (blockOn(file, conditions)?.failures ?: 0) + 1
-    val doublings = failures - if (verdict.isBudgetMiss) 2 else 1
-    val days = if (doublings < 0) 0.0 else minOf(2.0.pow(doublings.toDouble()), MAX_BLOCK_DAYS)
-    val block = Block(file.sha256, held, conditions, verdict, reason, failures, Period(now, days * DAY_S))
+    val hasModel = active != null && inGoodStanding(active)
+    val shortS = if (!verdict.isBudgetMiss) emptyList() else if (hasModel) SHORT_BLOCKS_S.take(1) else SHORT_BLOCKS_S
+    val doublings = (failures - 1 - shortS.size).toDouble()
+    val waitS = if (doublings < 0) shortS[failures.toInt() - 1] else minOf(2.0.pow(doublings), MAX_BLOCK_DAYS) * DAY_S
+    val block = Block(file.sha256, held, conditions, verdict, reason, failures, Period(now, waitS))
     val state = withoutRecord(file)
     return state.copy(pending = pending?.takeUnless(held::isSame), blocks = (state.blocks + block).takeLast(MAX_BLOCKS))
 }
@@ -123,7 +143,7 @@ internal fun State.afterFailure(
 /** The previous set is the latest that is worth going back to. One of another release outlasts a withdrawal. */
 internal fun State.afterActivation(held: ModelSet, variant: SignedVariant): State {
     val wayBack = listOfNotNull(active, previous)
-        .filter { !held.isSame(it) && it.contract == held.contract && inGoodStanding(it) }
+        .filter { !held.isSame(it) && !it.foreign && it.contract == held.contract && inGoodStanding(it) }
         .minByOrNull { it.release == held.release }
     val moves = variant.space != null && (space == null || variant.space == acceptedSpace)
     val state = if (moves) copy(space = variant.space, acceptedSpace = null) else this

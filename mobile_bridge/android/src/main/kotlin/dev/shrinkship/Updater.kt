@@ -75,7 +75,7 @@ internal class Update(
     }
 
     private fun attemptLocked(profile: Profile): Ending {
-        cache.edit { withTrustedKeys(settings, it) }
+        cache.edit { withTrustedKeys(settings, it.withRunning(running?.set)) }
         val noted = cache.recalls.all()
         val offer = checkIn(profile)
         val downloader = Downloader(settings, transport, offer, urlOf(profile), hooks).also { downloader = it }
@@ -111,7 +111,8 @@ internal class Update(
     private fun noteRecalls(profile: Profile) {
         val offer = offer ?: checkIn(profile)
         val told = cache.state().copy(withdrawn = offer.withdrawn, denied = offer.denied)
-        val recalled = (told.sets + listOfNotNull(running?.set)).filter(told::isRecalled)
+        val recalled = (told.sets + listOfNotNull(running?.set) + bundledSets(settings, HashMap()))
+            .filter(told::isRecalled)
         cache.recalls.add(recalled.map { Denied(it.variant, it.release) })
     }
 
@@ -120,12 +121,12 @@ internal class Update(
         running = ensureLoaded()
         val state = cache.state()
         val best = holdings(settings, state, HashMap()).firstOrNull()
-        val good = best?.set?.takeIf(state::inGoodStanding)
+        val good = best?.set?.takeIf { state.inGoodStanding(it) && !it.foreign }
         var error: ShrinkshipException? = null
         var reason =
             if (good != null) "" else offer.note.ifEmpty { "the server offers no release that this device may use" }
         for (offered in wantedReleases(offer, state, settings.model, profile, good)) {
-            val held = good?.takeIf { it.release == offered.release }
+            val held = good?.takeIf { it.manifest == offered.manifest }
             try {
                 install(options(offered, held, profile, installer), profile, installer)?.let { return it }
                 val why = settings.device.explain(rejected)
@@ -135,7 +136,7 @@ internal class Update(
                 error = error ?: refused
             }
         }
-        val leaving = good == null && state.mustLeaveActive(settings.contract)
+        val leaving = good == null && state.waivesConsent(settings.contract)
         if (leaving) install(awaitingConsent, profile, installer)?.let { return it }
         return error?.let(::Ending) ?: unchanged(best, reason)
     }
@@ -160,7 +161,7 @@ internal class Update(
     /** Installs the first that passes. A device that runs a model leaves the trial to its next reload. */
     private fun install(options: List<Option>, profile: Profile, installer: Installer): Ending? {
         for (option in options) {
-            val new = installer.makePending(option, running?.set)
+            val new = installer.makePending(option, running)
             if (running != null) return Ending(PENDING, about = new to option.variant)
             running = ensureLoaded()
             if (running != null) return Ending(ACTIVATED)
@@ -193,7 +194,7 @@ internal class Update(
     /** Whatever else went wrong, a device that runs a withdrawn set and holds another has that one pending. */
     private fun goingBack(ending: Ending): Ending {
         val state = cache.state()
-        val withdrawn = running?.set?.takeUnless(state::inGoodStanding)
+        val withdrawn = running?.set?.takeIf(state::mustLeave)
         if (withdrawn == null || (ending.status != DEFERRED && ending.status != FAILED)) return ending
         val best = holdings(settings, state, HashMap()).firstOrNull()?.takeUnless { it.set.isSame(withdrawn) }
         return if (best == null) ending else Ending(PENDING, ending.reason, best.set to best.variant, ending.error)

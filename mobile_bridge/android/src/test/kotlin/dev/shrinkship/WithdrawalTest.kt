@@ -70,12 +70,21 @@ internal class WithdrawalTest : AppTest() {
         ship()
         ship(minRelease = 2, percent = 99.999)
         installed().close()
-        python("ask", "call" to "rollout", "arguments" to listOf(2), "percent" to 0.001)
+        python("ask", "call" to "rollback", "arguments" to emptyList<Int>())
         config.writeText(config.readText().replace(proxy.url, TestServer.url))
         val model = open()
         assertRuns(2, model)
         assertStatus(PENDING, model.update())
+        model.reload()
         assertRuns(1, model)
         assertStatus(CURRENT, model.update())
+    }
+
+    @Test
+    fun `a server under a new address confirms what the device holds`() {
+        ship()
+        installed().close()
+        config.writeText(config.readText().replace(proxy.url, TestServer.url))
+        assertStatus(CURRENT, open().update())
     }
 }
