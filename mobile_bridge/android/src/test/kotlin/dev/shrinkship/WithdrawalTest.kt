@@ -70,7 +70,7 @@ internal class WithdrawalTest : AppTest() {
         ship()
         ship(minRelease = 2, percent = 99.999)
         installed().close()
-        python("ask", "call" to "rollback", "arguments" to emptyList<Int>())
+        rollBack()
         config.writeText(config.readText().replace(proxy.url, TestServer.url))
         val model = open()
         assertRuns(2, model)
