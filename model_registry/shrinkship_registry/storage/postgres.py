@@ -48,8 +48,7 @@ def make_engine(url: str) -> Engine:
         raise InputError("the database's URL has an unknown parameter, or a % that is not written as %25") from None
     engine = create_engine(
         "postgresql+psycopg://",
-        # A pooler gives each transaction another session, which lacks the prepared statement or has its name already.
-        connect_args=_CONNECTION | given | {"prepare_threshold": None},
+        connect_args=_CONNECTION | given,
         hide_parameters=True,
         isolation_level="READ COMMITTED",  # upserts and compare-and-swap rely on it, whatever the server's default
         pool_size=POOL,
@@ -123,6 +122,9 @@ def _prepare(connection: _Impatient, _record: object) -> None:
     # A pooler greets each client with a process id of its own making.
     [(process,)] = connection.execute("SELECT pg_backend_pid()")
     scope = "SESSION" if process == connection.info.backend_pid else "LOCAL"
+    if scope == "LOCAL":
+        # Each transaction gets another session, which lacks the prepared statement or has its name already.
+        connection.prepare_threshold = None
     names = connection.execute(_NOT_CHOSEN, (list(_SESSION),))
     if settings := "; ".join(f"SET {scope} {name} = '{_SESSION[name]}'" for (name,) in names):
         connection.execute(settings.encode())
