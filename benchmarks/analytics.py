@@ -20,7 +20,7 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks.percentiles import report_of
-from shrinkship_bridge.trust import sign
+from shrinkship_bridge.protocol.signatures import sign
 from shrinkship_registry.admin.releases import Draft, Publication
 from shrinkship_registry.field import sums
 from shrinkship_registry.field.cells import Cell, Tally, Totals, usage_totals

@@ -19,10 +19,11 @@ import psutil
 
 from shrinkship import keys
 from shrinkship.bundle import write_bundle
-from shrinkship_bridge import Bridge, trust
-from shrinkship_bridge.config import DeviceConfig
-from shrinkship_bridge.sample import sample_inputs
-from shrinkship_bridge.wire import MB
+from shrinkship_bridge import Bridge
+from shrinkship_bridge.protocol import signatures
+from shrinkship_bridge.protocol.basics import MB
+from shrinkship_bridge.protocol.config import DeviceConfig
+from shrinkship_bridge.runtimes.sample import sample_inputs
 from tests.bridge.pte import FIXTURES, pte_family
 
 WITH_BRIDGE = """
@@ -48,7 +49,7 @@ print(time.monotonic(), time.process_time(), peak_kb, float(output[0, 0]))
 def installed(folder, kind):
     """An app whose model has passed its trial, as on any launch but the first. Reporting is on."""
     family, key = pte_family(kind), keys.make_key(folder / "signing.pem")
-    signed = trust.sign(family.record.manifest("model", 1, 0), [keys.load_key(key)])
+    signed = signatures.sign(family.record.manifest("model", 1, 0), [keys.load_key(key)])
     write_bundle(folder / "bundle", signed, (), lambda file, path: shutil.copy(family.paths[file.sha256], path))
     config = DeviceConfig("http://127.0.0.1", "", (keys.public_pem(key),), {"model": family.record.contract.hash})
     (folder / "device.json").write_bytes(msgspec.json.encode(config))

@@ -23,12 +23,12 @@ from gevent.pool import Group
 from locust import FastHttpUser, constant_throughput, events, task
 
 from shrinkship.client import Client
-from shrinkship_bridge.config import DeviceConfig
-from shrinkship_bridge.decisions import cheapest_chain, cohort
-from shrinkship_bridge.manifest import Manifest
-from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.profile import Profile, Runtime
-from shrinkship_bridge.report import SAMPLES, Reports, TrialReport, UsageReport, bucket_of
+from shrinkship_bridge.protocol.config import DeviceConfig
+from shrinkship_bridge.protocol.manifest import Manifest
+from shrinkship_bridge.protocol.offer import Offer
+from shrinkship_bridge.protocol.profile import Profile, Runtime
+from shrinkship_bridge.protocol.report import SAMPLES, Reports, TrialReport, UsageReport, bucket_of
+from shrinkship_bridge.rules.releases import cheapest_chain, cohort
 
 CHIPS, HANDSETS, STEPS = 300, 3000, (5, 25, 50, 100)
 NEW_INSTALLS, VISITS_A_DAY = 0.05, 4

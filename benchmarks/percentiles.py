@@ -12,9 +12,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shrinkship_bridge import usage
-from shrinkship_bridge.report import SAMPLES, UsageReport
-from shrinkship_bridge.usage import Draws, Subject, Usage, usage_report
+from shrinkship_bridge.protocol.report import SAMPLES, UsageReport
+from shrinkship_bridge.rules import journal
+from shrinkship_bridge.rules.journal import Draws, Subject, Usage, usage_report
 from shrinkship_registry.field.cells import Totals, usage_totals
 from shrinkship_registry.field.comparison import match
 from shrinkship_registry.field.intervals import Curves, ratio_of
@@ -52,7 +52,7 @@ FLEETS: dict[str, Fleet] = {
 
 
 def seeded(seed: int) -> np.random.Generator:
-    usage._random.seed(seed)  # the bridge draws its samples with a generator of its own
+    journal._random.seed(seed)  # the bridge draws its samples with a generator of its own
     return np.random.default_rng(seed)
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shrinkship.simulation import LAUNCH_GAP_H, LAUNCH_GAP_SIGMA
-from shrinkship_bridge.report import BUCKETS, PER_OCTAVE
-from shrinkship_bridge.state import MAX_DEATHS
+from shrinkship_bridge.protocol.report import BUCKETS, PER_OCTAVE
+from shrinkship_bridge.rules.state import MAX_DEATHS
 from shrinkship_registry.admin.guard import TrialCounts
 from shrinkship_registry.field.evidence import Evidence
 from shrinkship_server.selection.offers import CHECK_AFTER_S, CHECK_SOON_S

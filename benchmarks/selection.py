@@ -18,16 +18,16 @@ import click
 import numpy as np
 from msgspec.structs import replace
 
-from shrinkship_bridge.choice import conditions, is_news, judge_trial, runtime_of, shortlist
-from shrinkship_bridge.contract import Contract
-from shrinkship_bridge.manifest import Manifest, Sample, SignedVariant
-from shrinkship_bridge.offer import Choice
-from shrinkship_bridge.profile import BUDGET_STEPS, Profile, Runtime
-from shrinkship_bridge.report import TrialReport, Verdict, bucket_of
-from shrinkship_bridge.state import DAY_S, ModelSet, State
-from shrinkship_bridge.transitions import after_activation, after_day, after_download, after_failure, after_use
-from shrinkship_bridge.trial import MAX_RUNS, p95_at_most, sample_times
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.protocol.basics import EMPTY, File
+from shrinkship_bridge.protocol.contract import Contract
+from shrinkship_bridge.protocol.manifest import Manifest, Sample, SignedVariant
+from shrinkship_bridge.protocol.offer import Choice
+from shrinkship_bridge.protocol.profile import BUDGET_STEPS, Profile, Runtime
+from shrinkship_bridge.protocol.report import TrialReport, Verdict, bucket_of
+from shrinkship_bridge.rules.state import DAY_S, ModelSet, State
+from shrinkship_bridge.rules.transitions import after_activation, after_day, after_download, after_failure, after_use
+from shrinkship_bridge.rules.variants import conditions, is_news, judge_trial, runtime_of, shortlist
+from shrinkship_bridge.runtimes.trial import MAX_RUNS, p95_at_most, sample_times
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.field.batches import BATCH, WAITING, as_waiting
 from shrinkship_registry.field.cells import Totals

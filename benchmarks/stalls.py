@@ -21,7 +21,7 @@ import psutil
 import urllib3
 
 from shrinkship_bridge import Bridge
-from shrinkship_bridge.report import SAMPLES, Reports, UsageReport
+from shrinkship_bridge.protocol.report import SAMPLES, Reports, UsageReport
 from tests.families import CONTRACT, make_family
 from tests.servers import Server, phone, serving
 from tests.stalls import Stall, Stalls, log_in, requests_that_stall

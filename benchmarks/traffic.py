@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from shrinkship_bridge.profile import Profile
-from shrinkship_bridge.report import SAMPLES, Report, Reports, TrialReport, UsageReport, bucket_of
+from shrinkship_bridge.protocol.profile import Profile
+from shrinkship_bridge.protocol.report import SAMPLES, Report, Reports, TrialReport, UsageReport, bucket_of
 from shrinkship_registry.tiers import Tier, tier_of
 from tests.families import CONTRACT, Spec, make_family
 from tests.servers import Server, phone

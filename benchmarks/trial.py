@@ -23,9 +23,9 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceCl
 
 import shrinkship as ss
 from benchmarks.pretrained import contexts
-from shrinkship_bridge import engines
-from shrinkship_bridge.manifest import Sample
-from shrinkship_bridge.sample import matches, probe_inputs, sample_inputs
+from shrinkship_bridge import runtimes
+from shrinkship_bridge.protocol.manifest import Sample
+from shrinkship_bridge.runtimes.sample import matches, probe_inputs, sample_inputs
 
 OUT = Path(__file__).parent.parent / "build" / "trial"
 ROWS, DECOYS = 96, 4000  # half of the rows are `val`, and the others give the decoys
@@ -102,7 +102,7 @@ def broken(real: np.ndarray, calls: int) -> dict[str, Iterator[list[np.ndarray]]
     }
 
 
-def unoptimised(path: Path) -> engines.Engine:
+def unoptimised(path: Path) -> runtimes.Engine:
     """ONNX Runtime with no fused or integer kernels in place of the file's own operators."""
     import onnxruntime
 
@@ -130,7 +130,7 @@ def report(name: str, data: Path) -> Iterator[str]:
             continue
         family.save(OUT / f"{path.name}-family")
         signed, contract = family.record.variants[0].signed, family.contract
-        sample, engine = signed.sample, engines.load(signed.runtime, path)
+        sample, engine = signed.sample, runtimes.load(signed.runtime, path)
         inputs = [
             sample_inputs(contract, sample.seed),
             *(probe_inputs(contract, p, sample.ranges) for p in sample.probes),

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from shrinkship_bridge import engines
-from shrinkship_bridge.sample import matches, probe_inputs, sample_inputs
+from shrinkship_bridge import runtimes
+from shrinkship_bridge.runtimes.sample import matches, probe_inputs, sample_inputs
 from shrinkship_registry.records import FamilyRecord
 
 
@@ -17,7 +17,7 @@ def verdicts(folder: Path):
     record = msgspec.json.decode((folder / "family.json").read_bytes(), type=FamilyRecord)
     for signed in (each.signed for each in record.variants):
         [path] = folder.glob(f"variants/*-{signed.file.sha256[:12]}.*")
-        sample, engine = signed.sample, engines.load(signed.runtime, path)
+        sample, engine = signed.sample, runtimes.load(signed.runtime, path)
         probed = (probe_inputs(record.contract, each, sample.ranges) for each in sample.probes)
         calls = [engine(each) for each in (sample_inputs(record.contract, sample.seed), *probed)]
         used = max(

@@ -15,7 +15,7 @@ import psutil
 from msgspec.structs import replace
 
 from shrinkship.family import Family
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from tests import backends, servers
 from tests.families import make_family
 

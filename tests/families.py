@@ -9,11 +9,11 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from shrinkship.family import Family
-from shrinkship_bridge import engines
-from shrinkship_bridge.contract import Contract, TensorSpec
-from shrinkship_bridge.manifest import Sample, SignedVariant
-from shrinkship_bridge.sample import kept_values, sample_inputs
-from shrinkship_bridge.wire import File
+from shrinkship_bridge import runtimes
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.contract import Contract, TensorSpec
+from shrinkship_bridge.protocol.manifest import Sample, SignedVariant
+from shrinkship_bridge.runtimes.sample import kept_values, sample_inputs
 from shrinkship_registry.records import FamilyRecord, Score, Stage, TeacherRecord, VariantRecord
 from shrinkship_registry.tiers import Tier
 
@@ -70,7 +70,7 @@ def make_family(folder, version=1, specs=SPECS, tiers=TIERS, contract=CONTRACT, 
     variants = []
     for spec in specs:
         file = keep(network(spec.width, version, spec.drift))
-        [output] = engines.load("onnxruntime", paths[file.sha256])(sample_inputs(contract, 0))
+        [output] = runtimes.load("onnxruntime", paths[file.sha256])(sample_inputs(contract, 0))
         signed = SignedVariant(
             name=spec.name,
             file=file,

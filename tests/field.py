@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from shrinkship_bridge.report import SAMPLES, UsageReport, bucket_of
+from shrinkship_bridge.protocol.report import SAMPLES, UsageReport, bucket_of
 from shrinkship_registry.field import sums
 from shrinkship_registry.field.cells import Cell, Tally, usage_totals
 from tests.families import CONTRACT

@@ -14,8 +14,8 @@ import urllib3
 
 from shrinkship import keys
 from shrinkship.client import Client
-from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.profile import Profile, Runtime
+from shrinkship_bridge.protocol.offer import Offer
+from shrinkship_bridge.protocol.profile import Profile, Runtime
 from shrinkship_registry.field.sums import close_simulated_day
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry, open_blobs

@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.faults import launches
 from benchmarks.faults.launches import FORKS, STRUCK, Device, Outcome, Strike, launch, send
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from tests.bridge.proxy import flipped
 from tests.families import Spec
 

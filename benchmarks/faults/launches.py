@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shrinkship_bridge import Bridge
-from shrinkship_bridge.device import Clock
-from shrinkship_bridge.state import DAY_S
+from shrinkship_bridge.local.device import Clock
+from shrinkship_bridge.rules.state import DAY_S
 from tests.bridge.app import PROFILE, X
 
 IO_CALLS = {"open", "write", "flush", "sendfile", "fsync", "replace", "unlink", "close", "flock", "sendall"}
@@ -25,7 +25,7 @@ LIMIT_S = 60
 
 # Children fork from a parent that has imported all this and has no threads, so a run costs no start-up.
 FORKS = multiprocessing.get_context("forkserver")
-BRIDGE_IMPORTS = ["filelock", "onnxruntime", "shrinkship_bridge.trial", "shrinkship_bridge.updater"]
+BRIDGE_IMPORTS = ["filelock", "onnxruntime", "shrinkship_bridge.runtimes.trial", "shrinkship_bridge.update.updater"]
 FORKS.set_forkserver_preload([*BRIDGE_IMPORTS, __name__])
 
 _cancel, _struck = threading.Event(), threading.Event()

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.faults.interruptions import NEW, OLD, SPECS
 from benchmarks.faults.launches import STRUCK, Device, Outcome, Strike, count_calls, fill_disk, launch, send
-from shrinkship_bridge import engines
+from shrinkship_bridge import runtimes
 from tests.families import Spec
 
 KILL = partial(send, signal.SIGKILL)
@@ -116,7 +116,7 @@ def busy_trials(app, _elsewhere):
     """The app takes 60 MB during the better variant's first trials. Within five days it must run that variant."""
     app.publish(specs=[Spec("small", 32, 0.91), Spec("large", 128, 0.96)])
     device = _device(app, profile={"ram_mb": 8000}, options={"max_memory_mb": 40, "max_p95_ms": 1000})
-    load = engines.load
+    load = runtimes.load
 
     def run(_number, rng):
         busy, photos = rng.randint(1, 6), []
@@ -127,7 +127,7 @@ def busy_trials(app, _elsewhere):
             return load(runtime, path)
 
         device.reset()
-        with patch.object(engines, "load", load_while_busy):
+        with patch.object(runtimes, "load", load_while_busy):
             for day in range(5):
                 with device.open(days_later=day * 1.01) as model:
                     model.update()

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shrinkship_bridge.contract import Contract
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.contract import Contract
 from shrinkship_registry.records import FamilyRecord
 
 # The assets whose line numbers are class or token numbers, by the names of their marks.

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from shrinkship_bridge.contract import Contract
-from shrinkship_bridge.manifest import Manifest, SignedVariant
-from shrinkship_bridge.wire import FORMAT, Count, File, Name, Sha256, content_hash
+from shrinkship_bridge.protocol.basics import FORMAT, Count, File, Name, Sha256, content_hash
+from shrinkship_bridge.protocol.contract import Contract
+from shrinkship_bridge.protocol.manifest import Manifest, SignedVariant
 from shrinkship_registry.tiers import Tier
 
 

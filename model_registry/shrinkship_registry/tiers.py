@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.profile import Profile
-from shrinkship_bridge.wire import Name, cause_of
+from shrinkship_bridge.protocol.basics import Name, cause_of
+from shrinkship_bridge.protocol.profile import Profile
 
 DEFAULT_MAX_DROP = 0.01
 MAX_TIERS = 64

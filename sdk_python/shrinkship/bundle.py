@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from shrinkship_bridge.cache import BUNDLE_MANIFEST, manifest_in
 from shrinkship_bridge.disk import write_file
 from shrinkship_bridge.errors import FormatError, InputError
-from shrinkship_bridge.manifest import Manifest
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.local.cache import BUNDLE_MANIFEST, manifest_in
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.manifest import Manifest
 
 
 def bundled_files(manifest: Manifest, variants: Collection[str]) -> list[File]:

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from shrinkship.play_export import PhoneModel, Specs, word_key
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.fit import ABIS
+from shrinkship_bridge.protocol.fit import ABIS
 from shrinkship_registry.admin.selection import Hardware, Outcome, Placements
 from shrinkship_registry.systems import BRIDGE_MIN_SDK, NO_BRIDGE
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from shrinkship.summary import summarise
-from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.disk import newer_format, write_file
 from shrinkship_bridge.errors import FormatError, InputError, refuse_secrets
-from shrinkship_bridge.wire import File, decode
+from shrinkship_bridge.protocol.basics import File, decode
+from shrinkship_bridge.protocol.contract import Contract
 from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.records import FamilyRecord, Score, Stage, VariantRecord
 from shrinkship_registry.tiers import Tier

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from shrinkship.fleet import Phone
 from shrinkship_bridge import UpdateResult
-from shrinkship_bridge.cache import Cache
-from shrinkship_bridge.config import DeviceConfig
-from shrinkship_bridge.device import Clock
-from shrinkship_bridge.space_note import SpaceNote
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.local.cache import Cache
+from shrinkship_bridge.local.device import Clock
+from shrinkship_bridge.local.space_note import SpaceNote
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.config import DeviceConfig
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from shrinkship_bridge import Bridge, Model, UpdateResult
-from shrinkship_bridge.arrays import Array
 from shrinkship_bridge.bridge import PathLike, read_config
-from shrinkship_bridge.config import DeviceConfig
-from shrinkship_bridge.device import Clock
-from shrinkship_bridge.state import DAY_S
+from shrinkship_bridge.local.device import Clock
+from shrinkship_bridge.protocol.config import DeviceConfig
+from shrinkship_bridge.rules.state import DAY_S
+from shrinkship_bridge.runtimes.inputs import Array
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any
 
-from shrinkship_bridge import engines
-from shrinkship_bridge.arrays import Array
+from shrinkship_bridge import runtimes
 from shrinkship_bridge.errors import EngineError
-from shrinkship_bridge.profile import Runtime
-from shrinkship_bridge.speed import measure_speed
-from shrinkship_bridge.trial import run_trial
+from shrinkship_bridge.protocol.profile import Runtime
+from shrinkship_bridge.runtimes.inputs import Array
+from shrinkship_bridge.runtimes.speed import measure_speed
+from shrinkship_bridge.runtimes.trial import run_trial
 
 TRIAL_S = 600  # to load a file and time it
 ANSWER_S, SLOWDOWN = 60, 50  # for a batch of calls: so long, and this many times their usual time
@@ -82,7 +82,7 @@ def running(runtime: str, path: Path, inputs: list[Array]) -> Iterator[Running]:
 def _serve(pipe: Connection) -> None:
     runtime, path, inputs = pipe.recv()
     trial = run_trial(runtime, path, inputs)
-    figures = engines.start(runtime), trial.peak_memory_bytes, trial.p50_ms, trial.p95_ms, measure_speed()
+    figures = runtimes.start(runtime), trial.peak_memory_bytes, trial.p50_ms, trial.p95_ms, measure_speed()
     pipe.send((figures, trial.outputs))
     while True:
         pipe.send([trial.engine(call) for call in pipe.recv()])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import charset_normalizer
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.profile import RAM_CLASSES_MB, Profile, slug
+from shrinkship_bridge.protocol.profile import RAM_CLASSES_MB, Profile, slug
 from shrinkship_registry.admin.selection import Hardware
 
 MAX_BYTES = 32 * 2**20

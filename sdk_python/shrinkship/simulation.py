@@ -15,9 +15,9 @@ from msgspec import Struct
 from shrinkship.client import Client
 from shrinkship.faults import App, Fault
 from shrinkship.fleet import Phone
-from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.speed import measure_speed, slowdown
+from shrinkship_bridge.protocol.config import DeviceConfig
+from shrinkship_bridge.runtimes.speed import measure_speed, slowdown
 from shrinkship_registry.admin.guard import TierGuard
 from shrinkship_registry.admin.rollouts import RollOut
 from shrinkship_registry.errors import ServerError

@@ -11,8 +11,8 @@ import msgspec
 import urllib3
 
 from shrinkship_bridge.errors import InputError, refuse_secrets
-from shrinkship_bridge.transport import is_loopback
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.update.transport import is_loopback
 from shrinkship_registry.admin.access import clean_token
 from shrinkship_registry.admin.common import Problem
 from shrinkship_registry.errors import STATUSES, ServerError

@@ -10,7 +10,7 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.wsgi import get_content_length
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import cause_of, decode
+from shrinkship_bridge.protocol.basics import cause_of, decode
 from shrinkship_registry.storage.blobs import FOR_EVER, Blobs, FolderBlobs, missing
 from shrinkship_server.nesting import check_nesting
 

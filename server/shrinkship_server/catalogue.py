@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shrinkship_bridge.offer import Patch
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.offer import Patch
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import Rollout
 from shrinkship_registry.errors import BusyError

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from sqlalchemy import select
 
 from shrinkship.cli import main
-from shrinkship_bridge import trust
+from shrinkship_bridge.protocol import signatures
 from shrinkship_registry import rollouts, tokens
 from shrinkship_registry.admin.access import TokenRequest
 from shrinkship_registry.admin.releases import Draft, Publication
@@ -51,7 +51,7 @@ def publish(registry, family, model="m"):
     plan = publishing.plan(registry, model, Draft(family.record))
     for file in plan.missing:
         registry.private.put(BytesIO(family.paths[file.sha256].read_bytes()), file.sha256)
-    signed = trust.sign(family.record.manifest(model, plan.release, 0), [KEY])
+    signed = signatures.sign(family.record.manifest(model, plan.release, 0), [KEY])
     return publishing.publish(registry, model, Publication(Draft(family.record), signed), "pipeline")
 
 

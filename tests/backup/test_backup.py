@@ -16,7 +16,7 @@ from sqlalchemy import insert, text
 
 import shrinkship_registry
 from shrinkship.family import Family
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry import tokens
 from shrinkship_registry.admin.access import AuditQuery, TokenRequest
 from shrinkship_registry.audit import read_audit

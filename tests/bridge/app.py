@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from shrinkship.family import Family
 from shrinkship.keys import public_pem
-from shrinkship_bridge import Bridge, engines
-from shrinkship_bridge.config import DeviceConfig
-from shrinkship_bridge.device import Clock
-from shrinkship_bridge.state import DAY_S
-from shrinkship_bridge.wire import File
+from shrinkship_bridge import Bridge, runtimes
+from shrinkship_bridge.local.device import Clock
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.config import DeviceConfig
+from shrinkship_bridge.rules.state import DAY_S
 from tests.families import CONTRACT, LAB_SPEED, SPECS, make_family
 
 X = np.linspace(0, 1, 64, dtype=np.float32).reshape(1, 64)
@@ -88,7 +88,7 @@ class App:
 
     def gives_output_of(self, model, release, name="small"):
         path = self.families[release].paths[self.variant(release, name).file.sha256]
-        return np.array_equal(model.run(X)[0], engines.load("onnxruntime", path)([X])[0])
+        return np.array_equal(model.run(X)[0], runtimes.load("onnxruntime", path)([X])[0])
 
     def bundle(self, release, **options):
         folder = self.folder / f"bundle-{release}"

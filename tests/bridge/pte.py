@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from shrinkship.family import Family
-from shrinkship_bridge import engines
-from shrinkship_bridge.contract import Contract, TensorSpec
-from shrinkship_bridge.manifest import Sample, SignedVariant
-from shrinkship_bridge.sample import kept_values, sample_inputs
-from shrinkship_bridge.wire import File
+from shrinkship_bridge import runtimes
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.contract import Contract, TensorSpec
+from shrinkship_bridge.protocol.manifest import Sample, SignedVariant
+from shrinkship_bridge.runtimes.sample import kept_values, sample_inputs
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier
 from tests.families import LAB_SPEED
@@ -24,7 +24,7 @@ CONTRACTS = {
 def pte_family(kind, version="old"):
     """The file and its trial sample are real. Its metric, memory and timings are made up."""
     path, contract = FIXTURES / f"{kind}_{version}.pte", CONTRACTS[kind]
-    [output] = engines.load("executorch", path)(sample_inputs(contract, 0))
+    [output] = runtimes.load("executorch", path)(sample_inputs(contract, 0))
     signed = SignedVariant(
         name="small",
         file=File.of(path),

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from shrinkship_bridge import engines
+from shrinkship_bridge import runtimes
 from shrinkship_bridge.errors import EngineError
 from shrinkship_registry.tiers import Tier
 from tests.bridge.app import X
@@ -14,9 +14,9 @@ from tests.families import Spec
 
 DIE_AT_LOAD = """
 import os, signal
-from shrinkship_bridge import engines
-load = engines.load
-engines.load = lambda runtime, path: os.kill(os.getpid(), signal.SIGKILL) if path.name == %r else load(runtime, path)
+from shrinkship_bridge import runtimes
+load = runtimes.load
+runtimes.load = lambda runtime, path: os.kill(os.getpid(), signal.SIGKILL) if path.name == %r else load(runtime, path)
 """
 DIE_AT_RENAME = """
 import itertools, os, signal, sys
@@ -50,14 +50,14 @@ def test_a_pending_file_that_will_not_load_leaves_the_old_model_and_the_next_var
     model = app.installed()
     app.publish()
     model.update()
-    load = engines.load
+    load = runtimes.load
 
     def refuse(runtime, path):
         if path == app.cached(2):
             raise EngineError("no such operator")
         return load(runtime, path)
 
-    monkeypatch.setattr(engines, "load", refuse)
+    monkeypatch.setattr(runtimes, "load", refuse)
     model.reload()
     assert app.gives_output_of(model, 1)
     assert "no such operator" in model.reason

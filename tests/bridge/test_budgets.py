@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from shrinkship_bridge import engines
+from shrinkship_bridge import runtimes
 from shrinkship_registry.tiers import Tier
 from tests.bridge.app import X
 from tests.bridge.test_activation import BUDGET_MS, HOPELESS
@@ -15,14 +15,14 @@ FLAGSHIP = {"profile": {"ram_mb": 8000}, "max_p95_ms": BUDGET_MS, "max_memory_mb
 
 def busy_for(trials, app, monkeypatch):
     """The app takes 60 MB while each of the large variant's next trials loads."""
-    photos, load = [], engines.load
+    photos, load = [], runtimes.load
 
     def load_while_busy(runtime, path):
         if path == app.cached(1, "large") and len(photos) < trials:
             photos.append(np.ones(60_000_000, "u1"))
         return load(runtime, path)
 
-    monkeypatch.setattr(engines, "load", load_while_busy)
+    monkeypatch.setattr(runtimes, "load", load_while_busy)
 
 
 def settled(model):

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from shrinkship import keys
 from shrinkship.cli import main
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 
 
 @pytest.fixture

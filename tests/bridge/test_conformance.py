@@ -20,10 +20,10 @@ from shrinkship_bridge import (
     trust,
     usage,
 )
-from shrinkship_bridge.manifest import Sample
-from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.profile import Profile
-from shrinkship_bridge.wire import decode
+from shrinkship_bridge.protocol.basics import decode
+from shrinkship_bridge.protocol.manifest import Sample
+from shrinkship_bridge.protocol.offer import Offer
+from shrinkship_bridge.protocol.profile import Profile
 
 FOLDER = Path(__file__).parents[2] / "mobile_bridge" / "conformance"
 EVENTS = {

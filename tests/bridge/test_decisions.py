@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from shrinkship_bridge.decisions import cheapest_chain, cohort, next_check_s
-from shrinkship_bridge.offer import COHORTS, Patch
-from shrinkship_bridge.state import DAY_S, ModelSet, State, lineup
-from shrinkship_bridge.transitions import after_failure
-from shrinkship_bridge.usage import Draws
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.protocol.basics import EMPTY, File
+from shrinkship_bridge.protocol.offer import COHORTS, Patch
+from shrinkship_bridge.rules.journal import Draws
+from shrinkship_bridge.rules.releases import cheapest_chain, cohort, next_check_s
+from shrinkship_bridge.rules.state import DAY_S, ModelSet, State, lineup
+from shrinkship_bridge.rules.transitions import after_failure
 
 FILES = [EMPTY, *(File(str(n) * 64, 1000) for n in range(1, 5))]
 CONTRACT = "c" * 64

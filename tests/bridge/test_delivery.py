@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shrinkship_bridge import NetworkError, NotReadyError, StorageError
-from shrinkship_bridge.wire import MB
+from shrinkship_bridge.protocol.basics import MB
 from tests.bridge.app import App, X
 from tests.families import Spec
 from tests.servers import serving

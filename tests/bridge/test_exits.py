@@ -9,18 +9,19 @@ from contextlib import contextmanager
 import pytest
 from filelock import FileLock
 
-from shrinkship_bridge import cache, engines
+from shrinkship_bridge import runtimes
+from shrinkship_bridge.local import cache
 from tests.bridge.app import X
 from tests.families import Spec
 
 ONE = [Spec("small", 32, 0.96)]
 END_AT_LOAD = """
 import os, signal, sys, threading, time
-from shrinkship_bridge import engines
+from shrinkship_bridge import runtimes
 def end(runtime, path):
     %s
     time.sleep(60)
-engines.load = end
+runtimes.load = end
 """
 # The trial runs on another thread, where Python's own signal handlers cannot be set.
 ON_A_THREAD = """
@@ -59,7 +60,7 @@ def raising_at_load(error):
         raise error
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engines, "load", fail)
+        patch.setattr(runtimes, "load", fail)
         with pytest.raises(error):
             yield
 
@@ -82,9 +83,9 @@ def test_closing_the_app_in_a_trial_is_no_crash(app, proxy, pending):
 def test_a_handler_that_the_app_sets_during_a_trial_stays(app, pending):
     before = """
 import signal
-from shrinkship_bridge import engines
-load = engines.load
-engines.load = lambda *given: (signal.signal(signal.SIGTERM, lambda *_: print("handled")), load(*given))[1]
+from shrinkship_bridge import runtimes
+load = runtimes.load
+runtimes.load = lambda *given: (signal.signal(signal.SIGTERM, lambda *_: print("handled")), load(*given))[1]
 """
     assert app.in_new_process(before, "signal.raise_signal(signal.SIGTERM)").stdout == "handled\n"
 
@@ -143,8 +144,8 @@ def test_a_suspended_process_that_holds_the_locks_stops_neither_the_model_nor_a_
 
 def test_cancel_ends_the_wait_for_a_lock_and_a_trial(app, proxy, monkeypatch):
     app.publish(specs=ONE)
-    model, cancel, load = app.open(bridge={"timeout_s": 3600}), threading.Event(), engines.load
-    monkeypatch.setattr(engines, "load", lambda *given: (cancel.set(), load(*given))[1])
+    model, cancel, load = app.open(bridge={"timeout_s": 3600}), threading.Event(), runtimes.load
+    monkeypatch.setattr(runtimes, "load", lambda *given: (cancel.set(), load(*given))[1])
     for _ in range(3):
         cancel.clear()
         assert (model.update(cancel=cancel).status, model.ready) == ("deferred", False)
@@ -161,7 +162,7 @@ def test_a_child_that_is_forked_during_a_call_can_run_the_model(app, monkeypatch
         app.installed().run(X)[0].tobytes(),
         threading.Event(),
         threading.Event(),
-        engines.load,
+        runtimes.load,
     )
 
     def waiting(work):
@@ -173,7 +174,7 @@ def test_a_child_that_is_forked_during_a_call_can_run_the_model(app, monkeypatch
 
         return wait_first
 
-    monkeypatch.setattr(engines, "load", waiting(lambda *given: waiting(load(*given))))
+    monkeypatch.setattr(runtimes, "load", waiting(lambda *given: waiting(load(*given))))
     model = app.open()
     thread = threading.Thread(target=getattr(model, call), args=[X] if call == "run" else [], name=call)
     thread.start()

@@ -8,10 +8,10 @@ import msgspec
 import pytest
 
 from shrinkship_bridge.errors import FormatError
-from shrinkship_bridge.fetched import Fetched
-from shrinkship_bridge.packed import unpack
-from shrinkship_bridge.reporter import may_send_again
-from shrinkship_bridge.usage import Journal, with_unsent
+from shrinkship_bridge.protocol.packed import unpack
+from shrinkship_bridge.rules.fetched import Fetched
+from shrinkship_bridge.rules.journal import Journal, with_unsent
+from shrinkship_bridge.update.send_reports import may_send_again
 
 FILES = sorted((Path(__file__).parents[2] / "mobile_bridge/conformance/network").glob("*.json"))
 CASES = {

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from shrinkship_bridge.errors import FormatError
-from shrinkship_bridge.packed import unpack
+from shrinkship_bridge.protocol.packed import unpack
 from tests.bridge.proxy import flipped
 
 BOMB = zlib.compress(bytes(2**24))

@@ -1,7 +1,7 @@
 import pytest
 
 from shrinkship_bridge.errors import NetworkError
-from shrinkship_bridge.transport import FILE_REDIRECTS, Transport
+from shrinkship_bridge.update.transport import FILE_REDIRECTS, Transport
 from tests.bridge.proxy import proxying
 
 

@@ -7,9 +7,9 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from shrinkship_bridge import reporter
-from shrinkship_bridge.cache import Cache
-from shrinkship_bridge.transport import Transport
+from shrinkship_bridge.local.cache import Cache
+from shrinkship_bridge.update import send_reports
+from shrinkship_bridge.update.transport import Transport
 from tests.bridge.app import X
 
 
@@ -70,7 +70,7 @@ def test_a_report_that_never_left_is_kept(app, proxy, monkeypatch, fault):
             (cancel := threading.Event()).set()
             patch.setattr(socket, "getaddrinfo", fail)
             with closing(Transport(proxy.url, False, 30, cancel if fault == "cancelled" else None)) as transport:
-                reporter.send_trials(model._settings, transport, "")
+                send_reports.send_trials(model._settings, transport, "")
     assert kinds_sent(proxy) == []
     model.update()
     assert len(proxy.reports("trial")) == 1

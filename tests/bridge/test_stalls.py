@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 from shrinkship_bridge.errors import Deferred, NetworkError
-from shrinkship_bridge.transport import Transport
+from shrinkship_bridge.update.transport import Transport
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"

@@ -1,6 +1,6 @@
 import numpy as np
 
-from shrinkship_bridge.trial import MIN_RUNS, p95_at_most, sample_times
+from shrinkship_bridge.runtimes.trial import MIN_RUNS, p95_at_most, sample_times
 
 
 def calls(p95_ms, seed):

@@ -7,8 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from shrinkship import keys
-from shrinkship_bridge import TrustError, trust
-from shrinkship_bridge.wire import File
+from shrinkship_bridge import TrustError
+from shrinkship_bridge.protocol import signatures
+from shrinkship_bridge.protocol.basics import File
 from tests.bridge.proxy import flipped
 from tests.families import CONTRACT
 
@@ -85,7 +86,9 @@ def test_a_manifest_altered_on_the_server_never_reaches_run(app, proxy):
 def test_a_well_signed_manifest_for_something_else_is_refused(app, proxy, change, reason):
     app.publish()
     signed = signed_manifest(app, 1)
-    other = trust.sign(replace(trust.read_unverified(signed), **change), [keys.load_key(app.server.signing_key)])
+    other = signatures.sign(
+        replace(signatures.read_unverified(signed), **change), [keys.load_key(app.server.signing_key)]
+    )
     serve_instead(proxy, signed, other)
     model = app.open()
     assert reason in model.update().reason

@@ -13,8 +13,8 @@ from shrinkship.cli import main
 from shrinkship.family import Family
 from shrinkship.transport import clean_url
 from shrinkship_bridge.bridge import read_config
-from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.protocol.config import DeviceConfig
 from tests.families import CONTRACT, make_family
 
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 import shrinkship as ss
 from shrinkship import keys
 from shrinkship_bridge.errors import InputError, TrustError
-from shrinkship_bridge.trust import verify
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.signatures import verify
 from shrinkship_registry.errors import AccessError, NotFoundError
 from tests.families import CONTRACT, TIERS, make_family
 from tests.servers import spoil

@@ -10,7 +10,7 @@ from shrinkship import keys
 from shrinkship.cli import main
 from shrinkship.family import Family
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.trust import verify
+from shrinkship_bridge.protocol.signatures import verify
 from tests.families import CONTRACT, SPECS, make_family
 
 

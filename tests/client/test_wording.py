@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from shrinkship.cli import main
 from shrinkship_bridge.errors import InputError, ShrinkshipError
-from shrinkship_bridge.wire import NAME_RULE
+from shrinkship_bridge.protocol.basics import NAME_RULE
 
 
 def test_a_chip_with_a_space_is_refused_with_an_example(server):

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 import shrinkship as ss
 from shrinkship.compression.lessons import Lessons
-from shrinkship_bridge import engines
+from shrinkship_bridge import runtimes
 
 SECONDS_A_BATCH = 0.012
 DIGITS = load_digits()
@@ -55,5 +55,5 @@ def compress(model, **options):
 
 
 def outputs_of(variant, rows):
-    engine = engines.load(variant.runtime, variant.path)
+    engine = runtimes.load(variant.runtime, variant.path)
     return torch.tensor(np.concatenate([engine([row[None].numpy()])[0] for row in rows]))

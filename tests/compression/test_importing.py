@@ -14,7 +14,7 @@ import shrinkship as ss
 from shrinkship.compression.binding import bind, shared_order
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.model_files import describe
-from shrinkship_bridge import Bridge, engines
+from shrinkship_bridge import Bridge, runtimes
 from shrinkship_bridge.errors import InputError
 from tests.compression.onnx_files import linear_file
 from tests.compression.specimens import Lambda
@@ -55,7 +55,7 @@ def test_named_inputs_are_bound_by_name_in_every_file(tmp_path):
     family = ss.Family.from_files(paths, val=NAMED | {"unused": X}, ranges={"a": (-9, 9)})
     assert [(spec.name, spec.high) for spec in family.contract.inputs] == [("b", None), ("a", 9), ("c", None)]
     for variant in family.variants:
-        [scores] = engines.load(variant.runtime, variant.path)([NAMED[name][:1].numpy() for name in "bac"])
+        [scores] = runtimes.load(variant.runtime, variant.path)([NAMED[name][:1].numpy() for name in "bac"])
         assert (variant.metric, scores) == (1, pytest.approx(X[:1].numpy() @ SCORES, abs=1e-4))
     again = ss.Family.from_files(paths[1], val=NAMED, ranges=[None, (-9, 9), None], previous=family)
     assert again.contract == family.contract

@@ -7,7 +7,7 @@ import torch
 import shrinkship as ss
 from shrinkship_bridge import Bridge
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from tests.compression.onnx_files import linear_file
 
 RANDOM = np.random.default_rng(0)

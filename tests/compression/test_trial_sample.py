@@ -7,9 +7,9 @@ from scipy.special import expit, softmax
 
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.trial_sample import make_sample
-from shrinkship_bridge.contract import Contract, TensorSpec
-from shrinkship_bridge.manifest import Sample
-from shrinkship_bridge.sample import matches, probe_inputs, sample_inputs
+from shrinkship_bridge.protocol.contract import Contract, TensorSpec
+from shrinkship_bridge.protocol.manifest import Sample
+from shrinkship_bridge.runtimes.sample import matches, probe_inputs, sample_inputs
 
 SEEDS = range(4)
 FEATURES = TensorSpec("x", "float32", (1, 48))

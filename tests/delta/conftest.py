@@ -1,7 +1,7 @@
 import pytest
 
 from shrinkship_bridge.patch import apply_patch
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.delta import make_patch
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from shrinkship.cli import main
 from shrinkship_bridge.errors import PatchError
 from shrinkship_bridge.patch import apply_patch
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.delta import make_patch
 from tests.delta.make_vectors import FOLDER, assemble, good
 from tests.delta.models import FIXTURES, onnx_model

@@ -18,7 +18,7 @@ import urllib3
 
 from shrinkship.client import Client
 from shrinkship_bridge import Bridge
-from shrinkship_bridge.report import Reports, UsageReport
+from shrinkship_bridge.protocol.report import Reports, UsageReport
 from shrinkship_registry.errors import AccessError
 from shrinkship_server.process import LOOPBACK, free_address
 from tests.deploy.image import eventually

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 import shrinkship as ss
 from shrinkship_bridge import Bridge
-from shrinkship_bridge.device import Clock
+from shrinkship_bridge.local.device import Clock
 from shrinkship_registry.delta import make_patch
 from shrinkship_registry.field import sums
 from shrinkship_registry.registry import Registry

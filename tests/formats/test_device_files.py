@@ -7,14 +7,15 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from shrinkship_bridge import Bridge, FormatError, StorageError, trust
+from shrinkship_bridge import Bridge, FormatError, StorageError
 from shrinkship_bridge.bridge import read_config
-from shrinkship_bridge.cache import manifest_in
-from shrinkship_bridge.device import Device
 from shrinkship_bridge.disk import read_json
+from shrinkship_bridge.local.cache import manifest_in
+from shrinkship_bridge.local.device import Device
 from shrinkship_bridge.patch import apply_patch
-from shrinkship_bridge.state import State
-from shrinkship_bridge.usage import Journal
+from shrinkship_bridge.protocol import signatures
+from shrinkship_bridge.rules.journal import Journal
+from shrinkship_bridge.rules.state import State
 from tests.bridge.app import PROFILE, X
 from tests.bridge.proxy import proxying
 from tests.formats.released import contents
@@ -43,7 +44,7 @@ def assert_runs(model, release, expected):
 
 def test_a_manifest_verifies_with_the_key_in_the_device_config(old, expected):
     config = read_config(old / "device.json")
-    manifest = trust.verify((old / "manifest.json").read_bytes(), config.trusted_keys)
+    manifest = signatures.verify((old / "manifest.json").read_bytes(), config.trusted_keys)
     assert (config.server, config.contracts) == ("https://models.example.com", {"digits": expected["contract"]})
     assert (manifest.model, manifest.release, manifest.min_release) == ("digits", 2, 1)
     assert manifest.contract.hash == manifest.contract_hash == expected["contract"]

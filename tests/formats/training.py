@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 import shrinkship as ss
-from shrinkship_bridge.contract import Contract, TensorSpec
-from shrinkship_bridge.sample import sample_inputs
+from shrinkship_bridge.protocol.contract import Contract, TensorSpec
+from shrinkship_bridge.runtimes.sample import sample_inputs
 
 RECIPE = {"tiers": [ss.Tier("all", max_drop=0.2)], "runtimes": ["onnxruntime"], "max_minutes": 0.3, "progress": False}
 

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from shrinkship.cli import main
 from shrinkship.client import Client
-from shrinkship_bridge.report import Reports, TrialReport
+from shrinkship_bridge.protocol.report import Reports, TrialReport
 from shrinkship_registry.errors import NotFoundError, RoleError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.rollouts import read_rollouts

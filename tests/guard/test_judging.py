@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shrinkship_bridge.report import BUCKETS, PER_OCTAVE
+from shrinkship_bridge.protocol.report import BUCKETS, PER_OCTAVE
 from shrinkship_registry.admin.guard import TrialCounts
 from shrinkship_registry.field.evidence import Evidence
 from shrinkship_server.guard.betting import Rate, above_baseline, above_limit

@@ -11,7 +11,7 @@ import urllib3
 
 from shrinkship.client import Client
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.profile import MAX_SPEED, RAM_CLASSES_MB
+from shrinkship_bridge.protocol.profile import MAX_SPEED, RAM_CLASSES_MB
 from shrinkship_registry import rollouts
 from shrinkship_registry.admin.rollouts import Pause, Withdraw
 from shrinkship_registry.errors import ConflictError, NotFoundError, RoleError

@@ -4,10 +4,10 @@ import copy
 
 import pytest
 
-from shrinkship_bridge.decisions import cohort
-from shrinkship_bridge.offer import COHORTS
-from shrinkship_bridge.state import State
-from shrinkship_bridge.wire import decode
+from shrinkship_bridge.protocol.basics import decode
+from shrinkship_bridge.protocol.offer import COHORTS
+from shrinkship_bridge.rules.releases import cohort
+from shrinkship_bridge.rules.state import State
 from tests.bridge.proxy import proxying
 
 CHIP = {"chip": "SM8550", "os": "Android 14"}

@@ -13,7 +13,7 @@ import schemathesis
 
 from shrinkship import Client
 from shrinkship.keys import private_keys
-from shrinkship_bridge import trust
+from shrinkship_bridge.protocol import signatures
 from shrinkship_registry.records import FamilyRecord
 
 REAL = json.loads(os.environ["FUZZ_REAL"])
@@ -54,7 +54,7 @@ def make_publishable(body):
     if isinstance(body.get("manifest"), str):
         with suppress(msgspec.ValidationError, UnicodeError):
             family, number = msgspec.convert(draft["family"], FamilyRecord), CLIENT.releases("digits")[-1].number + 1
-            signed = trust.sign(family.manifest("digits", number, 0), private_keys(os.environ["FUZZ_KEY"]))
+            signed = signatures.sign(family.manifest("digits", number, 0), private_keys(os.environ["FUZZ_KEY"]))
             body["manifest"] = b64encode(signed).decode()
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 import urllib3
 
-from shrinkship_bridge.transport import Transport
+from shrinkship_bridge.update.transport import Transport
 from shrinkship_registry.storage.blobs import StorageError
 from shrinkship_registry.storage.bucket import open_bucket
 from tests import backends, servers

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.location import Location
 from shrinkship_registry.storage.bucket import PART_BYTES

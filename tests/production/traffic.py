@@ -16,8 +16,8 @@ from sqlalchemy import select
 
 from shrinkship import Client, keys
 from shrinkship_bridge import Bridge
-from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.report import BUCKETS, SAMPLES, Reports, UsageReport
+from shrinkship_bridge.protocol.offer import Offer
+from shrinkship_bridge.protocol.report import BUCKETS, SAMPLES, Reports, UsageReport
 from shrinkship_registry.backup.verify import verify_registry
 from shrinkship_registry.field.cells import BUCKET
 from shrinkship_registry.registry import Registry

@@ -1,7 +1,7 @@
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from shrinkship_bridge.trust import sign
+from shrinkship_bridge.protocol.signatures import sign
 from shrinkship_registry.admin.releases import Draft, Publication
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import publishing

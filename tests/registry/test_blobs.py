@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from shrinkship_bridge.errors import InputError, TrustError
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import publishing

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from shrinkship_bridge.wire import EMPTY
+from shrinkship_bridge.protocol.basics import EMPTY
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases.patches import read_patches
 from tests.bridge.app import App

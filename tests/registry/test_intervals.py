@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.percentiles import FLEETS, compare, measure
-from shrinkship_bridge.report import BUCKETS, SAMPLES, bucket_ms
+from shrinkship_bridge.protocol.report import BUCKETS, SAMPLES, bucket_ms
 from shrinkship_registry.field.intervals import Curves, share_of
 from shrinkship_registry.field.sheets import Sums
 from tests.field import totals_of

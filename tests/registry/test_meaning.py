@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.meaning import Meaning, declared, lines_of, may_sign, moved_name, with_marks
 from shrinkship_registry.releases.settling import Established, settle
 from tests.families import CONTRACT

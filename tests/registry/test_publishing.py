@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from shrinkship.family import Family
 from shrinkship_bridge.errors import FormatError, InputError, TrustError
 from shrinkship_bridge.patch import apply_patch
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.protocol.basics import EMPTY, File
 from shrinkship_registry import rollouts
 from shrinkship_registry.admin.releases import Draft
 from shrinkship_registry.admin.rollouts import ChangeRequest, RollOut

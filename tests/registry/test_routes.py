@@ -3,8 +3,8 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shrinkship_bridge.offer import Patch
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.protocol.basics import EMPTY, File
+from shrinkship_bridge.protocol.offer import Patch
 from shrinkship_registry.releases.routes import MAX_STOPS, cheapest_routes
 
 FILES = st.sampled_from("abcdet")

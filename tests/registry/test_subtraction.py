@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import delete
 
-from shrinkship_bridge.report import BUCKETS, bucket_of
+from shrinkship_bridge.protocol.report import BUCKETS, bucket_of
 from shrinkship_registry.admin.analytics import DIMENSIONS, VIEWS, FieldQuery
 from shrinkship_registry.field import analytics, sums
 from shrinkship_registry.field.cells import MIN_REPORTS, Tally, bucket_measure

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sqlalchemy import event
 
-from shrinkship_bridge.report import BUCKETS, bucket_of
+from shrinkship_bridge.protocol.report import BUCKETS, bucket_of
 from shrinkship_registry.admin.analytics import FieldQuery
 from shrinkship_registry.field import analytics, sums
 from shrinkship_registry.field.cells import Cell, Tally, bucket_measure, percentile_ms

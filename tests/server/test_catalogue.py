@@ -9,8 +9,8 @@ import msgspec
 import pytest
 from sqlalchemy import event
 
-from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.report import Reports, UsageReport, bucket_of
+from shrinkship_bridge.protocol.offer import Offer
+from shrinkship_bridge.protocol.report import Reports, UsageReport, bucket_of
 from shrinkship_registry.field import sums
 from shrinkship_registry.field.cells import Cell, Tally, bucket_measure
 from shrinkship_registry.registry import Registry

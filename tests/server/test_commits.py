@@ -10,7 +10,7 @@ import urllib3
 from sqlalchemy import event, select
 from sqlalchemy.exc import OperationalError
 
-from shrinkship_bridge.report import Reports, UsageReport
+from shrinkship_bridge.protocol.report import Reports, UsageReport
 from shrinkship_registry.field import sums
 from shrinkship_registry.field.cells import Cell, Tally
 from shrinkship_registry.registry import Registry

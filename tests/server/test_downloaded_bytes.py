@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from shrinkship.fleet import Fleet, Phone
-from shrinkship_bridge.report import TrialReport
+from shrinkship_bridge.protocol.report import TrialReport
 from shrinkship_registry.admin.releases import Download
 from shrinkship_server.devices.savings import download_totals
 from tests.families import CONTRACT, make_family

@@ -21,7 +21,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from shrinkship_bridge import Bridge
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.report import Reports, UsageReport
+from shrinkship_bridge.protocol.report import Reports, UsageReport
 from shrinkship_registry.registry import Registry
 from shrinkship_server import logs
 from shrinkship_server.app import create_app

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from shrinkship.family import Family
-from shrinkship_bridge.offer import Choice
-from shrinkship_bridge.profile import Runtime
+from shrinkship_bridge.protocol.offer import Choice
+from shrinkship_bridge.protocol.profile import Runtime
 from tests.bridge.app import App
 from tests.families import TIERS, Spec, make_family
 from tests.servers import phone

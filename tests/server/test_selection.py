@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from shrinkship_bridge.profile import BUDGET_STEPS, Runtime
-from shrinkship_bridge.report import bucket_of
+from shrinkship_bridge.protocol.profile import BUDGET_STEPS, Runtime
+from shrinkship_bridge.protocol.report import bucket_of
 from shrinkship_registry.field.cells import OTHER, bucket_measure, histogram_of, percentile_ms
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.selection.learning import learn, with_earlier

@@ -14,7 +14,7 @@ from shrinkship_bridge.errors import (
     StorageError,
     TrustError,
 )
-from shrinkship_bridge.result import UpdateResult
+from shrinkship_bridge.update.result import UpdateResult
 
 if TYPE_CHECKING:
     from shrinkship_bridge.bridge import Bridge

@@ -9,15 +9,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from shrinkship_bridge.cache import Cache
-from shrinkship_bridge.config import DeviceConfig
-from shrinkship_bridge.device import Clock, Device
 from shrinkship_bridge.errors import InputError, refuse_secrets
+from shrinkship_bridge.local.cache import Cache
+from shrinkship_bridge.local.context import Settings
+from shrinkship_bridge.local.device import Clock, Device
+from shrinkship_bridge.local.space_note import SpaceNote, note_path
 from shrinkship_bridge.model import Model
-from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.space_note import SpaceNote, note_path
-from shrinkship_bridge.state import DAY_S
-from shrinkship_bridge.wire import decode
+from shrinkship_bridge.protocol.basics import decode
+from shrinkship_bridge.protocol.config import DeviceConfig
+from shrinkship_bridge.rules.state import DAY_S
 
 PathLike = str | os.PathLike[str]
 

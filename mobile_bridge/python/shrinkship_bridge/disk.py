@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from shrinkship_bridge.errors import FormatError, NewerFormatError
-from shrinkship_bridge.wire import decode
+from shrinkship_bridge.protocol.basics import decode
 
 T = TypeVar("T")
 

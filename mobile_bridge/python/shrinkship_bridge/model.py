@@ -11,18 +11,18 @@ from pathlib import Path
 from time import perf_counter
 from typing import Self
 
-from shrinkship_bridge import engines
-from shrinkship_bridge.activation import Loaded, activate
-from shrinkship_bridge.arrays import Array, check_inputs
-from shrinkship_bridge.contract import Contract
+from shrinkship_bridge import runtimes
 from shrinkship_bridge.errors import InputError, NotReadyError, StorageError
-from shrinkship_bridge.holdings import Holding, holdings
-from shrinkship_bridge.report import SAMPLES
-from shrinkship_bridge.result import UpdateResult
-from shrinkship_bridge.settings import Settings
-from shrinkship_bridge.state import must_leave, stale_space
-from shrinkship_bridge.transitions import after_consent, after_use
-from shrinkship_bridge.usage import Meter, Subject, with_usage
+from shrinkship_bridge.local.activation import Loaded, activate
+from shrinkship_bridge.local.context import Settings
+from shrinkship_bridge.local.installed import Holding, holdings
+from shrinkship_bridge.protocol.contract import Contract
+from shrinkship_bridge.protocol.report import SAMPLES
+from shrinkship_bridge.rules.journal import Meter, Subject, with_usage
+from shrinkship_bridge.rules.state import must_leave, stale_space
+from shrinkship_bridge.rules.transitions import after_consent, after_use
+from shrinkship_bridge.runtimes.inputs import Array, check_inputs
+from shrinkship_bridge.update.result import UpdateResult
 
 _models: "weakref.WeakSet[Model]" = weakref.WeakSet()
 
@@ -148,8 +148,8 @@ class Model:
         the bytes done and the total. Setting `cancel` ends the update soon, and the next one resumes its download.
         A new release waits for `reload()`, unless the one that runs has been withdrawn.
         """
-        from shrinkship_bridge.download import Hooks  # these bring in the network and crypto libraries
-        from shrinkship_bridge.updater import Update
+        from shrinkship_bridge.update.download import Hooks  # these bring in the network and crypto libraries
+        from shrinkship_bridge.update.updater import Update
 
         with self._lock:
             if self._closed:
@@ -238,9 +238,9 @@ class Model:
         self._meter = self._save_meter = None
 
 
-def _loaded_again(loaded: Loaded) -> engines.Engine:
+def _loaded_again(loaded: Loaded) -> runtimes.Engine:
     """For an engine that was in the middle of a call. It is kept, since freeing it is no safer than calling it."""
-    load = functools.cache(lambda: engines.load(loaded.holding.variant.runtime, loaded.holding.path))
+    load = functools.cache(lambda: runtimes.load(loaded.holding.variant.runtime, loaded.holding.path))
     return lambda inputs: load()(inputs)
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from shrinkship_bridge.disk import atomic_write
 from shrinkship_bridge.errors import PatchError
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.protocol.basics import EMPTY, File
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

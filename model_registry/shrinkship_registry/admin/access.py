@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.protocol.basics import FORMAT, Name
 from shrinkship_bridge.redaction import TOKEN, secret_in
-from shrinkship_bridge.wire import FORMAT, Name
 from shrinkship_registry.admin.common import Number, Reason
 from shrinkship_registry.errors import RoleError
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from shrinkship_bridge.wire import Name, matching
+from shrinkship_bridge.protocol.basics import Name, matching
 from shrinkship_registry.admin.common import Number
 
 Dimension = Literal["tier", "variant", "release", "chip", "day"]

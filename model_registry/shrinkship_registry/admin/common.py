@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from shrinkship_bridge.errors import InputError, refuse_secrets
-from shrinkship_bridge.wire import NAME_RULE, Name, matching
+from shrinkship_bridge.protocol.basics import NAME_RULE, Name, matching
 
 MAX_RELEASE = 2**31 - 1
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from shrinkship_bridge.wire import Count, Name, Sha256
+from shrinkship_bridge.protocol.basics import Count, Name, Sha256
 from shrinkship_registry.admin.common import Number
 
 # "waiting": too few trials to judge. "clear": no harm shown so far. "worse": harm shown, but the guard has not acted,

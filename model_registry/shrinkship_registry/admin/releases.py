@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from shrinkship_bridge.wire import FORMAT, Count, File, Name, Sha256
+from shrinkship_bridge.protocol.basics import FORMAT, Count, File, Name, Sha256
 from shrinkship_registry.admin.common import Number
 from shrinkship_registry.records import FamilyRecord, TeacherRecord
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from shrinkship_bridge.offer import COHORTS
-from shrinkship_bridge.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
-from shrinkship_bridge.wire import FORMAT, Count, Name, Sha256
+from shrinkship_bridge.protocol.basics import FORMAT, Count, Name, Sha256
+from shrinkship_bridge.protocol.offer import COHORTS
+from shrinkship_bridge.protocol.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
 from shrinkship_registry.admin.common import ContractPrefix, Number, Reason
 from shrinkship_registry.tiers import Tier
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from shrinkship_bridge.profile import MAX_SPEED, Profile
-from shrinkship_bridge.wire import FORMAT, Count, Name, Sha256, matching
+from shrinkship_bridge.protocol.basics import FORMAT, Count, Name, Sha256, matching
+from shrinkship_bridge.protocol.profile import MAX_SPEED, Profile
 from shrinkship_registry.admin.common import ContractPrefix, Number
 from shrinkship_registry.admin.rollouts import bare
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from shrinkship_bridge.errors import FormatError, InputError, TrustError
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry import audit
 from shrinkship_registry.backup.later import read_later
 from shrinkship_registry.backup.layout import FILE_LIST, Backup, Needed, Snapshot, Store, write_lines

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from shrinkship_bridge.disk import sync_folder
 from shrinkship_bridge.errors import FormatError, InputError
-from shrinkship_bridge.wire import Count, File, Name, Sha256, decode
+from shrinkship_bridge.protocol.basics import Count, File, Name, Sha256, decode
 from shrinkship_registry.errors import ConflictError, NotFoundError
 from shrinkship_registry.files import save_secret
 

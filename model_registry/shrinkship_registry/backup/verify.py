@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, select
 
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.protocol.basics import EMPTY, File
 from shrinkship_registry.backup.layout import FILE_LIST, Backup, Needed, Snapshot, Store
 from shrinkship_registry.backup.transactions import reading
 from shrinkship_registry.location import Location

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from shrinkship_bridge.patch import apply_patch
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.delta.blocks import plan_blocks
 from shrinkship_registry.delta.layout import read_layout
 from shrinkship_registry.delta.writer import Writer

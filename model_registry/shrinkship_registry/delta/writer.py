@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shrinkship_bridge import patch
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.delta.deflate import deflate_numbers, deflate_text
 from shrinkship_registry.delta.planes import Plane, varint
 

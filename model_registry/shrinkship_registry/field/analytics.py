@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.report import OUTCOME_SAMPLES, SAMPLES, Verdict, bucket_ms
+from shrinkship_bridge.protocol.report import OUTCOME_SAMPLES, SAMPLES, Verdict, bucket_ms
 from shrinkship_registry.admin.analytics import (
     DIMENSIONS,
     RARE_CHIPS,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shrinkship_bridge.report import BUCKETS, OUTCOME_SAMPLES, UsageReport, bucket_ms
+from shrinkship_bridge.protocol.report import BUCKETS, OUTCOME_SAMPLES, UsageReport, bucket_ms
 
 MIN_REPORTS = 20
 OTHER = "other"

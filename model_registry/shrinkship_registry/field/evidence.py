@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection, delete, select
 
-from shrinkship_bridge.report import BUCKETS
+from shrinkship_bridge.protocol.report import BUCKETS
 from shrinkship_registry.admin.guard import TrialCounts
 from shrinkship_registry.field.cells import BUCKET, Tally
 from shrinkship_registry.registry import Registry

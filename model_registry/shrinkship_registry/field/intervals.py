@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shrinkship_bridge.report import PER_OCTAVE, SAMPLES, bucket_ms
+from shrinkship_bridge.protocol.report import PER_OCTAVE, SAMPLES, bucket_ms
 from shrinkship_registry.field.cells import BUCKET, PAIRS
 from shrinkship_registry.field.sheets import Sums
 

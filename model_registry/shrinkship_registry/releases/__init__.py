@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Row, case, func, select, tuple_
 
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.protocol.basics import EMPTY, File
 from shrinkship_registry.admin.releases import Download, ReleaseInfo, TeacherInfo
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.meaning import declared

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from sqlalchemy import Connection, delete, select
 
-from shrinkship_bridge.offer import Patch
 from shrinkship_bridge.patch import PATCH_FORMAT
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.protocol.basics import EMPTY, File
+from shrinkship_bridge.protocol.offer import Patch
 from shrinkship_registry.delta import make_patch
 from shrinkship_registry.files import scratch_folder
 from shrinkship_registry.registry import Registry

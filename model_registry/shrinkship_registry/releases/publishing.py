@@ -11,9 +11,9 @@ from sqlalchemy import insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from shrinkship_bridge.errors import InputError, TrustError
-from shrinkship_bridge.manifest import Manifest
-from shrinkship_bridge.profile import MAX_SPEED, major_minor
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.protocol.basics import EMPTY, File
+from shrinkship_bridge.protocol.manifest import Manifest
+from shrinkship_bridge.protocol.profile import MAX_SPEED, major_minor
 from shrinkship_registry import audit
 from shrinkship_registry.admin.common import check_model_name
 from shrinkship_registry.admin.releases import Draft, Plan, Publication, ReleaseInfo
@@ -202,7 +202,9 @@ def _check_family(family: FamilyRecord) -> None:
 
 
 def _read_signed(signed: bytes) -> Manifest:
-    from shrinkship_bridge.trust import read_unverified  # its library imports boto3, wherever that is installed
+    from shrinkship_bridge.protocol.signatures import (
+        read_unverified,  # its library imports boto3, wherever that is installed
+    )
 
     manifest = read_unverified(signed)
     if not signers_in(signed):

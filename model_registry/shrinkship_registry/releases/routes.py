@@ -4,8 +4,8 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from shrinkship_bridge.offer import Patch
-from shrinkship_bridge.wire import EMPTY, File
+from shrinkship_bridge.protocol.basics import EMPTY, File
+from shrinkship_bridge.protocol.offer import Patch
 from shrinkship_registry.records import FamilyRecord
 
 # Every check-in carries the routes, so they pass through no more files than this, however many releases there are.

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.protocol.contract import Contract
 from shrinkship_registry.meaning import (
     INPUT,
     LISTS,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import decode
+from shrinkship_bridge.protocol.basics import decode
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.registry import Registry
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.offer import MAX_DENIED
-from shrinkship_bridge.profile import slug
+from shrinkship_bridge.protocol.offer import MAX_DENIED
+from shrinkship_bridge.protocol.profile import slug
 from shrinkship_registry.admin.rollouts import Denial, Deny, bare
 
 Denials = tuple[Denial, ...]

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shrinkship_bridge.wire import Count, File
+from shrinkship_bridge.protocol.basics import Count, File
 from shrinkship_registry.admin.rollouts import Change, Rollout
 from shrinkship_registry.errors import StaleError
 from shrinkship_registry.rollouts import changes

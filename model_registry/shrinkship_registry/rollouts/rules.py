@@ -8,7 +8,7 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.profile import RAM_CLASSES_MB
+from shrinkship_bridge.protocol.profile import RAM_CLASSES_MB
 from shrinkship_registry.admin.rollouts import EditTier, Rollout, TierRollout
 from shrinkship_registry.rollouts.transitions import Tiers, named
 from shrinkship_registry.tiers import Tier, check_tiers, tier_at

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.offer import COHORTS
+from shrinkship_bridge.protocol.offer import COHORTS
 from shrinkship_registry.admin.rollouts import RollOut, TierRollout
 from shrinkship_registry.errors import ConflictError
 

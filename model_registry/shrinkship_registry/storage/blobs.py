@@ -12,7 +12,7 @@ from typing import IO
 
 from shrinkship_bridge.disk import DRAFT_SUFFIX
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.files import ABANDONED_S, save_verified
 

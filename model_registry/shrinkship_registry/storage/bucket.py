@@ -16,7 +16,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from shrinkship_bridge.errors import InputError, TrustError
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.files import ABANDONED_S, check_hash, save_verified, scratch_folder
 from shrinkship_registry.storage.blobs import FOR_EVER, SHA256, Blobs, StorageError, checked_name, damaged, missing
 

@@ -5,7 +5,7 @@ from urllib.parse import urljoin, urlsplit
 
 import urllib3
 
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.location import Location
 from shrinkship_registry.storage.blobs import Blobs

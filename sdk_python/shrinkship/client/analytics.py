@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from shrinkship.client.calls import Calls, model_path, release_number
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import cause_of
+from shrinkship_bridge.protocol.basics import cause_of
 from shrinkship_registry.admin.analytics import DIMENSIONS, VIEWS, CompareQuery, FieldQuery, FilterValues, columns_of
 
 if TYPE_CHECKING:

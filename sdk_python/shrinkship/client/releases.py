@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from shrinkship.client.calls import Calls, model_path, release_number
 from shrinkship.release import Release
 from shrinkship.transport import clean_url
-from shrinkship_bridge.config import DeviceConfig
 from shrinkship_bridge.errors import InputError, TrustError
-from shrinkship_bridge.manifest import Manifest
+from shrinkship_bridge.protocol.config import DeviceConfig
+from shrinkship_bridge.protocol.manifest import Manifest
 from shrinkship_registry import meaning
 from shrinkship_registry.admin.releases import (
     AppInfo,
@@ -58,15 +58,15 @@ class ReleaseCalls(Calls):
         """
         from shrinkship.family import Family
         from shrinkship.keys import private_keys, public_halves
-        from shrinkship_bridge import trust
+        from shrinkship_bridge.protocol import signatures
 
         if not isinstance(family, Family):
             raise InputError(f"give a Family, not a {type(family).__name__}; Family.load opens a saved one")
         keys = private_keys(signing_key)
-        draft = Draft(family.record, new_contract, new_key, tuple(map(trust.key_id, public_halves(keys))))
+        draft = Draft(family.record, new_contract, new_key, tuple(map(signatures.key_id, public_halves(keys))))
         for _ in range(PUBLISH_ATTEMPTS):
             plan = self._uploaded(model, family, draft)
-            signed = trust.sign(_as_planned(family, plan).manifest(model, plan.release, int(min_release)), keys)
+            signed = signatures.sign(_as_planned(family, plan).manifest(model, plan.release, int(min_release)), keys)
             body = Publication(draft, signed, bundled)
             try:
                 info = self._server.call("POST", f"{model_path(model)}/releases", ReleaseInfo, body)
@@ -84,10 +84,10 @@ class ReleaseCalls(Calls):
         One of `trusted_keys` must have signed it already. Otherwise the server could choose what gets signed.
         """
         from shrinkship.keys import private_keys
-        from shrinkship_bridge import trust
+        from shrinkship_bridge.protocol import signatures
 
         signed, _ = self._verified_manifest(model, release, trusted_keys)
-        body = Signatures(trust.add_signatures(signed, private_keys(signing_key)))
+        body = Signatures(signatures.add_signatures(signed, private_keys(signing_key)))
         self._server.call("PUT", f"{model_path(model, release)}/signatures", ReleaseInfo, body)
 
     def bundle(
@@ -154,7 +154,7 @@ class ReleaseCalls(Calls):
         of `trusted_keys` go in. `server` is the URL for devices, if it is not this client's.
         """
         from shrinkship.keys import public_keys
-        from shrinkship_bridge.trust import key_id
+        from shrinkship_bridge.protocol.signatures import key_id
 
         keys, url = public_keys(trusted_keys), clean_url(server or self._server.url)
         pins = self.pins(models, release=release)
@@ -195,10 +195,10 @@ class ReleaseCalls(Calls):
 
     def _verified_manifest(self, model: str, release: int, trusted_keys: Keys) -> tuple[bytes, Manifest]:
         from shrinkship.keys import public_keys
-        from shrinkship_bridge import trust
+        from shrinkship_bridge.protocol import signatures
 
         signed = self._server.read(self.release(model, release).manifest)
-        manifest = trust.verify(signed, public_keys(trusted_keys))
+        manifest = signatures.verify(signed, public_keys(trusted_keys))
         if (manifest.model, manifest.release) != (model, release):
             raise TrustError(f"the server sent the manifest of another release than {release} of {model!r}")
         return signed, manifest

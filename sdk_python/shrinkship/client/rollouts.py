@@ -6,7 +6,7 @@ import msgspec
 
 from shrinkship.client.calls import Calls, model_path, release_number
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import cause_of
+from shrinkship_bridge.protocol.basics import cause_of
 from shrinkship_registry.admin import rollouts as wire
 from shrinkship_registry.admin.rollouts import Change, ChangeRequest, Preview, Rollout
 

@@ -8,8 +8,8 @@ import msgspec
 
 from shrinkship.client.calls import Calls, model_path
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.profile import Profile
-from shrinkship_bridge.wire import cause_of
+from shrinkship_bridge.protocol.basics import cause_of
+from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_registry.admin.selection import (
     Assumptions,
     CoverageRequest,

@@ -14,7 +14,7 @@ from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.selection import ADVICE, Candidate, Demand, choose, explain_unmet
 from shrinkship.compression.spaces import Spaces
 from shrinkship.family import Family, scratch_folder
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.records import FamilyRecord, Score, TeacherRecord, VariantRecord
 
 Chosen = list[tuple[Demand, list[Candidate]]]

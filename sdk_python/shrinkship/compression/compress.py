@@ -37,8 +37,8 @@ from shrinkship.compression.student import as_student_of, network_of, with_windo
 from shrinkship.compression.tasks import Task, gather_assets
 from shrinkship.compression.workfolder import work_folder
 from shrinkship.family import Family
-from shrinkship_bridge.engines import RUNTIMES
 from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.runtimes import RUNTIMES
 from shrinkship_registry.records import Score, Stage, TeacherRecord
 from shrinkship_registry.tiers import Tier
 

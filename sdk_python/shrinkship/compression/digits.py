@@ -10,7 +10,7 @@ from shrinkship.compression.compress import compress
 from shrinkship.compression.hardware import seeded
 from shrinkship.compression.tasks import Classification
 from shrinkship.family import Family
-from shrinkship_bridge.arrays import Array
+from shrinkship_bridge.runtimes.inputs import Array
 from shrinkship_registry.tiers import Tier
 
 VAL_ROWS = 500

@@ -25,12 +25,12 @@ from shrinkship.compression.tasks import Task
 from shrinkship.compression.trial_bounds import TOLERANCE
 from shrinkship.compression.trial_sample import make_sample
 from shrinkship.lab import Running, running
-from shrinkship_bridge.arrays import Array
-from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import EngineError, InputError
-from shrinkship_bridge.manifest import Sample, SignedVariant
-from shrinkship_bridge.sample import passes, sample_inputs
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.contract import Contract
+from shrinkship_bridge.protocol.manifest import Sample, SignedVariant
+from shrinkship_bridge.runtimes.inputs import Array
+from shrinkship_bridge.runtimes.sample import passes, sample_inputs
 from shrinkship_registry.delta import make_patch
 from shrinkship_registry.records import Score, Stage
 

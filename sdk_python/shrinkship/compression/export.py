@@ -15,8 +15,8 @@ from shrinkship.compression.parts import parts_of
 from shrinkship.compression.quiet import quietly
 from shrinkship.family import SUFFIXES
 from shrinkship.lab import running
-from shrinkship_bridge.contract import Contract
 from shrinkship_bridge.errors import EngineError, InputError
+from shrinkship_bridge.protocol.contract import Contract
 
 _DISAGREEMENT = 0.3  # of an output's size: more than int8 activations explain
 _PART_ROWS = 8  # that show which columns of an output differ in size, and not just by chance

@@ -30,11 +30,11 @@ from shrinkship.compression.selection import Candidate, Demand, demands_of
 from shrinkship.compression.signature import numbered
 from shrinkship.compression.tasks import Task, gather_assets
 from shrinkship.family import Family
-from shrinkship_bridge.arrays import Array
-from shrinkship_bridge.contract import Contract, TensorSpec
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.sample import sample_inputs
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.contract import Contract, TensorSpec
+from shrinkship_bridge.runtimes.inputs import Array
+from shrinkship_bridge.runtimes.sample import sample_inputs
 from shrinkship_registry.meaning import moved_name
 from shrinkship_registry.tiers import Tier
 

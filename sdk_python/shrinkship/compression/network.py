@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from shrinkship.compression.precision import Quantization
 from shrinkship_bridge.errors import FormatError
-from shrinkship_bridge.wire import FORMAT
+from shrinkship_bridge.protocol.basics import FORMAT
 
 CONVOLUTIONS = ("conv1d", "conv2d")
 LAYERS = (*CONVOLUTIONS, "linear")

@@ -9,9 +9,9 @@ from shrinkship.compression.examiner import Measured
 from shrinkship.compression.network import Network
 from shrinkship.compression.planning import Goal
 from shrinkship.compression.tasks import Task
-from shrinkship_bridge import fit
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import MB
+from shrinkship_bridge.protocol import fit
+from shrinkship_bridge.protocol.basics import MB
 from shrinkship_registry.figures import size
 from shrinkship_registry.records import Stage
 from shrinkship_registry.tiers import Tier, check_floor

@@ -11,10 +11,10 @@ from shrinkship.compression.dynamic import Dynamic
 from shrinkship.compression.errors import first_line
 from shrinkship.compression.network import Network, as_tuple
 from shrinkship.compression.tasks import Task
-from shrinkship_bridge.arrays import Array, check_inputs
-from shrinkship_bridge.contract import Contract, TensorSpec
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.sample import sample_inputs
+from shrinkship_bridge.protocol.contract import Contract, TensorSpec
+from shrinkship_bridge.runtimes.inputs import Array, check_inputs
+from shrinkship_bridge.runtimes.sample import sample_inputs
 
 _KEEPS_VALUES = ("reshape", "slice", "select", "permute", "unsqueeze", "squeeze", "expand", "_to_copy", "where")
 

@@ -16,7 +16,7 @@ from shrinkship.compression.parts import Part, worst_part
 from shrinkship.compression.selection import Candidate
 from shrinkship.compression.verification import Verification
 from shrinkship.family import Family
-from shrinkship_bridge.manifest import SignedVariant
+from shrinkship_bridge.protocol.manifest import SignedVariant
 
 UNCHANGED = 0.01  # a deviation that moves no face model's threshold; past it, another space gets a threshold of its own
 

@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_map
 
 from shrinkship_bridge.errors import InputError, refuse_secrets
+from shrinkship_bridge.protocol.basics import NAME_RULE, File, Name
 from shrinkship_bridge.redaction import KEY, secret_in
-from shrinkship_bridge.wire import NAME_RULE, File, Name
 from shrinkship_registry.records import Score
 
 RESAMPLES = 200

@@ -26,7 +26,7 @@ from shrinkship.compression.network import CONVOLUTIONS, LAYERS, Network
 from shrinkship.compression.segments import without_repeats
 from shrinkship.compression.signature import example, varying
 from shrinkship.compression.substitutes import FOR_EXECUTORCH
-from shrinkship_bridge.contract import Contract
+from shrinkship_bridge.protocol.contract import Contract
 
 _READ_INT8_WELL = (
     *("hardswish", "silu", "sigmoid", "gelu", "tanh", "leaky_relu", "softmax", "layer_norm", "mean", "div"),

@@ -20,9 +20,9 @@ from shrinkship.compression.onnx_import import strip_notes
 from shrinkship.compression.selections import Selection
 from shrinkship.compression.signature import calls, example, varying
 from shrinkship.compression.substitutes import FOR_ONNX
-from shrinkship_bridge import engines
-from shrinkship_bridge.arrays import Array
-from shrinkship_bridge.contract import Contract
+from shrinkship_bridge import runtimes
+from shrinkship_bridge.protocol.contract import Contract
+from shrinkship_bridge.runtimes.inputs import Array
 
 # An x86 core without VNNI adds pairs of products in 16 bits, which overflows, silently, past 7-bit weights.
 _SAFE_CODE = 64
@@ -59,7 +59,7 @@ def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch
 def _calibrate(
     model: onnx.ModelProto, network: Network, int8: set[str], feeds: Iterator[dict[str, Array]], path: Path
 ) -> None:
-    engines.start("onnxruntime")  # which turns its telemetry off
+    runtimes.start("onnxruntime")  # which turns its telemetry off
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]

@@ -9,8 +9,8 @@ from enum import IntEnum, auto
 import numpy as np
 from scipy.special import expit, logit
 
-from shrinkship_bridge.arrays import Array
-from shrinkship_bridge.manifest import Bound, Check
+from shrinkship_bridge.protocol.manifest import Bound, Check
+from shrinkship_bridge.runtimes.inputs import Array
 
 # Of a call's range. Integer kernels round differently from chip to chip; a wrong kernel is off by far more.
 TOLERANCE = 0.15

@@ -10,10 +10,10 @@ from shrinkship.compression.agreement import MOST_ELEMENTS
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.parts import parts_of
 from shrinkship.compression.trial_bounds import TOLERANCE, Proof, Responses, make_check, margins
-from shrinkship_bridge.arrays import Array
-from shrinkship_bridge.contract import Contract, TensorSpec
-from shrinkship_bridge.manifest import Probe, Sample
-from shrinkship_bridge.sample import Ranges, kept_values, probe_inputs, sample_inputs
+from shrinkship_bridge.protocol.contract import Contract, TensorSpec
+from shrinkship_bridge.protocol.manifest import Probe, Sample
+from shrinkship_bridge.runtimes.inputs import Array
+from shrinkship_bridge.runtimes.sample import Ranges, kept_values, probe_inputs, sample_inputs
 
 MOST_CALLS = 24  # in a trial: so many answers of yes or no are needed to rule out guessing
 TRIED, TRIED_IF_NARROW = 24, 96  # inputs to choose those from; one value a call seldom has both answers among few

@@ -1,6 +1,6 @@
 """Field figures, over closed days."""
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry.admin.analytics import (
     AdoptionRow,
     CompareQuery,

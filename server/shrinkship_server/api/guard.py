@@ -1,6 +1,6 @@
 """What the guard sees."""
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry.admin.guard import TierGuard
 from shrinkship_server.api.routing import Api
 from shrinkship_server.guard import read_guard

@@ -2,7 +2,7 @@
 
 from flask import Response, request
 
-from shrinkship_bridge.wire import Name, Sha256
+from shrinkship_bridge.protocol.basics import Name, Sha256
 from shrinkship_registry import releases
 from shrinkship_registry.admin.access import TokenInfo
 from shrinkship_registry.admin.common import Number

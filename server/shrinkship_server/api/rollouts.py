@@ -1,6 +1,6 @@
 """Staging and withdrawing releases, tier rules and denials."""
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry import releases, rollouts
 from shrinkship_registry.admin.access import TokenInfo
 from shrinkship_registry.admin.rollouts import ChangeRequest, Preview, Rollout

@@ -1,6 +1,6 @@
 """Who gets which variant."""
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry.admin.selection import CoverageRequest, ExplainRequest, Explanation, Placements
 from shrinkship_registry.releases import require_model
 from shrinkship_server.api.routing import Api

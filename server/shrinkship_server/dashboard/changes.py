@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from werkzeug.exceptions import NotFound
 
 from shrinkship_bridge.errors import InputError, ShrinkshipError
-from shrinkship_bridge.wire import Count, Name
+from shrinkship_bridge.protocol.basics import Count, Name
 from shrinkship_registry import rollouts
 from shrinkship_registry.admin.common import ContractPrefix, Reason
 from shrinkship_registry.admin.releases import ReleaseInfo

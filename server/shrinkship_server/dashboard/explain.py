@@ -4,7 +4,7 @@ from flask import render_template
 from msgspec import structs
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry.admin.common import ContractPrefix
 from shrinkship_registry.admin.selection import ExplainRequest, Explanation, Linked, Sketch, Text
 from shrinkship_registry.errors import NotFoundError

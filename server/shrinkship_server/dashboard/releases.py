@@ -3,7 +3,7 @@
 from flask import render_template
 from msgspec import Struct
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry.admin.common import Number
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import Denial, Rollout

@@ -2,7 +2,7 @@
 
 from flask import render_template
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry.admin.access import AuditQuery
 from shrinkship_registry.audit import read_audit
 from shrinkship_registry.releases import list_releases, newest_contracts, read_release

@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import date
 
-from shrinkship_bridge.report import BUCKETS, Report, TrialReport
+from shrinkship_bridge.protocol.report import BUCKETS, Report, TrialReport
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.field.cells import OTHER, Cell, Tally, bucket_measure, usage_totals
 from shrinkship_registry.tiers import tier_of

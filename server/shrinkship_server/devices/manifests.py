@@ -10,8 +10,8 @@ from contextlib import suppress
 from flask import Blueprint, Response
 
 from shrinkship_bridge.errors import FormatError
-from shrinkship_bridge.packed import pack
-from shrinkship_bridge.wire import MB, File, Sha256
+from shrinkship_bridge.protocol.basics import MB, File, Sha256
+from shrinkship_bridge.protocol.packed import pack
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.storage.blobs import FOR_EVER, Blobs
 from shrinkship_server.api.routing import Route

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 from cachetools import LRUCache
 
-from shrinkship_bridge.profile import Profile
+from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_server import metrics
 from shrinkship_server.selection.learning import Lesson, lesson_for
 from shrinkship_server.selection.offers import LiveContract, make_offer

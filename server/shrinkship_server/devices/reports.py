@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from cachetools import LRUCache
 
-from shrinkship_bridge.report import Reports
+from shrinkship_bridge.protocol.report import Reports
 from shrinkship_registry.admin.common import MAX_RELEASE
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.errors import AccessError, BusyError, NotFoundError

@@ -8,10 +8,10 @@ from flask import Blueprint, Response, request
 from msgspec import Meta
 from werkzeug.http import parse_accept_header
 
-from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.profile import MAX_SEGMENT
-from shrinkship_bridge.report import Reports
-from shrinkship_bridge.wire import Name, Sha256
+from shrinkship_bridge.protocol.basics import Name, Sha256
+from shrinkship_bridge.protocol.offer import Offer
+from shrinkship_bridge.protocol.profile import MAX_SEGMENT
+from shrinkship_bridge.protocol.report import Reports
 from shrinkship_registry.admin.common import Problem
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage.blobs import Blobs

@@ -8,7 +8,7 @@ import msgspec
 from cachetools import LRUCache, cached
 from msgspec.structs import replace
 
-from shrinkship_bridge.report import TrialReport
+from shrinkship_bridge.protocol.report import TrialReport
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_server.devices.offer_cache import parse_profile
 from shrinkship_server.selection.offers import LiveContract, make_offer

@@ -8,7 +8,7 @@ import functools
 import re
 from collections.abc import Awaitable
 
-from shrinkship_bridge.report import Reports
+from shrinkship_bridge.protocol.report import Reports
 from shrinkship_server.bodies import parse_json
 from shrinkship_server.devices.commits import Group, Outcome
 from shrinkship_server.devices.routes import FAILURES, MAX_REPORTS_BYTES, Devices, offer_as_sent

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shrinkship_bridge.report import PER_OCTAVE, bucket_ms
+from shrinkship_bridge.protocol.report import PER_OCTAVE, bucket_ms
 from shrinkship_registry.admin.guard import TrialCounts
 from shrinkship_registry.field.cells import MIN_REPORTS, percentile_ms
 from shrinkship_registry.field.evidence import Evidence

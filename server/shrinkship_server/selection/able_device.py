@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from shrinkship_bridge.profile import Profile, Runtime
+from shrinkship_bridge.protocol.profile import Profile, Runtime
 from shrinkship_registry.records import FamilyRecord
 
 _ANY_VERSION = "9999.0"

@@ -8,8 +8,8 @@ from itertools import pairwise
 from msgspec import structs
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.profile import MAX_SPEED, Profile, Runtime
+from shrinkship_bridge.protocol.offer import Offer
+from shrinkship_bridge.protocol.profile import MAX_SPEED, Profile, Runtime
 from shrinkship_registry.admin.rollouts import bare
 from shrinkship_registry.admin.selection import MAX_PROFILES, Assumptions, CoverageRequest, Outcome, Placements
 from shrinkship_registry.systems import lacks_bridge

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.manifest import SignedVariant
-from shrinkship_bridge.offer import COHORTS, Offer, OfferedRelease
-from shrinkship_bridge.profile import Profile, Runtime, major_minor
+from shrinkship_bridge.protocol.manifest import SignedVariant
+from shrinkship_bridge.protocol.offer import COHORTS, Offer, OfferedRelease
+from shrinkship_bridge.protocol.profile import Profile, Runtime, major_minor
 from shrinkship_registry.admin.rollouts import TierRollout
 from shrinkship_registry.admin.selection import (
     Assumptions,

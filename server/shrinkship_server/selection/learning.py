@@ -9,9 +9,9 @@ from itertools import pairwise
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from shrinkship_bridge.manifest import SignedVariant
-from shrinkship_bridge.profile import BUDGET_STEPS, Profile
-from shrinkship_bridge.speed import slowdown
+from shrinkship_bridge.protocol.manifest import SignedVariant
+from shrinkship_bridge.protocol.profile import BUDGET_STEPS, Profile
+from shrinkship_bridge.runtimes.speed import slowdown
 from shrinkship_registry.field.cells import MIN_REPORTS, OTHER, ClassTrials, Totals, histogram_of, percentile_ms
 from shrinkship_registry.records import FamilyRecord
 

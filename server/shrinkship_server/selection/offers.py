@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from shrinkship_bridge.offer import Denied, Offer, OfferedRelease, Patch
-from shrinkship_bridge.profile import Profile
-from shrinkship_bridge.wire import File
+from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.offer import Denied, Offer, OfferedRelease, Patch
+from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import Denial, Rollout
 from shrinkship_registry.tiers import Tier, tier_of

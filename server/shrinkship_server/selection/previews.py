@@ -5,8 +5,8 @@ from itertools import groupby, product
 
 from msgspec.structs import replace
 
-from shrinkship_bridge.offer import COHORTS, OfferedRelease
-from shrinkship_bridge.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
+from shrinkship_bridge.protocol.offer import COHORTS, OfferedRelease
+from shrinkship_bridge.protocol.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
 from shrinkship_registry import rollouts
 from shrinkship_registry.admin.access import TokenInfo
 from shrinkship_registry.admin.rollouts import ChangeRequest, Move, Pick, Placement, Preview, Risk, TierRollout

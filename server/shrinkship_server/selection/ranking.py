@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from shrinkship_bridge.fit import cannot_load, over_latency, over_memory
-from shrinkship_bridge.offer import Choice
-from shrinkship_bridge.profile import Profile
-from shrinkship_bridge.wire import MB
+from shrinkship_bridge.protocol.basics import MB
+from shrinkship_bridge.protocol.fit import cannot_load, over_latency, over_memory
+from shrinkship_bridge.protocol.offer import Choice
+from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier, in_order, tier_of
 from shrinkship_server.selection.learning import TUNING, Lesson, Lessons, Tuning, lab_guess_ms, lesson_for

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shrinkship_bridge.profile import MAX_SPEED, Profile
+from shrinkship_bridge.protocol.profile import MAX_SPEED, Profile
 from shrinkship_registry.admin.rollouts import Denial
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier

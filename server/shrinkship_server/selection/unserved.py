@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shrinkship_bridge.offer import Offer
-from shrinkship_bridge.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
+from shrinkship_bridge.protocol.offer import Offer
+from shrinkship_bridge.protocol.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
 from shrinkship_registry.admin.rollouts import Denial, Rollout, bare
 from shrinkship_server.selection.coverage import why_nothing
 from shrinkship_server.selection.offers import LiveContract, make_offer

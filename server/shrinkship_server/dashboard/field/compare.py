@@ -6,7 +6,7 @@ from itertools import combinations
 from flask import request
 from msgspec.structs import asdict, replace
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry.admin.analytics import CompareDimension, CompareQuery, CompareRow, FieldQuery, Filters, Row
 from shrinkship_registry.admin.common import Number
 from shrinkship_registry.errors import NotFoundError

@@ -3,7 +3,7 @@
 from flask import Response
 from werkzeug.exceptions import NotFound
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry.admin.analytics import VIEWS, CompareQuery, FieldQuery, columns_of
 from shrinkship_registry.field import analytics
 from shrinkship_registry.spreadsheet import to_csv

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry import figures
 from shrinkship_registry.admin.analytics import AdoptionRow, FieldQuery
 from shrinkship_registry.admin.rollouts import Rollout, TierRollout

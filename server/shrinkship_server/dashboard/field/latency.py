@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from shrinkship_bridge.wire import Name
+from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry import figures
 from shrinkship_registry.admin.analytics import FieldQuery, LatencyRow
 from shrinkship_registry.field import analytics

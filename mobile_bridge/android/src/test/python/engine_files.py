@@ -8,9 +8,9 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from shrinkship.play_export import os_of
-from shrinkship_bridge.contract import Contract
-from shrinkship_bridge.sample import sample_inputs
-from shrinkship_bridge.speed import _PROBE
+from shrinkship_bridge.protocol.contract import Contract
+from shrinkship_bridge.runtimes.sample import sample_inputs
+from shrinkship_bridge.runtimes.speed import _PROBE
 
 folder = Path(sys.argv[1])
 rng = np.random.default_rng(0)

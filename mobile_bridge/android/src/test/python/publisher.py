@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from shrinkship import keys
 from shrinkship.family import Family
-from shrinkship_bridge import engines
-from shrinkship_bridge.state import State
-from shrinkship_bridge.usage import Journal
-from shrinkship_bridge.wire import decode
+from shrinkship_bridge import runtimes
+from shrinkship_bridge.protocol.basics import decode
+from shrinkship_bridge.rules.journal import Journal
+from shrinkship_bridge.rules.state import State
 from tests.bridge.app import App, X
 from tests.families import SPECS, Spec, make_family
 from tests.servers import serving
@@ -49,7 +49,7 @@ class Publisher(App):
 
     def python_output(self, release, variant):
         path = self.families[release].paths[self.variant(release, variant).file.sha256]
-        return engines.load("onnxruntime", path)([X])[0].ravel().tolist()
+        return runtimes.load("onnxruntime", path)([X])[0].ravel().tolist()
 
     def python_device(self, update):
         """The Python bridge, on the cache that the Kotlin one uses. It leaves samples and a trial in the journal."""

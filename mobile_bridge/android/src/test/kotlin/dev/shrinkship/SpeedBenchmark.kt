@@ -23,7 +23,7 @@ class SpeedBenchmark {
 
     @Test
     fun probe() {
-        val script = "from shrinkship_bridge.speed import measure_speed; print(measure_speed())"
+        val script = "from shrinkship_bridge.runtimes.speed import measure_speed; print(measure_speed())"
         val python = medians { Outside.run(listOf(Outside.repository.resolve(".venv/bin/python"), "-c", script)) }
         println("speed: %.2f in Kotlin, %.2f in Python".format(medians { Outside.app("speed") }[0], python[0]))
     }

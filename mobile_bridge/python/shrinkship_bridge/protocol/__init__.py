@@ -1,0 +1,1 @@
+"""The types that devices, the server and the publisher exchange. No I/O."""

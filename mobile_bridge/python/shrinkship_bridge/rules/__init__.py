@@ -1,0 +1,1 @@
+"""The device's decisions, as pure functions. The conformance cases hold every bridge to them."""

@@ -1,0 +1,1 @@
+"""Everything that uses the network: checking in, downloading and sending reports."""
