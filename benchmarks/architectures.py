@@ -19,13 +19,13 @@ from torch import nn
 from torch.nn import functional as F
 
 import shrinkship as ss
-from shrinkship.compression.cost import Costs
 from shrinkship.compression.data import Split
 from shrinkship.compression.export import write_model
-from shrinkship.compression.pruning import prune_to_cost
-from shrinkship.compression.signature import calls, contract_of
+from shrinkship.compression.export.contract import calls, contract_of
+from shrinkship.compression.graph.cost import Costs
 from shrinkship.compression.student import Student, network_of
-from shrinkship.compression.students import STUDENTS, derive
+from shrinkship.compression.techniques.architectures import STUDENTS, derive
+from shrinkship.compression.techniques.pruning import prune_to_cost
 from shrinkship.lab import running
 
 ROWS, CLASSES = 64, 10

@@ -13,8 +13,8 @@ from torch import nn
 import shrinkship as ss
 from benchmarks import stock, workloads
 from shrinkship.compression.data import Split
-from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.quiet import quietly
+from shrinkship.compression.variants.evaluate import Examiner
 from shrinkship.lab import running
 
 OUT = Path(__file__).parent.parent / "build" / "compression"

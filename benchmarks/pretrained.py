@@ -16,8 +16,8 @@ import shrinkship as ss
 from benchmarks import stock
 from benchmarks.compression import OUT, float_metric
 from shrinkship.compression.data import Split
-from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.quiet import quietly
+from shrinkship.compression.variants.evaluate import Examiner
 from shrinkship.lab import running
 
 TOKENS = 16

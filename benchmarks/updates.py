@@ -17,7 +17,7 @@ import shrinkship as ss
 from benchmarks import patches, stock, workloads
 from benchmarks.compression import MAX_DROP, OUT, TASKS
 from shrinkship.compression.data import Split
-from shrinkship.compression.examiner import Examiner, patch_bytes
+from shrinkship.compression.variants.evaluate import Examiner, patch_bytes
 
 SPORTS = {"team", "game", "season", "football", "baseball", "basketball", "nfl", "nba", "hockey", "player", "playoffs"}
 SLANG = {"you": "u", "are": "r", "yes": "yep", "yeah": "ya", "because": "cause", "to": "2", "for": "4"}

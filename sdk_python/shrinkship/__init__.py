@@ -11,18 +11,18 @@ _HOMES = {
     "Family": "shrinkship.family",
     "ShrinkshipError": "shrinkship_bridge.errors",
     "Tier": "shrinkship_registry.tiers",
-    "Classification": "shrinkship.compression.tasks",
+    "Classification": "shrinkship.compression.tasks.base",
     "ExportError": "shrinkship.compression.errors",
-    "NextWord": "shrinkship.compression.tasks",
+    "NextWord": "shrinkship.compression.tasks.base",
     "Student": "shrinkship.compression.student",
-    "Task": "shrinkship.compression.tasks",
+    "Task": "shrinkship.compression.tasks.base",
     "UnmetTierError": "shrinkship.compression.errors",
-    "Verification": "shrinkship.compression.verification",
+    "Verification": "shrinkship.compression.tasks.verification",
     "compress": "shrinkship.compression.compress",
-    "distill": "shrinkship.compression.stages",
-    "export": "shrinkship.compression.stages",
-    "prune": "shrinkship.compression.stages",
-    "quantize": "shrinkship.compression.stages",
+    "distill": "shrinkship.compression.steps",
+    "export": "shrinkship.compression.steps",
+    "prune": "shrinkship.compression.steps",
+    "quantize": "shrinkship.compression.steps",
 }
 
 if TYPE_CHECKING:
@@ -30,15 +30,15 @@ if TYPE_CHECKING:
     from shrinkship.compression.compress import compress as compress
     from shrinkship.compression.errors import ExportError as ExportError
     from shrinkship.compression.errors import UnmetTierError as UnmetTierError
-    from shrinkship.compression.stages import distill as distill
-    from shrinkship.compression.stages import export as export
-    from shrinkship.compression.stages import prune as prune
-    from shrinkship.compression.stages import quantize as quantize
+    from shrinkship.compression.steps import distill as distill
+    from shrinkship.compression.steps import export as export
+    from shrinkship.compression.steps import prune as prune
+    from shrinkship.compression.steps import quantize as quantize
     from shrinkship.compression.student import Student as Student
-    from shrinkship.compression.tasks import Classification as Classification
-    from shrinkship.compression.tasks import NextWord as NextWord
-    from shrinkship.compression.tasks import Task as Task
-    from shrinkship.compression.verification import Verification as Verification
+    from shrinkship.compression.tasks.base import Classification as Classification
+    from shrinkship.compression.tasks.base import NextWord as NextWord
+    from shrinkship.compression.tasks.base import Task as Task
+    from shrinkship.compression.tasks.verification import Verification as Verification
     from shrinkship.family import Family as Family
     from shrinkship_bridge.errors import ShrinkshipError as ShrinkshipError
     from shrinkship_registry.tiers import Tier as Tier

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from shrinkship.client import Client
-from shrinkship.compression.digits import Digits
+from shrinkship.compression.demo_models import Digits
 from shrinkship.family import Family
 from shrinkship.fleet import Fleet, Phone
 from shrinkship.keys import make_key

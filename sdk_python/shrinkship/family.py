@@ -21,7 +21,7 @@ from shrinkship_registry.records import FamilyRecord, Score, Stage, VariantRecor
 from shrinkship_registry.tiers import Tier
 
 if TYPE_CHECKING:
-    from shrinkship.compression.tasks import Task
+    from shrinkship.compression.tasks.base import Task
 
 RECORD = "family.json"
 SUFFIXES = {"executorch": ".pte", "onnxruntime": ".onnx"}
@@ -139,7 +139,7 @@ class Family:
         """
         refuse_secrets(paths=paths)
         with needs_extra("compress"):
-            from shrinkship.compression.imported import from_files
+            from shrinkship.compression.from_files import from_files
 
         return from_files(paths, val, task, tiers, ranges, assets, previous, max_deviation)
 

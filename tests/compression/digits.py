@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import shrinkship as ss
-from shrinkship.compression.lessons import Lessons
+from shrinkship.compression.training.batches import Lessons
 from shrinkship_bridge import runtimes
 
 SECONDS_A_BATCH = 0.012

@@ -7,7 +7,7 @@ from torch import nn
 import shrinkship as ss
 from shrinkship.compression.capture import capture
 from shrinkship.compression.export import write_model
-from shrinkship.compression.signature import contract_of
+from shrinkship.compression.export.contract import contract_of
 from tests.compression.specimens import Lambda, conv, error, keyboard, labelled, run_file
 
 
@@ -164,7 +164,7 @@ def test_an_unrolled_lstm_runs_almost_wholly_inside_the_delegate(tmp_path):
 
 @pytest.mark.parametrize("kind", ["strided", "shallower", "depthwise", "low-rank"])
 def test_each_derived_student_does_less_work_and_learns(kind):
-    from shrinkship.compression.cost import count_macs
+    from shrinkship.compression.graph.cost import count_macs
 
     body = nn.Sequential(conv(3, 32), nn.MaxPool2d(2), conv(32, 32), conv(32, 32))
     model, x = pooled(lambda m, x: m.body(x), 32, body=body), torch.randn(128, 3, 8, 8) + torch.randn(128, 3, 1, 1)

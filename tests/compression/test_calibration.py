@@ -1,6 +1,6 @@
 import torch
 
-from shrinkship.compression.calibration import BINS, best_range
+from shrinkship.compression.export.executorch.calibration import BINS, best_range
 
 
 def range_for(values):

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import shrinkship as ss
-from shrinkship.compression import search
+from shrinkship.compression.search import students
 from shrinkship_bridge.errors import FormatError, InputError
 from tests.compression.digits import TEST, TRAIN, VAL, X, Y, compress, outputs_of, trained
 
@@ -86,7 +86,7 @@ def test_an_interrupted_search_carries_on_from_its_last_cycle(teacher, monkeypat
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(search.Search, "network", interrupted)  # first asked for once a cycle is done
+        patch.setattr(students.Search, "network", interrupted)  # first asked for once a cycle is done
         with pytest.raises(KeyboardInterrupt):
             compress(teacher)
     assert compress(teacher).variants

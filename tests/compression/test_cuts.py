@@ -6,9 +6,9 @@ from torch import nn
 import shrinkship as ss
 from shrinkship.compression.capture import capture
 from shrinkship.compression.data import Rows
-from shrinkship.compression.pruning import prune_share
 from shrinkship.compression.student import Student, with_window
-from shrinkship.compression.trimming import thin_rare_words, trimmed
+from shrinkship.compression.techniques.pruning import prune_share
+from shrinkship.compression.techniques.word_models import thin_rare_words, trimmed
 from tests.compression.specimens import Lambda, error, keyboard, run_file
 
 TOKENS = torch.randint(2000, (512, 8), generator=torch.Generator().manual_seed(0))

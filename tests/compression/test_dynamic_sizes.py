@@ -9,7 +9,7 @@ from torch import nn
 import shrinkship as ss
 from shrinkship.compression.capture import capture
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.signature import contract_of, read_dynamic
+from shrinkship.compression.export.contract import contract_of, read_dynamic
 from shrinkship_bridge.errors import InputError
 from tests.compression.specimens import Lambda, error, run_file
 

@@ -10,15 +10,15 @@ from torch import nn
 from torch.nn import functional as F
 
 import shrinkship as ss
-from shrinkship.compression.agreement import Agreement, Deviation, capped_metric, default_limit
-from shrinkship.compression.augmentation import find_augmentations
 from shrinkship.compression.capture import capture
 from shrinkship.compression.data import Rows
 from shrinkship.compression.export import check_other_shape
-from shrinkship.compression.hardware import Forward
-from shrinkship.compression.metric_probe import MetricProbe
-from shrinkship.compression.parts import parts_of, worst_part
-from shrinkship.compression.signature import contract_of
+from shrinkship.compression.export.contract import contract_of
+from shrinkship.compression.graph.run import Forward
+from shrinkship.compression.outputs.agreement import Agreement, Deviation, capped_metric, default_limit
+from shrinkship.compression.outputs.metric_probe import MetricProbe
+from shrinkship.compression.outputs.parts import parts_of, worst_part
+from shrinkship.compression.training.augmentation import find_augmentations
 from tests.compression.digits import TRAIN, VAL, compress, trained
 from tests.compression.specimens import Lambda, run_file
 

@@ -10,7 +10,7 @@ from torch import nn
 import shrinkship as ss
 from shrinkship import lab
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.examiner import patch_bytes
+from shrinkship.compression.variants.evaluate import patch_bytes
 from shrinkship.lab import running
 from shrinkship_bridge.errors import EngineError, InputError
 from tests.compression.specimens import Lambda, cnn, error, keyboard, labelled, mlp, run_file

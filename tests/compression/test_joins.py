@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import shrinkship as ss
-from shrinkship.compression.activations import int8_nodes
+from shrinkship.compression.export.activations import int8_nodes
 from tests.compression.specimens import Lambda, conv, error, run_file
 
 PIXELS = 320

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 import shrinkship as ss
-from shrinkship.compression.deployed import Deployed
-from shrinkship.compression.network import Network
-from shrinkship.compression.substitutes import FOR_EXECUTORCH, FOR_ONNX
+from shrinkship.compression.export.module import Deployed
+from shrinkship.compression.export.rewrites.substitutes import FOR_EXECUTORCH, FOR_ONNX
+from shrinkship.compression.graph.network import Network
 from tests.compression.layers import LAYERS, build
 from tests.compression.specimens import Lambda, error, run_file
 

@@ -11,7 +11,7 @@ from torch import nn
 import shrinkship as ss
 from shrinkship.compression.capture import capture
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.network import Network
+from shrinkship.compression.graph.network import Network
 from shrinkship_bridge.errors import FormatError, InputError
 from tests.compression.specimens import Lambda, cnn, error, keyboard, labelled, mlp
 

@@ -2,7 +2,7 @@ import hypothesis.strategies as st
 import pytest
 from hypothesis import given
 
-from shrinkship.compression.planning import FIRST_FLOOR, Goal, Reached, plan
+from shrinkship.compression.search.forecast import FIRST_FLOOR, Goal, Reached, plan
 
 GOAL = Goal(floor=0.89, teacher=0.9, noise=0.006)
 TEACHER = Reached(1000, 0.9, 0)

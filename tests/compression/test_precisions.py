@@ -4,7 +4,7 @@ from torch import nn
 
 import shrinkship as ss
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.examiner import patch_bytes
+from shrinkship.compression.variants.evaluate import patch_bytes
 from shrinkship_bridge.errors import InputError
 from tests.compression.specimens import cnn, error, keyboard, labelled, mlp, run_file
 

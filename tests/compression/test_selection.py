@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 
 import shrinkship as ss
-from shrinkship.compression.agreement import Deviation
-from shrinkship.compression.certification import judge
-from shrinkship.compression.planning import Goal
-from shrinkship.compression.selection import Candidate, Demand, Next, choose, fewest, knee, what_next
+from shrinkship.compression.outputs.agreement import Deviation
+from shrinkship.compression.search.forecast import Goal
+from shrinkship.compression.variants.certify import judge
+from shrinkship.compression.variants.choose import Candidate, Demand, Next, choose, fewest, knee, what_next
 from shrinkship_registry.records import Score, Stage
 
 

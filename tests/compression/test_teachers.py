@@ -10,7 +10,7 @@ from torch import nn
 import shrinkship as ss
 from shrinkship.compression.capture import capture
 from shrinkship.compression.errors import ExportError, first_line
-from shrinkship.compression.signature import contract_of
+from shrinkship.compression.export.contract import contract_of
 from shrinkship_bridge.errors import InputError
 from tests.compression.specimens import Lambda, cnn, error, labelled, mlp, run_file
 

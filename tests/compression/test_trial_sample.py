@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit, softmax
 
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.trial_sample import make_sample
+from shrinkship.compression.variants.trial_sample import make_sample
 from shrinkship_bridge.protocol.contract import Contract, TensorSpec
 from shrinkship_bridge.protocol.manifest import Sample
 from shrinkship_bridge.runtimes.sample import matches, probe_inputs, sample_inputs

@@ -9,11 +9,11 @@ from torch.nn import functional as F
 
 import shrinkship as ss
 from shrinkship.compression.capture import capture
-from shrinkship.compression.deployed import Deployed
-from shrinkship.compression.lowering import for_xnnpack
-from shrinkship.compression.pruning import prune_share
-from shrinkship.compression.substitutes import FOR_EXECUTORCH
-from shrinkship.compression.training import trainable
+from shrinkship.compression.export.executorch.xnnpack import for_xnnpack
+from shrinkship.compression.export.module import Deployed
+from shrinkship.compression.export.rewrites.substitutes import FOR_EXECUTORCH
+from shrinkship.compression.techniques.pruning import prune_share
+from shrinkship.compression.training.loop import trainable
 from tests.compression.specimens import Lambda, error, run_file
 
 

@@ -7,7 +7,7 @@ import safetensors
 import safetensors.torch
 
 import shrinkship as ss
-from shrinkship.compression.network import Network
+from shrinkship.compression.graph.network import Network
 from shrinkship_bridge import FormatError
 from tests.formats.released import contents
 from tests.formats.training import RECIPE, rows_of, untrained_teacher

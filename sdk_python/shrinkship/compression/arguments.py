@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from numbers import Real
 
-from shrinkship.compression.tasks import Classification, Task
+from shrinkship.compression.tasks.base import Classification, Task
 from shrinkship.family import Family
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.tiers import Tier, check_tiers

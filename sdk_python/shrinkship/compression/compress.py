@@ -13,29 +13,29 @@ import torch
 from rich.console import Console
 from torch import nn
 
-from shrinkship.compression.agreement import Agreement, default_limit
 from shrinkship.compression.arguments import checked
-from shrinkship.compression.assembly import Assembly
-from shrinkship.compression.candidates import Finisher, Workshop
-from shrinkship.compression.certification import Certifier
-from shrinkship.compression.comparing import check_follows
+from shrinkship.compression.capture.eager import as_module
 from shrinkship.compression.data import Rows, Split
-from shrinkship.compression.eager import as_module
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.examiner import Examiner
 from shrinkship.compression.export import import_exporter
-from shrinkship.compression.hardware import Forward, pick_device, seeded
-from shrinkship.compression.job import Job, answers_of, outputs_of
-from shrinkship.compression.lessons import Lessons
-from shrinkship.compression.network import Network
-from shrinkship.compression.planning import Goal
-from shrinkship.compression.renewal import renew
-from shrinkship.compression.search import Search
-from shrinkship.compression.selection import demands_of
-from shrinkship.compression.signature import contract_of, read_dynamic
+from shrinkship.compression.export.contract import contract_of, read_dynamic
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.run import Forward, pick_device, seeded
+from shrinkship.compression.outputs.agreement import Agreement, default_limit
+from shrinkship.compression.search.context import Job, answers_of, outputs_of
+from shrinkship.compression.search.files_for_tier import Finisher, Workshop
+from shrinkship.compression.search.forecast import Goal
+from shrinkship.compression.search.resume import work_folder
+from shrinkship.compression.search.students import Search
+from shrinkship.compression.search.update import renew
 from shrinkship.compression.student import as_student_of, network_of, with_window
-from shrinkship.compression.tasks import Task, gather_assets
-from shrinkship.compression.workfolder import work_folder
+from shrinkship.compression.tasks.base import Task, gather_assets
+from shrinkship.compression.training.batches import Lessons
+from shrinkship.compression.variants.build_family import Assembly
+from shrinkship.compression.variants.certify import Certifier
+from shrinkship.compression.variants.choose import demands_of
+from shrinkship.compression.variants.compare import check_follows
+from shrinkship.compression.variants.evaluate import Examiner
 from shrinkship.family import Family
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.runtimes import RUNTIMES

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from shrinkship.compression.compress import compress
-from shrinkship.compression.tasks import Classification, NextWord, Task
-from shrinkship.compression.verification import Verification
+from shrinkship.compression.tasks.base import Classification, NextWord, Task
+from shrinkship.compression.tasks.verification import Verification
 from shrinkship.family import Family
 from shrinkship.recipe import SPLITS, Function, Recipe
 from shrinkship_bridge.errors import InputError

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from shrinkship.compression.capture import capture, split_off_softmax
 from shrinkship.compression.data import Rows
-from shrinkship.compression.dynamic import Dynamic
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.hardware import Forward, widened
-from shrinkship.compression.network import Network
-from shrinkship.compression.tasks import Classification, NextWord, Task
+from shrinkship.compression.graph.dynamic_shapes import Dynamic
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.run import Forward, widened
+from shrinkship.compression.tasks.base import Classification, NextWord, Task
 from shrinkship_bridge.errors import InputError
 
 

@@ -1,0 +1,118 @@
+"""A network to a file, for either runtime."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from shrinkship.compression.errors import ExportError, first_line, missing_operator
+from shrinkship.compression.graph.dynamic_shapes import resized
+from shrinkship.compression.graph.network import Network, as_tuple
+from shrinkship.compression.graph.run import Forward
+from shrinkship.compression.outputs.parts import parts_of
+from shrinkship.compression.quiet import quietly
+from shrinkship.family import SUFFIXES
+from shrinkship.lab import running
+from shrinkship_bridge.errors import EngineError, InputError
+from shrinkship_bridge.protocol.contract import Contract
+
+_DISAGREEMENT = 0.3  # of an output's size: more than int8 activations explain
+_PART_ROWS = 8  # that show which columns of an output differ in size, and not just by chance
+_SELECTIONS = ("where.default", "nonzero.default", "nonzero_numpy.default")
+_EMPTY = ". An input was empty: start dynamic_shapes at 1, and mask a placeholder entry."
+
+
+def runtime_of(path: Path) -> str:
+    for runtime, suffix in SUFFIXES.items():
+        if path.suffix.lower() == suffix:
+            return runtime
+    raise InputError(f"{path.name} must end in {' or '.join(SUFFIXES.values())}")
+
+
+def import_exporter(runtime: str) -> Callable[[Network, Contract, Sequence[Tensor], Path], float | None]:
+    """Each takes seconds to import, so only when it is needed."""
+    with quietly():
+        if runtime == "onnxruntime":
+            from shrinkship.compression.export.onnx import write_onnx
+
+            return write_onnx
+        from shrinkship.compression.export.executorch.write import write_pte
+
+        return write_pte
+
+
+def write_model(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> float | None:
+    """Returns the share of the operators that were delegated, where the runtime has delegates."""
+    runtime = runtime_of(path)
+    exporter = import_exporter(runtime)
+    try:
+        with quietly(), torch.no_grad():
+            return exporter(network, contract, calibration, path)
+    except Exception as error:
+        path.unlink(missing_ok=True)
+        cause = missing_operator(error) or first_line(error)
+        raise ExportError(f"the model cannot be exported for {runtime} as {network.quantization}: {cause}") from error
+
+
+@contextlib.contextmanager
+def naming_selections(network: Network) -> Iterator[None]:
+    """Around writing and running a file. A runtime's own errors do not say that it lost track of such a shape."""
+    try:
+        yield
+    except ExportError as error:
+        if not any(node.op in _SELECTIONS for node in network.nodes):
+            raise
+        raise ExportError(
+            f"{error}\nThe model picks rows by their indices, from torch.where(condition) or nonzero, so a shape "
+            "depends on a tensor's values. Use a boolean mask, as in y[mask] = f(x[mask])."
+        ) from error
+
+
+def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tensor], path: Path) -> None:
+    """Real data has one shape. Hold the file to the network on the least that the contract allows, and the next."""
+    ends = [list(zip(spec.min_shape or spec.shape, spec.shape, strict=True)) for spec in contract.inputs]
+    calls = [
+        [
+            resized(real, {dim: min(least + more, most) for dim, (least, most) in enumerate(sizes)})
+            for real, sizes in zip(rows, ends, strict=True)
+        ]
+        for more in (0, 1)
+    ]
+    forward = Forward(network, torch.device("cpu"))
+    expected: list[tuple[Tensor, ...]] = []
+    for inputs in calls if any(spec.min_shape for spec in contract.inputs) else calls[:1]:
+        # The model itself may take only some sizes, such as multiples of a patch. The least is known to be one.
+        with contextlib.suppress(RuntimeError, IndexError) if expected else contextlib.nullcontext():
+            expected.append(as_tuple(forward(inputs)))
+    arrays = [[each.numpy() for each in inputs] for inputs in calls[: len(expected)]]
+    empty = "" if all(each.size for each in arrays[0]) else _EMPTY
+    try:
+        with running(runtime_of(path), path, arrays[0]) as model:
+            results = model.run(arrays)
+    except EngineError as error:
+        raise missing_operator(error) or ExportError(f"{error}{empty}") from error
+    advice = ": leave sensitive layers wide, or try another precision" if network.quantization.integer else ""
+    usual = as_tuple(forward([each[:_PART_ROWS] for each in rows])) if len(rows[0]) >= _PART_ROWS else ()
+    for call, outputs, wanted in zip(arrays, results, expected, strict=True):
+        got = [torch.from_numpy(each) for each in outputs]
+        if not all(map(_close, got, wanted)) or not _parts_close(got, wanted, usual):
+            shapes = [each.shape for each in call]
+            raise ExportError(f"the file disagrees with the model on inputs of shape {shapes}{empty or advice}")
+
+
+def _close(got: Tensor, wanted: Tensor, least_size: float = 0) -> bool:
+    size = max(float(wanted.double().norm()), least_size)
+    return got.shape == wanted.shape and bool((got.double() - wanted.double()).norm() <= _DISAGREEMENT * size + 1e-3)
+
+
+def _parts_close(got: Sequence[Tensor], wanted: Sequence[Tensor], usual: Sequence[Tensor]) -> bool:
+    """Scores that are all zero hardly change the size of a tensor that also holds pixel boxes."""
+    return all(
+        _close(part.of(got), part.of(wanted), part.spread * part.of(wanted).numel() ** 0.5)
+        for part in parts_of(usual)
+        if part.dim is not None
+        and wanted[part.output].ndim == usual[part.output].ndim
+        and wanted[part.output].shape[part.dim] == usual[part.output].shape[part.dim]
+    )

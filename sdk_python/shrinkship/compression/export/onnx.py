@@ -1,0 +1,158 @@
+"""Writes a network as an `.onnx` file, for the phones that ExecuTorch is not built for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch.onnx.ops import symbolic, symbolic_multi_out
+
+from shrinkship.compression.errors import ExportError
+from shrinkship.compression.export.activations import int8_nodes
+from shrinkship.compression.export.contract import calls, example, varying
+from shrinkship.compression.export.half import in_float16, out_of_range
+from shrinkship.compression.export.module import INT8_SCOPE, Deployed, quantized_parts
+from shrinkship.compression.export.rewrites.attention_masks import with_masked_rows_zeroed
+from shrinkship.compression.export.rewrites.masked_assignment import Selection
+from shrinkship.compression.export.rewrites.substitutes import FOR_ONNX
+from shrinkship.compression.graph.network import Network, Node
+from shrinkship.compression.graph.weight_grid import codes_of
+from shrinkship.compression.model_files.onnx import strip_notes
+from shrinkship_bridge import runtimes
+from shrinkship_bridge.protocol.contract import Contract
+from shrinkship_bridge.runtimes.inputs import Array
+
+# An x86 core without VNNI adds pairs of products in 16 bits, which overflows, silently, past 7-bit weights.
+_SAFE_CODE = 64
+_LAYERS = ("Conv", "Gemm", "MatMul")
+
+
+def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch.Tensor], path: Path) -> None:
+    how = network.quantization
+    if how.precision == "int4":
+        raise ExportError("4-bit weights are for ExecuTorch only")
+    names = [spec.name for spec in contract.inputs]
+    inputs, int8 = example(contract), int8_nodes(network, calibration) if how.integer else set()
+    graph = with_masked_rows_zeroed(network, inputs)
+    if how.precision == "fp16":
+        graph = in_float16(graph, inputs, out_of_range(network, calibration))
+    program = torch.onnx.export(
+        (_DynamicInt8(graph, int8) if how.precision == "dynamic" else Deployed(graph, FOR_ONNX, int8)).eval(),
+        inputs,
+        input_names=names,
+        output_names=[spec.name for spec in contract.outputs],
+        dynamic_shapes=(varying(contract),),
+        opset_version=18,
+        verbose=False,
+    )
+    assert program is not None
+    model = program.model_proto
+    if how.precision == "int8":
+        feeds = (dict(zip(names, call, strict=True)) for call in calls(contract, calibration))
+        _calibrate(model, network, int8, feeds, path)
+        model = onnx.load(path)
+    onnx.save(_stripped(model), path)
+
+
+def _calibrate(
+    model: onnx.ModelProto, network: Network, int8: set[str], feeds: Iterator[dict[str, Array]], path: Path
+) -> None:
+    runtimes.start("onnxruntime")  # which turns its telemetry off
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> dict[str, Array] | None:
+            return next(feeds, None)
+
+    origins = _origins(model, network)
+    narrow = {layer.args["weight"] for layer in network.layers if layer.name in int8}
+    weights = {stored for stored, (name, _) in origins.items() if name in narrow}
+    # A layer is known by its weight too, since the exporter drops the notes of some nodes that it fuses.
+    chosen = [
+        node
+        for node in model.graph.node
+        if weights.intersection(node.input) or any(INT8_SCOPE in note.value for note in node.metadata_props)
+    ]
+    if not chosen:
+        onnx.save(model, path)
+        return
+    coarse = {  # keep the grid that the weights are on, and with it the small download
+        stored: [
+            {"axis": axis, "scale": np.array(step), "zero_point": np.zeros((), np.int8)}
+            for step in network.scales[name].numpy()
+        ]
+        for stored, (name, axis) in origins.items()
+        if stored in weights and codes_of(network, name).abs().max() <= _SAFE_CODE
+    }
+    names, kinds = [node.name for node in chosen], {node.op_type for node in chosen}
+    known = {*quantization.registry.QLinearOpsRegistry, *quantization.registry.QDQRegistry}
+    quantization.quantize_static(
+        _stripped(model),
+        path,
+        Reader(),
+        per_channel=True,
+        reduce_range=True,
+        activation_type=quantization.QuantType.QUInt8,
+        nodes_to_quantize=names,
+        op_types_to_quantize=sorted(kinds & known),
+        extra_options={"TensorQuantOverrides": coarse},
+    )
+
+
+def _origins(model: onnx.ModelProto, network: Network) -> dict[str, tuple[str, int]]:
+    """For each layer's weight in the file: its name in the network, and the axis of its rows.
+
+    They are matched by value, since the exporter transposes some weights and then renames them.
+    """
+    used = {node.input[1] for node in model.graph.node if node.op_type in _LAYERS}
+    stored = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer if each.name in used}
+    return {
+        key: (name, axis)
+        for key, array in stored.items()
+        for name, weight in network.weights.items()
+        for axis in (1, 0)
+        if np.array_equal(array, weight.transpose(0, axis).numpy())
+    }
+
+
+class _DynamicInt8(Deployed):
+    """Linear layers as integer products of the network's own codes, which a tied table then shares."""
+
+    def __init__(self, network: Network, int8: set[str]) -> None:
+        super().__init__(network, FOR_ONNX, int8)
+        linear = {node.args["weight"] for node in network.layers if node.kind == "linear"}
+        self.parts = {
+            name: [self.stored(*part) for part in quantized_parts(network, name).items()]
+            for name in network.scales
+            if name in linear
+        }
+        self.fine = {name for name in self.parts if codes_of(network, name).abs().max() > _SAFE_CODE}
+
+    def call(self, node: Node, values: Mapping[str, Any], device: torch.device) -> Any:
+        result = super().call(node, values, device)
+        integer = node.kind == "linear" and node.name in self.int8 and node.args["weight"] in self.parts
+        if integer and isinstance(source := values[node.args["input"]], Selection) and isinstance(result, Selection):
+            product = self._product(node, {**values, node.args["input"]: source.whole}, result.whole.shape)
+            return Selection(product, result.indices)
+        return self._product(node, values, result.shape) if integer else result
+
+    def _product(self, layer: Node, values: Mapping[str, Any], shape: torch.Size) -> torch.Tensor:
+        source, bias = values[layer.args["input"]], values.get(layer.args["bias"])
+        codes, steps = (getattr(self, part) for part in self.parts[layer.args["weight"]])
+        kinds, shapes = (torch.uint8, torch.float32, torch.uint8), (source.shape, (), ())
+        narrow, step, zero = symbolic_multi_out("DynamicQuantizeLinear", [source], dtypes=kinds, shapes=shapes)
+        operands = [narrow, codes.T, zero]
+        if layer.args["weight"] in self.fine:  # unsigned products do not overflow; the runtime converts as it loads
+            operands = [narrow, (codes.T.int() + 128).byte(), zero, torch.tensor(128, dtype=torch.uint8)]
+        sums = symbolic("MatMulInteger", operands, dtype=torch.int32, shape=shape)
+        result: torch.Tensor = sums.float() * (step * steps.flatten())
+        return result if bias is None else result + bias
+
+
+def _stripped(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Without the exporter's notes, nor the shapes of inner values, which the runtime works out again."""
+    strip_notes(model)
+    del model.graph.value_info[:], model.metadata_props[:]
+    return model

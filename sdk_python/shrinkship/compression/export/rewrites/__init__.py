@@ -1,0 +1,1 @@
+"""Rewrites of operators that the runtimes lack or get wrong."""

@@ -1,0 +1,221 @@
+"""Each technique on its own. They take a teacher or an earlier stage's `Student`, and never change it.
+
+Give `dynamic_shapes` to the first stage. Its student remembers them.
+"""
+
+import math
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shrinkship.compression.capture import squeezed_like_teacher
+from shrinkship.compression.data import Rows, Split
+from shrinkship.compression.export import check_other_shape, naming_selections, runtime_of, write_model
+from shrinkship.compression.export.contract import contract_of, read_dynamic
+from shrinkship.compression.graph.dynamic_shapes import Dynamic
+from shrinkship.compression.graph.network import Network, as_tuple
+from shrinkship.compression.graph.precision import Precision, Quantization
+from shrinkship.compression.graph.run import Forward, pick_device, seeded
+from shrinkship.compression.outputs.agreement import MOST_ELEMENTS
+from shrinkship.compression.outputs.parts import parts_of
+from shrinkship.compression.student import Student, as_student_of, network_of
+from shrinkship.compression.tasks.base import Classification, Task
+from shrinkship.compression.techniques.architectures import STUDENTS, derive
+from shrinkship.compression.techniques.pruning import Importance, prune_share, prune_weights
+from shrinkship.compression.techniques.quantization import by_sensitivity, grid_for, natural_precision, quantized
+from shrinkship.compression.training.batches import Lessons
+from shrinkship.compression.training.loop import RATE, Cycle
+from shrinkship.compression.training.loop import train as train_cycle
+from shrinkship_bridge.errors import InputError, refuse_secrets
+
+CALIBRATION_ROWS = 256
+
+
+def distill(
+    teacher: nn.Module,
+    student: nn.Module | str = "narrower",
+    *,
+    train: Any = None,
+    unlabeled: Any = None,
+    task: Task | None = None,
+    epochs: float = 5,
+    dynamic_shapes: Any = None,
+    device: str | torch.device = "cpu",
+    seed: int = 0,
+) -> Student:
+    """Train `student` to answer as the teacher does. It is a module, or the kind of student to derive."""
+    _check_epochs(epochs)
+    with seeded(seed):
+        setting = _Setting(teacher, "teacher", train, unlabeled, task, dynamic_shapes)
+        network, rows = setting.network, setting.rows
+        if not isinstance(student, str):
+            start: Network | None = as_student_of(network, setting.capture(student, "student"), rows[:2].inputs)
+        elif student == "narrower":
+            start = prune_share(network, rows.inputs, 0.5)
+        elif student in STUDENTS:
+            start = derive(network, rows.inputs, student)
+        else:
+            raise InputError(f"student is a module, or one of {', '.join(['narrower', *STUDENTS])}")
+        if start is None:
+            raise InputError(f"the teacher has no layers from which to make a {student} student")
+        if epochs:
+            rate = RATE / 4 if isinstance(student, str) else RATE  # the full rate would undo a derived student's refit
+            start = train_cycle(start, setting.lessons(None, device), Cycle(epochs=epochs, rate=rate))
+        return setting.student(start)
+
+
+def prune(
+    model: nn.Module,
+    *,
+    train: Any,
+    amount: float = 0.2,
+    rounds: int = 1,
+    by: Importance = "l1",
+    sparsity: float | None = None,
+    threshold: float | None = None,
+    teacher: nn.Module | None = None,
+    task: Task | None = None,
+    epochs: float = 1,
+    dynamic_shapes: Any = None,
+    device: str | torch.device = "cpu",
+    seed: int = 0,
+) -> Student:
+    """Remove `amount` of each layer's channels, neurons or heads in each round, and distil for `epochs` after it.
+
+    With `sparsity` or `threshold`, zero single weights instead: a smaller download, but no smaller or faster file.
+    """
+    _check_epochs(epochs)
+    if not (0 < amount < 1 and 0 <= (sparsity or 0) < 1 and _is_count(rounds, 1) and by in get_args(Importance)):
+        raise InputError('amount and sparsity are shares between 0 and 1, rounds is 1 or more, and by is "l1" or "bn"')
+    if threshold is not None and (sparsity is not None or not 0 <= threshold < math.inf):
+        raise InputError("threshold is a size of weight, zero or more, to give in place of sparsity")
+    sparse = sparsity is not None or threshold is not None
+    with seeded(seed):
+        setting = _Setting(model, "model", train, None, task, dynamic_shapes)
+        network, lessons = setting.network, setting.lessons(teacher, device) if epochs else None
+        for done in range(1, rounds + 1):
+            if sparse:
+                network = prune_weights(network, *(each and each * done / rounds for each in (sparsity, threshold)))
+            else:
+                network = prune_share(network, setting.rows.inputs, amount, by)
+            if lessons:
+                network = train_cycle(network, lessons, Cycle(epochs=epochs, rate=RATE / 2, sparse=sparse))
+        return setting.student(network)
+
+
+def quantize(
+    model: nn.Module,
+    *,
+    train: Any,
+    precision: Precision | None = None,
+    bits: float = 8,
+    keep_wide: int = 0,
+    epochs: float = 0,
+    teacher: nn.Module | None = None,
+    task: Task | None = None,
+    dynamic_shapes: Any = None,
+    device: str | torch.device = "cpu",
+    seed: int = 0,
+) -> Student:
+    """Quantize weights and embeddings, but leave the `keep_wide` most sensitive layers in float.
+
+    `bits` under 8 coarsens the weights for a smaller download. `epochs` of quantization-aware training come first.
+    """
+    _check_epochs(epochs)
+    if precision not in (None, *get_args(Precision)) or not 1 <= bits <= 8 or not _is_count(keep_wide, 0):
+        choices = ", ".join(get_args(Precision))
+        raise InputError(f"precision is one of {choices}, bits runs from 1 to 8, and keep_wide counts layers")
+    with seeded(seed):
+        setting = _Setting(model, "model", train, None, task, dynamic_shapes)
+        network, rows = setting.network, setting.rows
+        wide = by_sensitivity(network, rows[:16].inputs)[:keep_wide] if keep_wide else ()
+        how = Quantization(precision or natural_precision(network), frozenset(wide))
+        if epochs and how.integer:
+            cycle = Cycle(epochs=epochs, rate=RATE / 8, grid=grid_for(how, bits), int8_activations=True, sparse=True)
+            network = train_cycle(network, setting.lessons(teacher, device), cycle)
+        return setting.student(quantized(network, how, bits, rows[:64].inputs, trained=epochs > 0))
+
+
+def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dynamic_shapes: Any = None) -> Path:
+    """Write a `.pte` or `.onnx` file, and check it. Without `example_inputs`, a `Student`'s file takes one row."""
+    refuse_secrets(path=path)
+    path = Path(path).expanduser()
+    runtime_of(path)
+    given = None if example_inputs is None else Split(example_inputs, "example_inputs", labelled=False).first
+    rows = model.sample if isinstance(model, Student) else given
+    if rows is None:
+        raise InputError("export needs example_inputs for a model that came from no earlier stage")
+    call = given or rows[:1]
+    dynamic = _dynamic(model, dynamic_shapes, call)
+    network = network_of(model, rows, Task(), dynamic, role="model")
+    if len(call) == 1 and not any(0 in sizes for sizes in dynamic):
+        network = squeezed_like_teacher(network)
+    contract = contract_of(network, call.inputs, rows.keywords, dynamic, Task())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_stem(f"{path.stem}.part")
+    try:
+        with naming_selections(network):
+            write_model(network, contract, rows.inputs, draft)
+            check_other_shape(network, contract, rows.inputs, draft)
+        return draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class _Setting:
+    """What each stage starts from: the data, and the model as a network."""
+
+    def __init__(self, model: nn.Module, role: str, train: Any, unlabeled: Any, task: Task | None, shapes: Any) -> None:
+        given = (("train", train, not isinstance(train, Tensor | np.ndarray)), ("unlabeled", unlabeled, False))
+        self.splits: list[Split] = []
+        for name, data, labelled in given:
+            if data is not None:
+                self.splits.append(Split(data, name, labelled, like=next(iter(self.splits), None)))
+        if not self.splits:
+            raise InputError("give train, unlabeled or both")
+        self.rows, self.task = self.splits[0].read(CALIBRATION_ROWS), task or Classification()
+        self.dynamic = _dynamic(model, shapes, self.rows)
+        self.network = self.capture(model, role)
+
+    def capture(self, model: nn.Module, role: str) -> Network:
+        return network_of(model, self.rows, self.task, self.dynamic, role)
+
+    def lessons(self, teacher: nn.Module | None, device: str | torch.device) -> Lessons:
+        network = self.network if teacher is None else network_of(teacher, self.rows, self.task)
+        as_student_of(network, self.network, self.rows[:2].inputs)  # refuses a teacher with other outputs
+        forward = Forward(network, pick_device(device), teaching=True)
+        outputs = forward(self.rows[: max(MOST_ELEMENTS // _output_size(network, self.rows), 2)].inputs)
+        if (labels := (self.splits[0].whole or self.rows).labels) is not None:
+            self.task.check(outputs, labels, "train")
+        # A stage has no metric to ask, so it holds all but a first output that the loss cannot overlook a part of.
+        whole = self.task.scores_first_output
+        held = [part for part in parts_of(as_tuple(outputs)) if part.output or not (whole or part.dim is None)]
+        lessons = Lessons(network, forward.device, self.task, self.splits, held)
+        lessons.prepare(math.inf, timed=False)
+        return lessons
+
+    def student(self, network: Network) -> Student:
+        return Student(network, self.rows, self.dynamic)
+
+
+def _output_size(network: Network, rows: Rows) -> int:
+    shapes = network.shapes(rows[:2].inputs)
+    return max(sum(math.prod(shapes[name][1:]) for name in network.outputs), 1)
+
+
+def _check_epochs(epochs: float) -> None:
+    if not 0 <= epochs < math.inf:
+        raise InputError(f"epochs is a number of passes over the data, zero or more, not {epochs}")
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, int | np.integer) and bool(value >= least)
+
+
+def _dynamic(model: nn.Module, declared: Any, rows: Rows) -> Dynamic:
+    if declared is None and isinstance(model, Student):
+        return model.dynamic
+    return read_dynamic(declared, rows.inputs, rows.keywords)

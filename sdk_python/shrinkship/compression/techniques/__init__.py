@@ -1,0 +1,1 @@
+"""The ways to make a network smaller. Each takes a network and gives another."""

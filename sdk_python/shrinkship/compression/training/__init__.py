@@ -1,0 +1,1 @@
+"""Distillation: the batches and the training loop."""

@@ -1,0 +1,241 @@
+"""One cycle of distillation: warm up, decay to zero, and on the way let the weights get used to their grid."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.utils._pytree import tree_map
+
+from shrinkship.compression.graph.channel_stats import measure_moments, own_convolutions, rescale
+from shrinkship.compression.graph.cost import count_macs
+from shrinkship.compression.graph.network import LAYERS, Network, Node
+from shrinkship.compression.graph.run import half_precision, placed, widened
+from shrinkship.compression.graph.weight_grid import Grid
+from shrinkship.compression.training.batches import Lessons
+from shrinkship_bridge.errors import InputError
+
+RATE = 0.04  # each step's size at the peak, as a share of the size of the weights
+ON_GRID_FROM = 0.6
+MOST_SKIPPED = 20  # batches in a row whose gradients are not finite
+_EPS = 1e-5
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """It ends after `seconds` or `epochs`, whichever comes first. `sparse` keeps zero weights at zero."""
+
+    seconds: float = math.inf
+    epochs: float = math.inf
+    rate: float = RATE
+    grid: Grid | None = None
+    int8_activations: bool = False
+    sparse: bool = False
+
+
+def steps_of(cycle: Cycle, lessons: Lessons, batch: int) -> Iterator[tuple[float, float]]:
+    """For each step, how far the cycle is, and the share of the peak rate."""
+    started, step = time.perf_counter(), 0
+    while True:
+        step += 1
+        passes = (step - 1) * min(batch, lessons.rows) / lessons.rows
+        done = max((time.perf_counter() - started) / cycle.seconds, passes / cycle.epochs)
+        if done >= 1:
+            return
+        yield done, min(step / 20, (1 - done) / 0.8, 1)
+
+
+def batch_size(network: Network, lessons: Lessons) -> int:
+    """Smaller for a heavy network or a small data set, so that a short cycle still has many steps."""
+    macs = count_macs(network, network.shapes(lessons.sample(1)))
+    heavy = 2**31 // max(macs, 1) if lessons.teacher.device.type == "cpu" else 2**31
+    # Where each weight is used only a few times a row, the optimizer's step would take most of a small batch's time.
+    usual = max(lessons.task.batch_size, 192 if macs < 30 * network.parameters else 0)
+    return max(min(usual, heavy, lessons.rows // 16), 16)
+
+
+def batch_loss(lessons: Lessons, batch: int, weights: int, forward: Callable[..., Any]) -> Tensor:
+    device = lessons.teacher.device
+    inputs, answer, labels = tree_map(
+        lambda each: each if each is None else placed(each, device), lessons.draw(batch, weights)
+    )
+    with half_precision(device, not lessons.teacher.exact):
+        outputs = forward(*inputs)
+    return lessons.loss(widened(outputs), answer, labels)
+
+
+class Gradients:
+    """Takes each batch's gradients. A few that are not finite are skipped, but training must not end with none."""
+
+    def __init__(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
+        self._leaves = [leaf for each in optimizers for group in each.param_groups for leaf in group["params"]]
+        self._taken = self._skipped = self._in_a_row = 0
+
+    def take(self, loss: Tensor) -> bool:
+        """Whether there are gradients to step by."""
+        for leaf in self._leaves:
+            leaf.grad = None
+        loss.backward()
+        size = torch.nn.utils.get_total_norm([leaf.grad for leaf in self._leaves if leaf.grad is not None])
+        if (loss + size).isfinite():
+            self._taken, self._in_a_row = self._taken + 1, 0
+            return True
+        self._skipped, self._in_a_row = self._skipped + 1, self._in_a_row + 1
+        if self._in_a_row >= MOST_SKIPPED:
+            self._refuse()
+        return False
+
+    def finish(self) -> None:
+        if self._skipped > self._taken:
+            self._refuse()
+
+    def _refuse(self) -> None:
+        raise InputError(
+            f"the loss or its gradient was NaN or infinite in {self._skipped} of {self._skipped + self._taken} "
+            "batches, so the student cannot learn. Look for a logarithm, a root or a division that meets zero."
+        )
+
+
+def train(network: Network, lessons: Lessons, cycle: Cycle) -> Network:
+    """A trained copy, in floats. With a grid, it loses little when it is then put on that grid."""
+    student, batch = _Student(network, lessons.sample(64), lessons.teacher.device, cycle), batch_size(network, lessons)
+    optimizers, weights = student.optimizers(), network.parameters
+    groups = [(group, group["lr"]) for each in optimizers for group in each.param_groups]
+    gradients = Gradients(optimizers)
+    with torch.enable_grad():
+        for done, share in steps_of(cycle, lessons, batch):
+            student.on_grid = done >= ON_GRID_FROM
+            if not gradients.take(batch_loss(lessons, batch, weights, student)):
+                continue
+            for group, peak in groups:
+                group["lr"] = peak * share
+            for optimizer in optimizers:
+                optimizer.step()
+    gradients.finish()
+    return student.folded()
+
+
+def trainable(network: Network) -> list[str]:
+    """Weights, biases and learned offsets, but not masks, frequencies and other constants.
+
+    Nor what normalises the raw inputs: one optimizer step on a factor of 1e-5 would be a hundred times its size.
+    """
+    after_weights: set[str] = set()
+    for node in network.nodes:
+        if "weight" in node.args or (node.kind != "sym_size" and after_weights.intersection(node.refs)):
+            after_weights.add(node.name)
+    names = [n.args[key] for n in network.nodes for key in ("weight", "bias") if n.args.get(key) in network.tensors]
+    affine = [n for n in network.nodes if n.op in ("add.Tensor", "mul.Tensor")]
+    affine = [n for n in affine if n.name in after_weights or not after_weights or not network.varies_with_data(n.name)]
+    names += [ref for n in affine for ref in n.refs if ref in network.tensors]
+    found = [
+        n
+        for n in dict.fromkeys(names)
+        if network.tensors[n].is_floating_point() and network.tensors[n].abs().max() < 1e4
+    ]
+    if not found:
+        raise InputError("the model has no weights to train")
+    return found
+
+
+def fake_int8(value: Tensor) -> Tensor:
+    low, high = value.detach().float().aminmax()
+    step = (high.clamp(min=0) - low.clamp(max=0)).clamp(min=1e-8) / 255
+    return value + ((value / step).round() * step - value).detach().to(value.dtype)
+
+
+class _Student:
+    """A network in training. Convolutions get batch normalisation for the length of the cycle, set to change nothing.
+
+    Weights are held as matrices, in channels-last order, since both Muon and the grid work on rows.
+    """
+
+    def __init__(self, network: Network, sample: Sequence[Tensor], device: torch.device, cycle: Cycle) -> None:
+        self.network, self.cycle, self.on_grid = network.copy(), cycle, False
+        self.grids = cycle.grid.for_weights(network) if cycle.grid else {}
+        self.weights = set(network.weights)
+        self.layer_inputs = {node.args["input"] for node in network.nodes if node.kind in LAYERS}
+        self.norms: dict[str, tuple[Tensor, ...]] = {}
+        self._add_norms(sample, device)
+        self.constants = {name: placed(tensor, device) for name, tensor in self.network.tensors.items()}
+        self.leaves = {name: self._leaf(name).to(device).clone().requires_grad_() for name in trainable(self.network)}
+        self.masks = {name: self.leaves[name] != 0 for name in self.weights if cycle.sparse and name in self.leaves}
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        tensors = {name: self._tensor(name, self.on_grid) for name in self.leaves}
+        return self.network(*inputs, tensors=self.constants | tensors, hook=self._after)
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        """Muon for hidden layers, where it needs far fewer steps; Adam for tables, heads and vectors."""
+        rate, muon, adam = self.cycle.rate, [], []
+        tables = {
+            layer.args["weight"]
+            for layer in self.network.layers
+            if layer.kind == "embedding" or layer.args.get("groups", 1) > 1
+        }
+        vectors = [each for norm in self.norms.values() for each in norm[2:]]
+        for name, leaf in self.leaves.items():
+            size = max(float(leaf.detach().square().mean().sqrt()), 1e-3)
+            if name not in self.weights and leaf.squeeze().ndim < 2:
+                vectors.append(leaf)
+            elif name in self.weights - tables and 12 <= min(leaf.shape) <= 512:
+                peak = rate * size * leaf.shape[1] ** 0.5
+                muon.append({"params": [leaf], "lr": peak, "weight_decay": rate**2 / peak / 2})
+            else:
+                adam.append({"params": [leaf], "lr": rate * size})
+        adam.append({"params": vectors, "lr": rate / 4})
+        optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(adam, betas=(0.9, 0.99), fused=True)]
+        return [*optimizers, torch.optim.Muon(muon, momentum=0.9, ns_steps=3)] if muon else optimizers
+
+    @torch.no_grad()
+    def folded(self) -> Network:
+        result = self.network.copy()
+        result.tensors |= {name: self._tensor(name, False).detach().cpu().contiguous() for name in self.leaves}
+        for layer in result.layers:
+            if layer.name in self.norms:
+                mean, variance, gain, offset = (each.detach().cpu() for each in self.norms[layer.name])
+                gain = gain / (variance + _EPS).sqrt()
+                rescale(result, layer, gain, offset - mean * gain)
+        return result
+
+    @torch.no_grad()
+    def _add_norms(self, sample: Sequence[Tensor], device: torch.device) -> None:
+        network, moments = self.network, measure_moments(self.network, sample)
+        for layer in own_convolutions(network):
+            (variance, mean), weight = moments[layer.name], network.tensors[layer.args["weight"]]
+            length = weight.flatten(1).norm(dim=1).clamp(min=1e-8)  # the same length, so the same rate suits every row
+            network.tensors[layer.args["weight"]] = weight / length.view(-1, *[1] * (weight.ndim - 1))
+            inner = (mean - network.tensors.get(layer.args["bias"], 0)) / length, variance / length**2
+            learned = (inner[1] + _EPS).sqrt() * length, mean
+            self.norms[layer.name] = (
+                *(each.to(device) for each in inner),
+                *(each.to(device).requires_grad_() for each in learned),
+            )
+            layer.args["bias"] = None
+        network.drop_unused()
+
+    def _leaf(self, name: str) -> Tensor:
+        tensor = self.network.tensors[name]
+        return tensor.movedim(1, -1).flatten(1).contiguous() if name in self.weights else tensor
+
+    def _tensor(self, name: str, on_grid: bool) -> Tensor:
+        rows = self.leaves[name]
+        if name not in self.weights:
+            return rows
+        if name in self.masks:
+            rows = rows * self.masks[name]
+        if on_grid and name in self.grids:
+            rows = self.grids[name].simulate(rows)
+        return rows.view(self.network.tensors[name].movedim(1, -1).shape).movedim(-1, 1)
+
+    def _after(self, node: Node, value: Any) -> Any:
+        if node.name in self.norms:
+            mean, variance, gain, offset = self.norms[node.name]
+            value = F.batch_norm(value, mean, variance, gain, offset, training=True, momentum=0.05, eps=_EPS)
+        if self.on_grid and self.cycle.int8_activations and node.name in self.layer_inputs:
+            value = fake_int8(value)
+        return value

@@ -1,0 +1,63 @@
+"""The `test` split: it sees only the files that were already chosen, once each, and has no say in the choice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from shrinkship.compression.data import Rows
+from shrinkship.compression.tasks.verification import Verification
+from shrinkship.compression.variants.evaluate import Examiner, Measured
+from shrinkship_registry.records import Score
+from shrinkship_registry.tiers import Tier
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """`false_accepts` is a face model's rate at its signed threshold."""
+
+    score: Score
+    false_accepts: float | None = None
+
+
+@dataclass(frozen=True)
+class Certifier:
+    """`teacher` holds the teacher's answers, for `val` and for `test`."""
+
+    examiner: Examiner
+    test: Rows
+    teacher: tuple[Any, Any]
+
+    @cached_property
+    def teacher_score(self) -> Score:
+        return self._certificate(*self.teacher).score
+
+    def floor(self, tier: Tier) -> float:
+        return tier.floor(self.teacher_score.value)
+
+    def certify(self, measured: Measured) -> Certificate:
+        return self._certificate(measured.answers, self.examiner.answers(measured.path, self.test))
+
+    def _certificate(self, on_val: Any, on_test: Any) -> Certificate:
+        task, labels = self.examiner.task, self.examiner.val.labels
+        if not isinstance(task, Verification):
+            return Certificate(self.examiner.score(on_test, self.test))
+        assert labels is not None
+        assert self.test.labels is not None
+        threshold, _ = task.operating_point(on_val, on_val, labels)
+        return Certificate(*task.at_threshold(on_test, self.test.labels, threshold))
+
+
+def judge(tier: Tier, floor: float, scores: Sequence[Score]) -> tuple[bool, str | None]:
+    """Whether a tier stands, given the `test` scores of what it may be served, and what there is to say about it.
+
+    A file chosen for just clearing the floor on `val` lands under it on other data about half the time. So a tier
+    falls only for a miss that chance does not explain.
+    """
+    worst = min(scores, key=lambda each: (each.high >= floor, each.value))
+    if worst.value >= floor:
+        return True, None
+    figures = f"{worst.value:.4f} on test ({worst.low:.4f} to {worst.high:.4f}), where its floor is {floor:.4f}"
+    if worst.high >= floor:
+        return True, f"Tier {tier.name!r} has {figures}: under the floor, but by no more than chance explains."
+    return False, f"Tier {tier.name!r} met its floor on val, but has {figures}."

@@ -1,0 +1,160 @@
+"""Which measured files make up the family, and what to tell the user about a tier that none of them meets."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.search.forecast import Goal
+from shrinkship.compression.tasks.base import Task
+from shrinkship.compression.variants.evaluate import Measured
+from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.protocol import fit
+from shrinkship_bridge.protocol.basics import MB
+from shrinkship_registry.figures import size
+from shrinkship_registry.records import Stage
+from shrinkship_registry.tiers import Tier, check_floor
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A file that ran. An update names the hash of the file that it replaces, and the size of the patch from it.
+
+    `imported` is the hash that a file from elsewhere had when it was given.
+    """
+
+    measured: Measured
+    stages: tuple[Stage, ...]
+    network: Network | None = None
+    previous: str | None = None
+    patch_bytes: int | None = None
+    imported: str | None = None
+
+    @property
+    def metric(self) -> float:
+        return self.measured.score.value
+
+    def __str__(self) -> str:
+        signed, deviation = self.measured.signed, self.measured.deviation
+        return (
+            f"{self.metric:.4f}, {size(self.measured.download_bytes)} to download, "
+            f"{size(signed.peak_memory_bytes)} of memory, p95 {signed.p95_ms:.3g} ms"
+            f"{f', but {deviation}' if deviation.too_far else ''}"
+        )
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a tier asks of a candidate."""
+
+    tier: Tier
+    floor: float
+
+    def meets_floor(self, candidate: Candidate) -> bool:
+        return candidate.metric >= self.floor and not candidate.measured.deviation.too_far
+
+    def over_limits(self, candidate: Candidate) -> list[str]:
+        tier, signed, macs = self.tier, candidate.measured.signed, candidate.stages[-1].macs or 0
+        reasons = [
+            fit.over_latency(signed.p95_ms, tier.max_p95_ms),
+            fit.over_memory(signed.peak_memory_bytes, tier.max_memory_mb),
+        ]
+        if candidate.measured.download_bytes > (tier.max_download_mb or math.inf) * MB:
+            reasons.append(
+                f"is {size(candidate.measured.download_bytes)}, and the budget is {tier.max_download_mb:g} MB"
+            )
+        if macs > (tier.max_macs or math.inf):
+            reasons.append(f"takes {macs:,} MACs, and the budget is {tier.max_macs:,.0f}")
+        return [reason for reason in reasons if reason]
+
+    def only_too_slow(self, candidate: Candidate) -> bool:
+        return self.over_limits(candidate) == [fit.over_latency(candidate.measured.signed.p95_ms, self.tier.max_p95_ms)]
+
+    def accepts(self, candidate: Candidate) -> bool:
+        return self.meets_floor(candidate) and not self.over_limits(candidate)
+
+
+def demands_of(tiers: Sequence[Tier], task: Task, metric: float) -> list[Demand]:
+    """Each tier's floor under a teacher's `metric`. Raises InputError for a drop that would let anything pass."""
+    for tier in tiers:
+        if tier.min_metric is None and 0 < metric <= 1:  # whatever the task, a drop of 3 was meant as three points
+            check_floor(tier, is_share=True)
+        if tier.min_metric is None and (task.is_share or metric > 1) and tier.floor(metric) <= 0:
+            raise InputError(
+                f"tier {tier.name!r} lets {task.name} drop from {metric:.4f} to zero, so that anything would pass: "
+                "check the model and the labels of val, or give a smaller max_drop"
+            )
+    return [Demand(tier, tier.floor(metric)) for tier in tiers]
+
+
+class Next(Enum):
+    """Where the making of files for a tier goes from here."""
+
+    WIDER_NUMBERS = auto()
+    ANOTHER_STUDENT = auto()
+    A_CHEAPER_STUDENT = auto()
+    STOP = auto()
+
+
+def what_next(
+    demand: Demand, goal: Goal, made: Candidate | None, *, served: bool, trained: bool, out_of_time: bool
+) -> Next:
+    """After one more try. `made` is None if it gave no file, and came from the teacher itself unless `trained`."""
+    if served:
+        return Next.STOP
+    if made and demand.meets_floor(made):  # and so is over a budget
+        return Next.A_CHEAPER_STUDENT
+    if trained:
+        return Next.ANOTHER_STUDENT if out_of_time else Next.WIDER_NUMBERS
+    # The teacher is the last resort, so it goes on whatever the time, unless the floor is well over it.
+    return Next.STOP if made and demand.floor > goal.teacher + goal.noise else Next.WIDER_NUMBERS
+
+
+def fewest(options: Sequence[float], passes: Callable[[float], bool], may_try: Callable[[], bool]) -> float | None:
+    """The first of the rising `options` that passes, by bisection. Cut short, the least that has, or the last."""
+    low, high = 0, len(options)
+    while low < high:
+        if not may_try():
+            return options[min(high, len(options) - 1)]
+        middle = (low + high) // 2
+        low, high = (low, middle) if passes(options[middle]) else (middle + 1, high)
+    return options[low] if low < len(options) else None
+
+
+def choose(demands: Sequence[Demand], candidates: Sequence[Candidate]) -> list[tuple[Demand, list[Candidate]]]:
+    """For each tier, the accepted candidate of each runtime with the smallest download."""
+    chosen = []
+    for demand in demands:
+        accepted = sorted(filter(demand.accepts, candidates), key=lambda each: -each.measured.download_bytes)
+        chosen.append((demand, list({each.measured.signed.runtime: each for each in accepted}.values())))
+    return chosen
+
+
+def explain_unmet(demand: Demand, candidates: Sequence[Candidate], metric: str) -> str:
+    lines = [f"Nothing meets tier {demand.tier.name!r}, whose floor is {metric} {demand.floor:.4f}."]
+    good = sorted(filter(demand.meets_floor, candidates), key=lambda each: each.measured.download_bytes)
+    small = [each for each in candidates if not demand.over_limits(each)]
+    if good:
+        lines.append(f"  The smallest that reaches the floor {'; it '.join(demand.over_limits(good[0]))}: {good[0]}")
+    if small:
+        lines.append(f"  The best inside the budgets: {max(small, key=lambda each: each.metric)}")
+    if candidates:
+        lines.append(f"  The knee of the curve: {knee(candidates)}")
+    return "\n".join(lines)
+
+
+ADVICE = (
+    "Try more minutes or a lower floor; a lower input resolution; a cascade, in which a small model passes its "
+    "unsure cases to a larger one; or keeping this model off the device."
+)
+
+
+def knee(candidates: Sequence[Candidate]) -> Candidate:
+    """The candidate that stands furthest above the line from the smallest to the best, with bytes on a log scale."""
+    smallest = min(candidates, key=lambda each: each.measured.download_bytes)
+    best = max(candidates, key=lambda each: each.metric)
+    slope = (best.metric - smallest.metric) / max(
+        math.log(best.measured.download_bytes / smallest.measured.download_bytes), 1e-9
+    )
+    return max(candidates, key=lambda each: each.metric - slope * math.log(each.measured.download_bytes))

@@ -1,0 +1,55 @@
+"""Faults that show only beside another model: inputs or outputs that changed places, and vectors that changed space."""
+
+import contextlib
+import itertools
+
+from shrinkship.compression.errors import ExportError
+from shrinkship.compression.model_files import describe
+from shrinkship.compression.outputs.agreement import Outputs
+from shrinkship.compression.outputs.parts import Part
+from shrinkship.compression.variants.evaluate import Examiner
+from shrinkship.family import Family
+from shrinkship_bridge.errors import InputError
+from shrinkship_registry.meaning import declared, moved_name
+
+UNLIKE = 0.5  # a deviation that no compression of one model explains
+_NEW_CONTRACT = "If that is meant, give the task a `meaning` of its own, which makes a new contract."
+
+
+def swapped_outputs(ours: Outputs, theirs: Outputs) -> tuple[int, int] | None:
+    """One of our outputs that is far more like another of theirs than like its own, and that other."""
+    for one, other in itertools.permutations(range(len(ours)), 2):
+        if ours[one].shape == theirs[other].shape and _off(ours, one, theirs, other) < UNLIKE < _off(ours, one, theirs):
+            return one, other
+    return None
+
+
+def check_follows(examiner: Examiner, previous: Family | None) -> None:
+    """Raise InputError if the apps that run `previous` would get the examiner's reference model, and misread it."""
+    agreement = examiner.agreement
+    assert agreement
+    if previous is None or declared(previous.contract) != examiner.contract:
+        return
+    record, variant = max(
+        zip(previous.record.variants, previous.variants, strict=True), key=lambda pair: pair[1].metric
+    )
+    with contextlib.suppress(ExportError):  # a file that no longer runs shows nothing
+        if name := moved_name(previous.record.input_names or describe(variant.path).inputs, agreement.input_names):
+            raise InputError(f"the input {name!r} has another position than in `previous`. {_NEW_CONTRACT}")
+        if not agreement.reference:
+            return
+        shipped = examiner.outputs(variant.path, agreement.rows)
+        if swapped := swapped_outputs(agreement.reference, shipped):
+            raise InputError(f"output {swapped[0]} is what output {swapped[1]} was in `previous`. {_NEW_CONTRACT}")
+        if record.signed.space is None and any(
+            _off(agreement.reference, at, shipped) > UNLIKE for at in agreement.embeddings
+        ):
+            raise InputError(
+                "the embeddings no longer match those of `previous`, which has no embedding space, so its apps would "
+                f"not be asked before their stored vectors became useless. {_NEW_CONTRACT}"
+            )
+
+
+def _off(ours: Outputs, index: int, theirs: Outputs, other: int | None = None) -> float:
+    at = index if other is None else other
+    return float(Part.measured(theirs, at).deviation(ours[index], theirs[at]))

@@ -1,0 +1,175 @@
+"""Chooses the synthetic inputs of a device's trial, and proves that broken outputs would fail it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from shrinkship.compression.errors import ExportError
+from shrinkship.compression.outputs.agreement import MOST_ELEMENTS
+from shrinkship.compression.outputs.parts import parts_of
+from shrinkship.compression.variants.trial_bounds import TOLERANCE, Proof, Responses, make_check, margins
+from shrinkship_bridge.protocol.contract import Contract, TensorSpec
+from shrinkship_bridge.protocol.manifest import Probe, Sample
+from shrinkship_bridge.runtimes.inputs import Array
+from shrinkship_bridge.runtimes.sample import Ranges, kept_values, probe_inputs, sample_inputs
+
+MOST_CALLS = 24  # in a trial: so many answers of yes or no are needed to rule out guessing
+TRIED, TRIED_IF_NARROW = 24, 96  # inputs to choose those from; one value a call seldom has both answers among few
+NARROW = 16  # values in all outputs
+GAINS = (1, 4, 16, 1 / 4)  # on the range of the real inputs, until the outputs vary enough
+_CONTINUOUS = ("float32", "float16", "int16", "int8", "uint8")  # the other inputs are tokens, lengths and masks
+
+Run = Callable[[list[list[Array]]], list[list[Array]]]
+
+
+def make_sample(contract: Contract, run: Run, real_inputs: Sequence[Array], real_outputs: Sequence[Array]) -> Sample:
+    """`run` calls the file on each of several inputs. Of the real rows, only their range reaches the sample.
+
+    Raises ExportError unless every constant fails the sample, and unrelated outputs nearly always do.
+    """
+    seed, first = _first_call(contract, run)
+    attempts: dict[Ranges, tuple[Sample, list[Proof]]] = {}
+    for gain in GAINS:
+        ranges = tuple(_range(spec, real, gain) for spec, real in zip(contract.inputs, real_inputs, strict=True))
+        if ranges not in attempts:
+            attempts[ranges] = _attempt(contract, run, (seed, first), ranges, real_outputs)
+        sample, proofs = max(attempts.values(), key=lambda each: (max(each[1]), sum(each[1]) / len(each[1])))
+        if min(proofs) is Proof.AMPLE:
+            break
+    if max(proofs) >= Proof.UNRELATED:
+        return sample
+    raise ExportError(
+        "the file gives nearly the same output for every synthetic input, so a device could not tell it from a broken "
+        "one. If it ends in a sigmoid or a threshold, export the score from before that step, or give that "
+        "score as a further output."
+    )
+
+
+def _first_call(contract: Contract, run: Run) -> tuple[int, list[Array]]:
+    for seed in range(0, 80, 10):
+        [outputs] = run([sample_inputs(contract, seed)])
+        if [each.shape for each in outputs] != [spec.shape for spec in contract.outputs]:
+            raise ExportError(f"the file gives {[each.shape for each in outputs]}, which is not the contract's shape")
+        if _usable(contract, outputs):
+            return seed, outputs
+    raise ExportError("the file gives NaN or infinity on synthetic input, so no device could try it")
+
+
+def _attempt(
+    contract: Contract, run: Run, first: tuple[int, list[Array]], ranges: Ranges, real_outputs: Sequence[Array]
+) -> tuple[Sample, list[Proof]]:
+    """A sample and, for each part that is not constant by design, what its check fails."""
+    seed, probes, calls = first[0], [Probe(first[0], 1)], [first[1]]
+    for probe in _probes(contract, ranges):
+        [outputs] = run([probe_inputs(contract, probe, ranges)])
+        if _usable(contract, outputs):
+            probes.append(probe)
+            calls.append(outputs)
+    stacked = [np.stack(each) for each in zip(*calls, strict=True)]
+    parts = list(_parts(contract, stacked))
+    order = _most_varied([stacked[output].reshape(len(calls), -1)[:, places] for output, places, _ in parts])
+    # The first call takes the contract's ranges, as it does in the bridges that know no probes.
+    noise = [_noise(contract, run, probes[at], ranges if at else (), ranges, calls[at]) for at in order]
+    checks, proofs = [], []
+    floors: dict[int, float] = {}
+    for output, places, discrete in parts:
+        values = stacked[output].reshape(len(calls), -1)[:, places].astype(np.float32)
+        moved = np.stack([each[output][places] for each in noise])
+        # Real rows may have another length than the contract's greatest, and are then cut or repeated to fit.
+        real = real_outputs[output].reshape(len(real_outputs[output]), -1).astype(np.float32)
+        size = float(np.abs(real).max(initial=0))
+        real = real.take(places, 1, mode="wrap") if real.size else values
+        responses = Responses(values[order], moved, values, real, size, discrete)
+        check, proof = make_check(output, places, responses)
+        checks.append(check)
+        proofs += [proof] if proof > Proof.NONE or np.ptp(real, 0).any() else []
+        floors[output] = max(floors.get(output, 0), float(margins(responses)[0].max()))
+    needed = max(bound.call for check in checks for bound in check.bounds)
+    kept = tuple(tuple(float(f"{value:.4g}") for value in kept_values(each)) for each in first[1])
+    tolerances = tuple(_tolerance(each, floors.get(output, 0)) for output, each in enumerate(first[1]))
+    chosen = tuple(probes[at] for at in order[1 : needed + 1])
+    return Sample(seed, kept, tolerances, chosen, tuple(ranges), tuple(checks)), proofs or [Proof.NONE]
+
+
+def _probes(contract: Contract, ranges: Ranges) -> Iterator[Probe]:
+    """Noise, stripes and flat fields. To many a model all noise looks alike, and these do not."""
+    size = sum(math.prod(spec.shape) for spec in contract.outputs)
+    count = min(TRIED_IF_NARROW if size <= NARROW else TRIED, max(MOST_ELEMENTS // max(size, 1), 6))
+    longest = max((math.prod(s.shape) for s, span in zip(contract.inputs, ranges, strict=True) if span), default=1)
+    runs = [max(round(longest**power), 1) for power in (0, 0.2, 0, 0.4, 0.6, 0.8)]
+    return (Probe(100 + number * len(contract.inputs), runs[number % len(runs)]) for number in range(count))
+
+
+def _range(spec: TensorSpec, real: Array, gain: float) -> tuple[float, float] | None:
+    """About where the real values lie, to one digit, inside what the contract and the dtype allow."""
+    if spec.dtype not in _CONTINUOUS or not real.size:
+        return None
+    low, high = (float(f"{each:.1g}") for each in np.percentile(real.astype(np.float32), [0.1, 99.9]))
+    middle, reach = (low + high) / 2, gain * ((high - low) / 2 or 1)
+    limits = np.finfo(spec.dtype) if spec.dtype.startswith("float") else np.iinfo(spec.dtype)
+    least = float(limits.min) if spec.low is None else spec.low
+    most = float(limits.max) if spec.high is None else spec.high
+    ends = [
+        float(f"{each:.3g}") if real.dtype.kind == "f" else round(each) for each in (middle - reach, middle + reach)
+    ]
+    return float(min(max(ends[0], least), most)), float(min(max(ends[1], least), most))
+
+
+def _usable(contract: Contract, outputs: Sequence[Array]) -> bool:
+    pairs = zip(outputs, contract.outputs, strict=True)
+    return all(each.shape == spec.shape and np.isfinite(each).all() for each, spec in pairs)
+
+
+def _parts(contract: Contract, stacked: Sequence[Array]) -> Iterator[tuple[int, Array, bool]]:
+    """For each part: its output, its flat places there, and whether it holds class numbers."""
+    places = [torch.arange(math.prod(spec.shape)).view(1, *spec.shape) for spec in contract.outputs]
+    for part in parts_of([torch.from_numpy(each) for each in stacked]):
+        yield part.output, part.of(places).flatten().numpy(), part.discrete
+
+
+def _most_varied(parts: Sequence[Array]) -> list[int]:
+    """The first call, and then again and again the one that is least like the mean of those before it."""
+    floats = [each.astype(np.float32) for each in parts]
+    calls = np.concatenate([each / (np.sqrt(each.var(0).sum()) or 1) for each in floats], 1)
+    calls -= calls.mean(0)
+    products, order = calls @ calls.T, [0]
+    while len(order) < min(MOST_CALLS, len(calls)):
+        distances = products.diagonal() - 2 * products[order].mean(0)
+        distances[order] = -np.inf
+        order.append(int(distances.argmax()))
+    return order
+
+
+def _noise(
+    contract: Contract, run: Run, probe: Probe, used: Ranges, ranges: Ranges, outputs: Sequence[Array]
+) -> list[Array]:
+    """How far each value moves when the inputs move by one int8 step.
+
+    That changes how every layer rounds, which is the most that another chip's sound kernels can do.
+    """
+    inputs, random = probe_inputs(contract, probe, used), np.random.default_rng(probe.seed)
+
+    def nudged(array: Array, span: tuple[float, float] | None) -> Array:
+        if span is None:
+            return array
+        step = (span[1] - span[0]) / 255
+        moved = array + random.uniform(-step, step, array.shape)
+        moved = moved.clip(min(span[0], array.min()), max(span[1], array.max()))
+        return np.asarray(moved if array.dtype.kind == "f" else moved.round(), array.dtype)
+
+    again = run([list(map(nudged, inputs, ranges)) for _ in range(2)]) if any(ranges) else []
+    noise = [np.zeros(each.size, np.float32) for each in outputs]
+    for other in again:
+        for most, ours, theirs in zip(noise, outputs, other, strict=True):
+            moved = np.abs(ours.astype(np.float32) - theirs).ravel() if ours.shape == theirs.shape else np.inf
+            np.maximum(most, np.nan_to_num(moved, nan=1e30, posinf=1e30), out=most)
+    return noise
+
+
+def _tolerance(output: Array, margin: float) -> float:
+    """For the evenly spaced values, which are all that the first bridges check. None may miss, so it is wide."""
+    values = output.astype(float)
+    size = max(np.ptp(values), np.abs(values).max(), 1e-3) if values.size else 0
+    return float(f"{max(TOLERANCE * size, 2 * margin):.2g}")
