@@ -28,9 +28,9 @@ from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import newest_contracts, publishing
 from shrinkship_registry.tiers import Tier
 from shrinkship_registry.tokens import adopt_admin_token
+from shrinkship_server.admin_token import admin_token
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
-from shrinkship_server.home import admin_token
 from tests.families import Spec, make_family
 
 MODEL = "fleet"

@@ -26,7 +26,7 @@ from shrinkship.compression.graph.cost import Costs
 from shrinkship.compression.student import Student, network_of
 from shrinkship.compression.techniques.architectures import STUDENTS, derive
 from shrinkship.compression.techniques.pruning import prune_to_cost
-from shrinkship.lab import running
+from shrinkship.isolated_runtime import running
 
 ROWS, CLASSES = 64, 10
 

@@ -18,7 +18,7 @@ import msgspec
 import psutil
 
 from shrinkship import keys
-from shrinkship.bundle import write_bundle
+from shrinkship.client.bundle import write_bundle
 from shrinkship_bridge import Bridge
 from shrinkship_bridge.protocol import signatures
 from shrinkship_bridge.protocol.basics import MB

@@ -15,7 +15,7 @@ from benchmarks import stock, workloads
 from shrinkship.compression.data import Split
 from shrinkship.compression.quiet import quietly
 from shrinkship.compression.variants.evaluate import Examiner
-from shrinkship.lab import running
+from shrinkship.isolated_runtime import running
 
 OUT = Path(__file__).parent.parent / "build" / "compression"
 MAX_DROP = {"fashion": 0.01, "cifar": 0.02, "faces": 0.03, "keyboard": 0.01, "resnet18": 0.01}

@@ -18,7 +18,7 @@ from benchmarks.compression import OUT, float_metric
 from shrinkship.compression.data import Split
 from shrinkship.compression.quiet import quietly
 from shrinkship.compression.variants.evaluate import Examiner
-from shrinkship.lab import running
+from shrinkship.isolated_runtime import running
 
 TOKENS = 16
 

@@ -20,7 +20,7 @@ from shrinkship_registry.field.sums import close_simulated_day
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry, open_blobs
 from shrinkship_registry.storage.blobs import FolderBlobs
-from shrinkship_server.home import admin_token
+from shrinkship_server.admin_token import admin_token
 from shrinkship_server.process import running
 from tests.families import CONTRACT, LAB_SPEED
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from shrinkship.family import Family
-from shrinkship_registry import figures, plot
+from shrinkship_registry.display import figures, plot
 from shrinkship_registry.records import Score, Stage
 from shrinkship_registry.tiers import Tier
 from tests.families import Spec, make_family

@@ -19,11 +19,11 @@ from shrinkship.fleet import Fleet, Phone
 from shrinkship.keys import make_key
 from shrinkship_bridge import UpdateResult
 from shrinkship_bridge.errors import InputError, ShrinkshipError
+from shrinkship_registry.display.figures import percent, size
 from shrinkship_registry.field.sums import close_simulated_day, today
-from shrinkship_registry.figures import percent, size
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.home import admin_token
+from shrinkship_server.admin_token import admin_token
 
 MODEL = "digits"
 TIERS = (

@@ -11,13 +11,13 @@ from shrinkship_bridge.protocol.basics import File
 from shrinkship_bridge.protocol.offer import Patch
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import Rollout
+from shrinkship_registry.change_counters import Marks, read_marks
 from shrinkship_registry.errors import BusyError
 from shrinkship_registry.field.sums import class_trials
-from shrinkship_registry.marks import Marks, read_marks
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_release
+from shrinkship_registry.releases.patch_routes import cheapest_routes
 from shrinkship_registry.releases.patches import read_patches
-from shrinkship_registry.releases.routes import cheapest_routes
 from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_registry.storage.database import DatabaseFailure
 from shrinkship_server import metrics

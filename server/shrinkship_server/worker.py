@@ -16,8 +16,8 @@ from flask import Flask
 from shrinkship_registry.registry import Registry
 from shrinkship_server.admission import Admission, Shortcut
 from shrinkship_server.app import DEVICES, create_app
+from shrinkship_server.background import start_chores
 from shrinkship_server.catalogue import Catalogue
-from shrinkship_server.chores import start_chores
 from shrinkship_server.devices import shortcuts
 from shrinkship_server.front.gateway import Gateway
 from shrinkship_server.front.listener import Listener, connection_limit

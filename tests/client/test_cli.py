@@ -10,8 +10,8 @@ from click.testing import CliRunner
 from rich.console import Console
 
 from shrinkship.cli import main
+from shrinkship.client.transport import clean_url
 from shrinkship.family import Family
-from shrinkship.transport import clean_url
 from shrinkship_bridge.bridge import read_config
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.config import DeviceConfig

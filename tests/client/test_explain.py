@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from shrinkship.cli import main
 from shrinkship.client import Client
+from shrinkship.coverage.play_export import os_of
 from shrinkship.family import Family
-from shrinkship.play_export import os_of
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.systems import BRIDGE_MIN_SDK, OLDEST_ANDROID

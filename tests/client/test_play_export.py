@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shrinkship import play_export
-from shrinkship.play_export import PhoneModel, Specs, os_of, parse_export, read_export
+from shrinkship.coverage import play_export
+from shrinkship.coverage.play_export import PhoneModel, Specs, os_of, parse_export, read_export
 from shrinkship_bridge.errors import InputError
 
 HEADER = ["Brand", "Device", "Model Name", "RAM (TotalMem)", "Form Factor", "System on Chip", "ABIs"]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from shrinkship.lab import running
+from shrinkship.isolated_runtime import running
 
 CLASSES = 10
 

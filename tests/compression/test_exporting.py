@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 import shrinkship as ss
-from shrinkship import lab
+from shrinkship import isolated_runtime
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.variants.evaluate import patch_bytes
-from shrinkship.lab import running
+from shrinkship.isolated_runtime import running
 from shrinkship_bridge.errors import EngineError, InputError
 from tests.compression.specimens import Lambda, cnn, error, keyboard, labelled, mlp, run_file
 
@@ -196,7 +196,7 @@ def test_a_file_that_kills_the_runtime_takes_only_its_own_process(tmp_path):
 
 
 def test_a_runtime_that_hangs_is_given_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(lab, "TRIAL_S", 1)
+    monkeypatch.setattr(isolated_runtime, "TRIAL_S", 1)
     os.mkfifo(tmp_path / "endless.pte")  # opening it waits for a writer
     with pytest.raises(EngineError, match="hung"), running("executorch", tmp_path / "endless.pte", []):
         pass

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from shrinkship.family import Family
-from shrinkship_registry.figures import milliseconds, percent
+from shrinkship_registry.display.figures import milliseconds, percent
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.dashboard.releases import PAGE
 from tests.dashboard.history import make_history

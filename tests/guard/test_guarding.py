@@ -12,7 +12,7 @@ from shrinkship_bridge.protocol.report import Reports, TrialReport
 from shrinkship_registry.errors import NotFoundError, RoleError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.rollouts import read_rollouts
-from shrinkship_server import chores
+from shrinkship_server import background
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.guard import run_guard
 from tests.families import CONTRACT
@@ -139,11 +139,11 @@ def test_chores_outlive_a_database_failure_and_can_be_stopped(tmp_path, monkeypa
         with registry.database.begin() as connection:
             connection.exec_driver_sql(f"ALTER TABLE {old} RENAME TO {new}")
 
-    monkeypatch.setattr(chores, "read_rollouts", watched)
-    monkeypatch.setattr(chores, "ROUND_S", 0.01)
+    monkeypatch.setattr(background, "read_rollouts", watched)
+    monkeypatch.setattr(background, "ROUND_S", 0.01)
     catalogue = Catalogue(registry)
     rename("rollouts", "missing")
-    stop = chores.start_chores(registry, catalogue)
+    stop = background.start_chores(registry, catalogue)
     eventually(lambda: len(rounds) >= 2)
     assert "worked" not in rounds
     rename("missing", "rollouts")

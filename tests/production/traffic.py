@@ -23,7 +23,7 @@ from shrinkship_registry.field.cells import BUCKET
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
 from shrinkship_registry.tokens import new_secret
-from shrinkship_server.home import TOKEN_FILE
+from shrinkship_server.admin_token import TOKEN_FILE
 from shrinkship_server.process import running
 from tests.backends import free_ports
 from tests.families import CONTRACT, make_family

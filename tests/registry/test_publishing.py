@@ -14,8 +14,8 @@ from shrinkship_registry.admin.rollouts import ChangeRequest, RollOut
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import publishing, read_releases
+from shrinkship_registry.releases.patch_routes import cheapest_routes
 from shrinkship_registry.releases.patches import read_patches
-from shrinkship_registry.releases.routes import cheapest_routes
 from shrinkship_registry.storage import tables
 from tests.families import CONTRACT, Spec, make_family
 from tests.servers import spoil, stored

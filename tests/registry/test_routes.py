@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from shrinkship_bridge.protocol.basics import EMPTY, File
 from shrinkship_bridge.protocol.offer import Patch
-from shrinkship_registry.releases.routes import MAX_STOPS, cheapest_routes
+from shrinkship_registry.releases.patch_routes import MAX_STOPS, cheapest_routes
 
 FILES = st.sampled_from("abcdet")
 

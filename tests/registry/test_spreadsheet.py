@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shrinkship_registry.spreadsheet import to_csv
+from shrinkship_registry.display.spreadsheet import to_csv
 
 
 def read(text, delimiter=","):

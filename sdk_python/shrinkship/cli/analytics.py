@@ -39,7 +39,7 @@ def _view(
     own: Sequence[Decorator] = _RELEASE,
 ) -> click.Command:
     def run(client: "Client", model: str, by: Sequence[str], as_json: bool, as_csv: bool, **where: Any) -> None:
-        from shrinkship_registry.spreadsheet import to_csv
+        from shrinkship_registry.display.spreadsheet import to_csv
 
         if as_json and as_csv:
             raise click.UsageError("give --json or --csv, not both")

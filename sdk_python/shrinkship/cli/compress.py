@@ -20,8 +20,8 @@ REPORT = "report.html"
 def compress(path: Path, minutes: float | None, output: Path | None, check: bool) -> None:
     """Compress a model as a TOML recipe says, and save the family with a report."""
     from shrinkship.compression.errors import UnmetTierError
+    from shrinkship.family.report import write_report
     from shrinkship.recipe import read_recipe
-    from shrinkship.report import write_report
 
     overrides = {"max_minutes": minutes, "output": output and str(output.absolute())}
     recipe = read_recipe(path, **{key: value for key, value in overrides.items() if value is not None})

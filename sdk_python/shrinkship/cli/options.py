@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from shrinkship.text import decode_text, is_file, read_secret
+from shrinkship.text_files import decode_text, is_file, read_secret
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.location import Location
 

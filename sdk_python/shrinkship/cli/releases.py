@@ -83,7 +83,7 @@ def models(client: "Client", as_json: bool) -> None:
 @with_client
 def releases(client: "Client", model: str, as_json: bool) -> None:
     """List a model's releases and their variants."""
-    from shrinkship_registry.figures import size
+    from shrinkship_registry.display.figures import size
 
     found = client.releases(model)
     rows = (

@@ -9,7 +9,7 @@ import click
 
 from shrinkship.cli.options import FILE, NEW_FILE, json_option, with_client
 from shrinkship.cli.output import plain, show, table, writing
-from shrinkship.text import decode_text
+from shrinkship.text_files import decode_text
 from shrinkship_bridge.errors import InputError
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def coverage(client: "Client", model: str, export: Path, csv_file: Path | None, 
 
     EXPORT is the CSV file of the Google Play Console's device catalogue.
     """
-    from shrinkship_registry.spreadsheet import to_csv
+    from shrinkship_registry.display.spreadsheet import to_csv
 
     piped = csv_file == Path("-")
     if piped and as_json:
@@ -148,7 +148,7 @@ def _explanation(found: "Explanation", given: "Sketch") -> Iterator[str]:
 
 
 def _release(role: str, release: "ExplainedRelease") -> Iterator[str]:
-    from shrinkship_registry.figures import size
+    from shrinkship_registry.display.figures import size
 
     share = "paused, kept by devices that have it" if release.paused else f"{release.percent:g}% of the tier"
     yield f"\nRelease {release.release} ({role}, {share}): {release.outcome}"

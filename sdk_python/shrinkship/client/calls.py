@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from shrinkship.transport import Transport
+from shrinkship.client.transport import Transport
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.admin.common import Number, check_model_name
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from shrinkship.client.calls import Calls, model_path, release_number
-from shrinkship.release import Release
-from shrinkship.transport import clean_url
+from shrinkship.client.publish_result import Release
+from shrinkship.client.transport import clean_url
 from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.protocol.config import DeviceConfig
 from shrinkship_bridge.protocol.manifest import Manifest
@@ -97,7 +97,7 @@ class ReleaseCalls(Calls):
 
         Devices trust a bundle, so its signature is checked here. `variants` defaults to each runtime's smallest.
         """
-        from shrinkship.bundle import write_bundle
+        from shrinkship.client.bundle import write_bundle
 
         signed, _ = self._verified_manifest(model, release, trusted_keys)
         names = [variants] if isinstance(variants, str) else variants

@@ -73,7 +73,7 @@ class SelectionCalls(Calls):
         `assume` gives what the export cannot: runtimes, speed, max_memory_mb and max_p95_ms.
         """
         from shrinkship.coverage import cover, keep
-        from shrinkship.play_export import read_export
+        from shrinkship.coverage.play_export import read_export
 
         path, assumptions = f"{model_path(model)}/coverage", _checked(assume, Assumptions)
 

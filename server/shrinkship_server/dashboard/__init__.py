@@ -9,7 +9,7 @@ from flask_wtf.csrf import generate_csrf
 from markupsafe import Markup
 from werkzeug.exceptions import NotFound
 
-from shrinkship_registry import figures, plot
+from shrinkship_registry.display import figures, plot
 from shrinkship_registry.registry import Registry
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.dashboard import audit, changes, explain, field, login, releases, rollouts

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from shrinkship_registry.plot import linear_axis, log_axis
+from shrinkship_registry.display.plot import linear_axis, log_axis
 
 MAX_SERIES = 6  # as many as the style sheet has colours
 MAX_DAY_TICKS = 5

@@ -14,7 +14,7 @@ from shrinkship.compression.graph.run import Forward
 from shrinkship.compression.outputs.parts import parts_of
 from shrinkship.compression.quiet import quietly
 from shrinkship.family import SUFFIXES
-from shrinkship.lab import running
+from shrinkship.isolated_runtime import running
 from shrinkship_bridge.errors import EngineError, InputError
 from shrinkship_bridge.protocol.contract import Contract
 

@@ -12,7 +12,7 @@ from shrinkship.compression.variants.evaluate import Measured
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol import fit
 from shrinkship_bridge.protocol.basics import MB
-from shrinkship_registry.figures import size
+from shrinkship_registry.display.figures import size
 from shrinkship_registry.records import Stage
 from shrinkship_registry.tiers import Tier, check_floor
 

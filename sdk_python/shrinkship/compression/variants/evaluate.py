@@ -24,7 +24,7 @@ from shrinkship.compression.outputs.agreement import MOST_ELEMENTS, Agreement, D
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.variants.trial_bounds import TOLERANCE
 from shrinkship.compression.variants.trial_sample import make_sample
-from shrinkship.lab import Running, running
+from shrinkship.isolated_runtime import Running, running
 from shrinkship_bridge.errors import EngineError, InputError
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_bridge.protocol.contract import Contract

@@ -5,8 +5,8 @@ from werkzeug.exceptions import NotFound
 
 from shrinkship_bridge.protocol.basics import Name
 from shrinkship_registry.admin.analytics import VIEWS, CompareQuery, FieldQuery, columns_of
+from shrinkship_registry.display.spreadsheet import to_csv
 from shrinkship_registry.field import analytics
-from shrinkship_registry.spreadsheet import to_csv
 from shrinkship_server.dashboard.forms import read_query
 from shrinkship_server.dashboard.routing import Site
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from shrinkship_bridge.protocol.basics import Name
-from shrinkship_registry import figures
 from shrinkship_registry.admin.analytics import AdoptionRow, FieldQuery
 from shrinkship_registry.admin.rollouts import Rollout, TierRollout
+from shrinkship_registry.display import figures
 from shrinkship_registry.field import analytics
 from shrinkship_registry.field.reading import read_withheld
 from shrinkship_registry.rollouts import read_rollouts

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from shrinkship_bridge.protocol.basics import Name
-from shrinkship_registry import figures
 from shrinkship_registry.admin.analytics import FieldQuery, LatencyRow
+from shrinkship_registry.display import figures
 from shrinkship_registry.field import analytics
 from shrinkship_registry.field.reading import read_withheld
 from shrinkship_server.dashboard import charts

@@ -7,8 +7,8 @@ from typing import Any
 from flask import render_template
 from msgspec.structs import replace
 
-from shrinkship_registry import figures
 from shrinkship_registry.admin.analytics import SAVING, WEIGHING, WITHHOLDING, FieldQuery, Filters, FilterValues, Row
+from shrinkship_registry.display import figures
 from shrinkship_registry.field import analytics
 from shrinkship_registry.field.sums import today
 from shrinkship_registry.registry import Registry

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from shrinkship.play_export import os_of
+from shrinkship.coverage.play_export import os_of
 from shrinkship_bridge.protocol.contract import Contract
 from shrinkship_bridge.runtimes.sample import sample_inputs
 from shrinkship_bridge.runtimes.speed import _PROBE

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from shrinkship_registry import figures
+from shrinkship_registry.display import figures
 from shrinkship_registry.records import FamilyRecord, Score
 
 COLOURS = ("#2563eb", "#c2570c", "#0b8468", "#9340d5", "#d12a6a", "#0b7fa3", "#8a6d00")

@@ -6,7 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from shrinkship_registry.figures import MISSING, size
+from shrinkship_registry.display.figures import MISSING, size
 from shrinkship_registry.records import FamilyRecord
 
 

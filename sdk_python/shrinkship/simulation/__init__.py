@@ -13,8 +13,8 @@ import numpy as np
 from msgspec import Struct
 
 from shrinkship.client import Client
-from shrinkship.faults import App, Fault
 from shrinkship.fleet import Phone
+from shrinkship.simulation.faults import App, Fault
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.config import DeviceConfig
 from shrinkship_bridge.runtimes.speed import measure_speed, slowdown

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from shrinkship.summary import summarise
+from shrinkship.family.summary import summarise
 from shrinkship_bridge.disk import newer_format, write_file
 from shrinkship_bridge.errors import FormatError, InputError, refuse_secrets
 from shrinkship_bridge.protocol.basics import File, decode
@@ -75,7 +75,7 @@ class Family:
 
     def report(self, path: str | Path) -> None:
         """Write the trade-off plot and the stage tables as one HTML file that needs no other."""
-        from shrinkship.report import write_report
+        from shrinkship.family.report import write_report
 
         refuse_secrets(path=path)
         write_report(self.record, Path(path).expanduser())

@@ -3,7 +3,7 @@
 import base64
 import re
 
-from shrinkship.text import decode_text
+from shrinkship.text_files import decode_text
 
 _DER_SEQUENCE = b"\x30"
 _BLOCK = re.compile(r"BEGIN[A-Z\s]{1,30}KEY-++([^-]*+)-")

@@ -12,8 +12,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from shrinkship.pem import der_blocks
-from shrinkship.text import is_file, read_secret
+from shrinkship.keys.pem import der_blocks
+from shrinkship.text_files import is_file, read_secret
 from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_bridge.redaction import KEY, secret_in
 from shrinkship_registry.files import save_secret

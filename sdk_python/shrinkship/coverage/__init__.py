@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from shrinkship.play_export import PhoneModel, Specs, word_key
+from shrinkship.coverage.play_export import PhoneModel, Specs, word_key
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.fit import ABIS
 from shrinkship_registry.admin.selection import Hardware, Outcome, Placements

@@ -1,7 +1,7 @@
 """What publishing returns."""
 
 from shrinkship_registry.admin.releases import ReleaseInfo
-from shrinkship_registry.figures import size
+from shrinkship_registry.display.figures import size
 
 
 class Release(int):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from shrinkship_registry import figures, plot
+from shrinkship_registry.display import figures, plot
 from shrinkship_registry.records import FamilyRecord
 from shrinkship_server.selection.tier_offers import ASSUMPTIONS, tier_offers
 
