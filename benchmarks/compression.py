@@ -14,7 +14,7 @@ import shrinkship as ss
 from benchmarks import stock, workloads
 from shrinkship.compression.data import Split
 from shrinkship.compression.quiet import quietly
-from shrinkship.compression.variants.evaluate import Examiner
+from shrinkship.compression.variants.evaluate import Evaluator
 from shrinkship.isolated_runtime import running
 
 OUT = Path(__file__).parent.parent / "build" / "compression"
@@ -33,7 +33,7 @@ def float_metric(model: nn.Module, task: ss.Task, split: workloads.Split) -> flo
     return task.metric(torch.cat([task.answer(model(rows)) for rows in split[0].split(256)]), split[1])
 
 
-def peer(name: str, teacher: nn.Module, splits: workloads.Splits, val: Examiner, floor: float, seconds: float):
+def peer(name: str, teacher: nn.Module, splits: workloads.Splits, val: Evaluator, floor: float, seconds: float):
     """Bisects the pruning ratio, with an equal share of the time for each try. Its exports are not timed."""
     low, high, tuned = 0.0, 1.0, {0.0: teacher}
     for _ in range(PEER_RATIOS):
@@ -75,7 +75,7 @@ def compare(name: str, data: Path, minutes: float, seed: int) -> str:
     )
     family.save(OUT / name)
     [ours] = family.variants
-    val, test = (Examiner(family.contract, task, Split(each, "val").read()) for each in (splits.val, splits.test))
+    val, test = (Evaluator(family.contract, task, Split(each, "val").read()) for each in (splits.val, splits.test))
     line = f"{name}: teacher {float_metric(teacher, task, splits.test):.4f} on test; "
     line += f"ours {test.measure(ours.path).score.value:.4f}, {ours.download_bytes:,} B to download"
     if name == "resnet18":

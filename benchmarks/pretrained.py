@@ -17,7 +17,7 @@ from benchmarks import stock
 from benchmarks.compression import OUT, float_metric
 from shrinkship.compression.data import Split
 from shrinkship.compression.quiet import quietly
-from shrinkship.compression.variants.evaluate import Examiner
+from shrinkship.compression.variants.evaluate import Evaluator
 from shrinkship.isolated_runtime import running
 
 TOKENS = 16
@@ -42,7 +42,7 @@ def distilgpt2(data: Path) -> str:
     )
     [ours] = family.variants
     before = float_metric(lambda rows: teacher(rows, logits_to_keep=1).logits[:, -1], task, test)
-    after = Examiner(family.contract, task, Split(test, "val").read()).measure(ours.path).score.value
+    after = Evaluator(family.contract, task, Split(test, "val").read()).measure(ours.path).score.value
     return (
         f"distilgpt2: top-3 {before:.4f} to {after:.4f} on {len(test[1])} test contexts; {ours.download_bytes:,} B to "
         f"download, a file of {ours.size_bytes:,} B, p50 {ours.p50_ms:.1f} ms; {ours.stages[-1].detail}"

@@ -24,9 +24,10 @@ from shrinkship_bridge.protocol.manifest import Manifest, Sample, SignedVariant
 from shrinkship_bridge.protocol.offer import Choice
 from shrinkship_bridge.protocol.profile import BUDGET_STEPS, Profile, Runtime
 from shrinkship_bridge.protocol.report import TrialReport, Verdict, bucket_of
-from shrinkship_bridge.rules.state import DAY_S, ModelSet, State
+from shrinkship_bridge.rules.state import ModelSet, State
+from shrinkship_bridge.protocol.basics import DAY_S
 from shrinkship_bridge.rules.transitions import after_activation, after_day, after_download, after_failure, after_use
-from shrinkship_bridge.rules.variants import conditions, is_news, judge_trial, runtime_of, shortlist
+from shrinkship_bridge.rules.variants import conditions, should_report, judge_trial, runtime_stamp, shortlist
 from shrinkship_bridge.runtimes.trial import MAX_RUNS, p95_at_most, sample_times
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.field.batches import BATCH, WAITING, as_waiting
@@ -157,10 +158,10 @@ class Phone:
                 verdict, reason, p95_ms = self._trial(tried, variant, just_slow=True)
             about = {"model": "m", "contract": tried.contract, "release": 1, "variant": variant.name}
             report = TrialReport(**about, profile=profile.to_segment(), verdict=verdict, p95=bucket_of(p95_ms))
-            if is_news(self.state, tried, verdict):
+            if should_report(self.state, tried, verdict):
                 self.reports.append(report)
             if verdict == "passed":
-                passed = replace(tried, passed_on=runtime_of(variant, profile), p95_ms=p95_ms)
+                passed = replace(tried, passed_on=runtime_stamp(variant, profile), p95_ms=p95_ms)
                 self.state = after_activation(self.state, passed, variant)
                 return
             under = conditions(self.state, variant, profile)

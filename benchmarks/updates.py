@@ -17,7 +17,7 @@ import shrinkship as ss
 from benchmarks import patches, stock, workloads
 from benchmarks.compression import MAX_DROP, OUT, TASKS
 from shrinkship.compression.data import Split
-from shrinkship.compression.variants.evaluate import Examiner, patch_bytes
+from shrinkship.compression.variants.evaluate import Evaluator, patch_bytes
 
 SPORTS = {"team", "game", "season", "football", "baseball", "basketball", "nfl", "nba", "hockey", "player", "playoffs"}
 SLANG = {"you": "u", "are": "r", "yes": "yep", "yeah": "ya", "because": "cause", "to": "2", "for": "4"}
@@ -55,8 +55,8 @@ def retrained(name: str, teacher: torch.nn.Module, splits: workloads.Splits, sec
 
 
 def metric(family: ss.Family, name: str, split: workloads.Split) -> float:
-    examiner = Examiner(family.contract, TASKS.get(name, ss.Classification()), Split(split, "val").read())
-    return examiner.measure(family.variants[0].path).score.value
+    evaluator = Evaluator(family.contract, TASKS.get(name, ss.Classification()), Split(split, "val").read())
+    return evaluator.measure(family.variants[0].path).score.value
 
 
 def describe(name: str, shipped: ss.Family, update: ss.Family, splits: workloads.Splits) -> str:

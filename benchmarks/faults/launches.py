@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from shrinkship_bridge import Bridge
 from shrinkship_bridge.local.device import Clock
-from shrinkship_bridge.rules.state import DAY_S
+from shrinkship_bridge.protocol.basics import DAY_S
 from tests.bridge.app import PROFILE, X
 
 IO_CALLS = {"open", "write", "flush", "sendfile", "fsync", "replace", "unlink", "close", "flock", "sendall"}

@@ -14,7 +14,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from shrinkship.family import Family
 from shrinkship_bridge.errors import InputError, ShrinkshipError
 from shrinkship_bridge.protocol.basics import MB, NAME_RULE, Count, Name, cause_of, matching
-from shrinkship_bridge.runtimes import RUNTIMES
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_registry.tiers import Tier, check_tiers
 
 MAX_BYTES = MB

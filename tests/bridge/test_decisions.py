@@ -9,8 +9,11 @@ from msgspec.structs import replace
 from shrinkship_bridge.protocol.basics import EMPTY, File
 from shrinkship_bridge.protocol.offer import COHORTS, Patch
 from shrinkship_bridge.rules.journal import Draws
-from shrinkship_bridge.rules.releases import cheapest_chain, cohort, next_check_s
-from shrinkship_bridge.rules.state import DAY_S, ModelSet, State, lineup
+from shrinkship_bridge.rules.releases import cohort
+from shrinkship_bridge.rules.backoff import next_check_s
+from shrinkship_bridge.rules.patch_chain import cheapest_chain
+from shrinkship_bridge.rules.state import ModelSet, State, run_order
+from shrinkship_bridge.protocol.basics import DAY_S
 from shrinkship_bridge.rules.transitions import after_failure
 
 FILES = [EMPTY, *(File(str(n) * 64, 1000) for n in range(1, 5))]
@@ -60,7 +63,7 @@ def test_cohorts_are_even_and_differ_from_release_to_release():
 def test_only_the_active_set_may_run_when_withdrawn_or_too_old_and_only_last(held, withdrawn, lowest, bundled):
     active, previous, pending = held
     state = State(secret="", active=active, previous=previous, pending=pending, withdrawn=tuple(withdrawn))
-    order = lineup(replace(state, min_releases={CONTRACT: lowest}), CONTRACT, [bundled])
+    order = run_order(replace(state, min_releases={CONTRACT: lowest}), CONTRACT, [bundled])
     assert active is None or active in order
     for place, each in enumerate(order, 1):
         if each.release in withdrawn or each.release < lowest:

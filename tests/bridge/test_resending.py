@@ -70,7 +70,7 @@ def test_a_report_that_never_left_is_kept(app, proxy, monkeypatch, fault):
             (cancel := threading.Event()).set()
             patch.setattr(socket, "getaddrinfo", fail)
             with closing(Transport(proxy.url, False, 30, cancel if fault == "cancelled" else None)) as transport:
-                send_reports.send_trials(model._settings, transport, "")
+                send_reports.send_trials(model._context, transport, "")
     assert kinds_sent(proxy) == []
     model.update()
     assert len(proxy.reports("trial")) == 1

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import shrinkship as ss
-from shrinkship.compression.training.batches import Lessons
+from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship_bridge import runtimes
 
 SECONDS_A_BATCH = 0.012
@@ -36,7 +36,7 @@ def trained(outputs=10, loss=F.cross_entropy, x=TRAIN[0], width=96):
 def compress(model, **options):
     """On a clock that counts batches, so that a slow machine trains as much as a fast one."""
     defaults = {"train": TRAIN, "val": VAL, "tiers": [ss.Tier("all", max_drop=0.1)], "max_minutes": 0.1}
-    batches, draw = [], Lessons.draw
+    batches, draw = [], DistillationBatches.draw
 
     def counted(*arguments):
         batches.append(None)
@@ -47,7 +47,7 @@ def compress(model, **options):
 
     readings = itertools.count()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Lessons, "draw", counted)
+        patch.setattr(DistillationBatches, "draw", counted)
         for name in ("compress", "job", "lessons", "search", "training"):
             clock = SimpleNamespace(monotonic=now, perf_counter=now)
             patch.setattr(import_module(f"shrinkship.compression.{name}"), "time", clock)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import shrinkship as ss
-from shrinkship.compression.export.module import Deployed
+from shrinkship.compression.export.module import ExportModule
 from shrinkship.compression.export.rewrites.substitutes import FOR_EXECUTORCH, FOR_ONNX
 from shrinkship.compression.graph.network import Network
 from tests.compression.layers import LAYERS, build
@@ -42,7 +42,7 @@ def test_layers_are_captured_rewritten_pruned_and_trained(start, tmp_path):
     expected = model(*inputs)
     assert not beyond(1e-3, names, student(*row), [each[:1] for each in expected])
     for substitutes in (FOR_EXECUTORCH, FOR_ONNX):
-        assert not beyond(1e-3, names, Deployed(student.network, substitutes)(*inputs), expected)
+        assert not beyond(1e-3, names, ExportModule(student.network, substitutes)(*inputs), expected)
     pruned = ss.prune(student, amount=0.25, epochs=2, **options)
     assert pruned.weight_count <= student.weight_count
     pruned.network.save(tmp_path / "state")

@@ -2,11 +2,11 @@ import hypothesis.strategies as st
 import pytest
 from hypothesis import given
 
-from shrinkship.compression.search.forecast import FIRST_FLOOR, Goal, Reached, plan
+from shrinkship.compression.search.forecast import FIRST_FLOOR, Goal, Progress, plan
 
 GOAL = Goal(floor=0.89, teacher=0.9, noise=0.006)
-TEACHER = Reached(1000, 0.9, 0)
-students = st.builds(Reached, st.floats(1, 800), st.floats(0.3, 0.95), st.floats(0.1, 500))
+TEACHER = Progress(1000, 0.9, 0)
+students = st.builds(Progress, st.floats(1, 800), st.floats(0.3, 0.95), st.floats(0.1, 500))
 
 
 def search(difficulty, seconds=300):
@@ -15,7 +15,7 @@ def search(difficulty, seconds=300):
     while cycles:
         index, cost = plan(rungs, GOAL, cycles)
         trained = rungs[index].seconds + cycles.pop(0)
-        rungs.append(Reached(cost, 0.905 - difficulty * (1000 / cost) ** 0.5 * trained**-0.42, trained))
+        rungs.append(Progress(cost, 0.905 - difficulty * (1000 / cost) ** 0.5 * trained**-0.42, trained))
     return min(rung.cost for rung in rungs if rung.metric >= GOAL.floor)
 
 
@@ -33,14 +33,14 @@ def test_a_plan_never_asks_a_student_to_grow(rungs, cycles):
 
 
 def test_a_student_with_room_to_spare_is_cut_and_a_hopeless_one_is_given_up():
-    index, cost = plan([TEACHER, Reached(200, 0.9, 30)], GOAL, [30, 30])
+    index, cost = plan([TEACHER, Progress(200, 0.9, 30)], GOAL, [30, 30])
     assert (index, cost < 100) == (1, True)
-    index, cost = plan([TEACHER, Reached(200, 0.7, 30)], GOAL, [30, 30])
+    index, cost = plan([TEACHER, Progress(200, 0.7, 30)], GOAL, [30, 30])
     assert (index, cost > 200) == (0, True)
 
 
 def test_a_student_that_has_stopped_improving_gives_way_to_one_between_it_and_the_last_pass():
-    rungs = [TEACHER, Reached(400, 0.895, 20), Reached(100, 0.888, 50), Reached(100, 0.888, 90)]
+    rungs = [TEACHER, Progress(400, 0.895, 20), Progress(100, 0.888, 50), Progress(100, 0.888, 90)]
     assert plan(rungs, GOAL, [60]) == (1, pytest.approx(200, rel=0.2))
 
 

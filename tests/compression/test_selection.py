@@ -8,7 +8,7 @@ import shrinkship as ss
 from shrinkship.compression.outputs.agreement import Deviation
 from shrinkship.compression.search.forecast import Goal
 from shrinkship.compression.variants.certify import judge
-from shrinkship.compression.variants.choose import Candidate, Demand, Next, choose, fewest, knee, what_next
+from shrinkship.compression.variants.choose import Candidate, TierTarget, Next, choose, fewest, knee, what_next
 from shrinkship_registry.records import Score, Stage
 
 
@@ -34,8 +34,8 @@ def candidate(size, metric, off_by=0):
     ],
 )
 def test_what_follows_each_try_at_a_file(floor, made, served, trained, out_of_time, step):
-    demand, goal = Demand(ss.Tier("all", max_download_mb=1), floor), Goal(floor, teacher=0.9, noise=0.01)
-    assert what_next(demand, goal, made, served=served, trained=trained, out_of_time=out_of_time) is step
+    target, goal = TierTarget(ss.Tier("all", max_download_mb=1), floor), Goal(floor, teacher=0.9, noise=0.01)
+    assert what_next(target, goal, made, served=served, trained=trained, out_of_time=out_of_time) is step
 
 
 @given(st.integers(0, 8), st.integers(0, 4))
@@ -61,7 +61,7 @@ def test_a_tier_falls_when_anything_it_may_be_served_is_clearly_under_its_floor_
 def test_each_tier_takes_the_smallest_that_it_accepts():
     small, middle, large = candidate(10, 0.8), candidate(20, 0.9), candidate(40, 0.91)
     chosen = choose(
-        [Demand(ss.Tier("a"), 0.75), Demand(ss.Tier("b"), 0.85), Demand(ss.Tier("c"), 1)], [large, small, middle]
+        [TierTarget(ss.Tier("a"), 0.75), TierTarget(ss.Tier("b"), 0.85), TierTarget(ss.Tier("c"), 1)], [large, small, middle]
     )
     assert [own for _, own in chosen] == [[small], [middle], []]
     assert knee([small, middle, large]) is middle

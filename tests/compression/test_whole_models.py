@@ -10,7 +10,7 @@ from torch.nn import functional as F
 import shrinkship as ss
 from shrinkship.compression.capture import capture
 from shrinkship.compression.export.executorch.xnnpack import for_xnnpack
-from shrinkship.compression.export.module import Deployed
+from shrinkship.compression.export.module import ExportModule
 from shrinkship.compression.export.rewrites.substitutes import FOR_EXECUTORCH
 from shrinkship.compression.techniques.pruning import prune_share
 from shrinkship.compression.training.loop import trainable
@@ -134,6 +134,6 @@ def test_experts_take_their_rows_by_a_mask():
 
     experts = nn.ModuleList(nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 4)) for _ in range(2))
     model, x = Lambda(run, experts=experts), torch.randn(4, 5, 4)
-    program = torch.export.export(Deployed(capture(model, [x]), FOR_EXECUTORCH), (x,))
+    program = torch.export.export(ExportModule(capture(model, [x]), FOR_EXECUTORCH), (x,))
     assert not program.range_constraints  # no size depends on the data
     assert error(program.module()(x)[0], model(x)) < 1e-5

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_bridge.local.cache import Cache
-from shrinkship_bridge.local.context import Settings
+from shrinkship_bridge.local.context import ModelContext
 from shrinkship_bridge.local.device import Clock, Device
 from shrinkship_bridge.local.space_note import SpaceNote, note_path
 from shrinkship_bridge.model import Model
 from shrinkship_bridge.protocol.basics import decode
 from shrinkship_bridge.protocol.config import DeviceConfig
-from shrinkship_bridge.rules.state import DAY_S
+from shrinkship_bridge.protocol.basics import DAY_S
 
 PathLike = str | os.PathLike[str]
 
@@ -81,7 +81,7 @@ class Bridge:
             raise InputError(f"the bundled release {bundle} is not a folder")
         given, folder = self._device.given, self.cache_dir / name
         space = SpaceNote(note_path(folder) if self._durable else None, enrolled_space and str(enrolled_space))
-        settings = Settings(
+        context = ModelContext(
             model=name,
             contract=self.config.contracts[name],
             config=self.config,
@@ -95,7 +95,7 @@ class Bridge:
             allow_http=self._allow_http,
             timeout_s=self._timeout_s,
         )
-        return Model(settings)
+        return Model(context)
 
 
 def read_config(path: PathLike) -> DeviceConfig:

@@ -14,8 +14,8 @@ from typing import Self
 from shrinkship_bridge import runtimes
 from shrinkship_bridge.errors import InputError, NotReadyError, StorageError
 from shrinkship_bridge.local.activation import Loaded, activate
-from shrinkship_bridge.local.context import Settings
-from shrinkship_bridge.local.installed import Holding, holdings
+from shrinkship_bridge.local.context import ModelContext
+from shrinkship_bridge.local.installed import Installed, installed_sets
 from shrinkship_bridge.protocol.contract import Contract
 from shrinkship_bridge.protocol.report import SAMPLES
 from shrinkship_bridge.rules.journal import Meter, Subject, with_usage
@@ -30,8 +30,8 @@ _models: "weakref.WeakSet[Model]" = weakref.WeakSet()
 class Model:
     """Made by `Bridge.model`. Safe to use from several threads, whose calls take turns, and after a fork."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, context: ModelContext) -> None:
+        self._context = context
         self._lock = threading.RLock()
         self._loaded: Loaded | None = None
         self._meter: Meter | None = None
@@ -40,14 +40,14 @@ class Model:
         self._closed = False
         self._loading = False
         _models.add(self)
-        if not settings.reporting:
+        if not context.reporting:
             with contextlib.suppress(OSError):
-                settings.cache.drop_journal()
+                context.cache.drop_journal()
         self.reload()
 
     @property
     def ready(self) -> bool:
-        return self._holding() is not None
+        return self._installed() is not None
 
     @property
     def reason(self) -> str:
@@ -55,35 +55,35 @@ class Model:
         with self._lock:
             if self._closed:
                 return "it was closed"
-            reasons = self._settings.device.explain(self._reasons)
+            reasons = self._context.device.explain(self._reasons)
             return reasons or ("" if self._loaded else "no release has been downloaded; call update()")
 
     @property
     def release(self) -> int | None:
-        return holding.set.release if (holding := self._holding()) else None
+        return installed.set.release if (installed := self._installed()) else None
 
     @property
     def variant(self) -> str | None:
-        return holding.variant.name if (holding := self._holding()) else None
+        return installed.variant.name if (installed := self._installed()) else None
 
     @property
     def stepped_down(self) -> str | None:
         """The lower tier whose floor the variant meets, if it misses that of the device's own tier."""
-        return holding.set.stepped_down if (holding := self._holding()) else None
+        return installed.set.stepped_down if (installed := self._installed()) else None
 
     @property
     def assets(self) -> dict[str, Path]:
         """The release's other files, such as labels. Read them again after `reload()`."""
-        return dict(holding.assets) if (holding := self._holding()) else {}
+        return dict(installed.assets) if (installed := self._installed()) else {}
 
     @property
     def contract(self) -> Contract:
-        return self._require().holding.manifest.contract
+        return self._require().installed.manifest.contract
 
     @property
     def space(self) -> str | None:
         """The embedding space of the outputs. Store it with each enrolled template."""
-        return holding.variant.space if (holding := self._holding()) else None
+        return installed.variant.space if (installed := self._installed()) else None
 
     @property
     def threshold(self) -> float | None:
@@ -98,19 +98,19 @@ class Model:
         `threshold` is then None, until the app calls `accept_space(model.space)` and has its users enrol again.
         """
         with self._lock:
-            loaded = self._loaded if self._holding() else None
-            return stale_space(loaded.enrolled_space, loaded.holding.variant) if loaded else None
+            loaded = self._loaded if self._installed() else None
+            return stale_space(loaded.enrolled_space, loaded.installed.variant) if loaded else None
 
     def threshold_for(self, space: str | None) -> float | None:
         """The match threshold against templates enrolled in `space`, or None if they cannot be matched."""
-        variant = self._require().holding.variant
+        variant = self._require().installed.variant
         return variant.threshold if variant.space in (space, None) else variant.cross_thresholds.get(space or "")
 
     def accept_space(self, space: str) -> None:
         """Allow a variant of this embedding space, knowing that users must enrol again once it runs."""
         with self._lock:
             try:
-                state = self._settings.cache.edit(lambda state: after_consent(state, str(space), self.space))
+                state = self._context.cache.edit(lambda state: after_consent(state, str(space), self.space))
             except OSError as error:
                 raise StorageError(f"the cache cannot be written: {error}") from error
             if self._loaded and space == self.space:
@@ -120,7 +120,7 @@ class Model:
         """One array for each of the contract's inputs in, and one for each output back. Uses no network."""
         with self._lock:
             loaded = self._loaded or self._require()
-            arrays = check_inputs(loaded.holding.manifest.contract, inputs)
+            arrays = check_inputs(loaded.installed.manifest.contract, inputs)
             started = perf_counter()
             outputs = loaded.engine(arrays)
             seconds = perf_counter() - started
@@ -132,7 +132,7 @@ class Model:
         with self._lock:
             if name not in (declared := self.contract.outcomes):
                 raise InputError(f"the contract has no outcome {name!r}; it has {', '.join(declared) or 'none'}")
-            if self._settings.reporting:
+            if self._context.reporting:
                 (self._meter or self._start_meter(self._require())).add_outcome(str(name), value)
 
     def update(
@@ -155,10 +155,10 @@ class Model:
             if self._closed:
                 self._require()
             self._stop_meter()
-        result = Update(self._settings, Hooks(allow, progress, cancel), self._holding(), self._ensure_loaded).run()
+        result = Update(self._context, Hooks(allow, progress, cancel), self._installed(), self._ensure_loaded).run()
         if result.status == "pending":
             with self._lock:
-                if self._loaded and must_leave(self._settings.cache.state(), self._loaded.holding.set):
+                if self._loaded and must_leave(self._context.cache.state(), self._loaded.installed.set):
                     self.reload()
         return result
 
@@ -182,28 +182,28 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ensure_loaded(self) -> Holding | None:
+    def _ensure_loaded(self) -> Installed | None:
         with self._lock:
-            return self._holding() or (None if self._closed else self._load())
+            return self._installed() or (None if self._closed else self._load())
 
     def _is_only_copy(self) -> bool:
         """Whether the cache has been cleared under the loaded model, so that unloading it would leave none."""
-        settings, is_gone = self._settings, self._loaded is not None and not self._loaded.holding.path.exists()
-        return is_gone and not any(holdings(settings, settings.cache.state(), {}))
+        context, is_gone = self._context, self._loaded is not None and not self._loaded.installed.path.exists()
+        return is_gone and not any(installed_sets(context, context.cache.state(), {}))
 
-    def _load(self) -> Holding | None:
+    def _load(self) -> Installed | None:
         self._loading, self._loaded, self._reasons = True, None, {}
         try:
-            self._loaded = activate(self._settings, self._reasons)
+            self._loaded = activate(self._context, self._reasons)
         finally:
             self._loading = False
-        return self._holding()
+        return self._installed()
 
-    def _holding(self) -> Holding | None:
+    def _installed(self) -> Installed | None:
         with self._lock:
             if self._loading:  # on a thread that a fork has left behind
                 self._load()
-            return self._loaded.holding if self._loaded else None
+            return self._loaded.installed if self._loaded else None
 
     def _after_fork(self) -> None:
         """Only the forking thread lives on, so a lock that another held would stay locked."""
@@ -219,17 +219,17 @@ class Model:
 
     def _require(self) -> Loaded:
         with self._lock:
-            self._holding()
+            self._installed()
             if self._loaded is None:
-                raise NotReadyError(f"the model {self._settings.model!r} is not ready: {self.reason}")
+                raise NotReadyError(f"the model {self._context.model!r} is not ready: {self.reason}")
             return self._loaded
 
     def _start_meter(self, loaded: Loaded) -> Meter:
-        clock = self._settings.clock
-        self._meter = Meter(Subject.of(loaded.holding.set), clock.today(), 1000 * clock.slowdown)
-        reporting = self._settings.reporting and not loaded.holding.set.foreign
+        clock = self._context.clock
+        self._meter = Meter(Subject.of(loaded.installed.set), clock.today(), 1000 * clock.slowdown)
+        reporting = self._context.reporting and not loaded.installed.set.foreign
         # Also runs at exit, for the many apps that never call close().
-        self._save_meter = weakref.finalize(self, _save, self._settings, self._meter, reporting)
+        self._save_meter = weakref.finalize(self, _save, self._context, self._meter, reporting)
         return self._meter
 
     def _stop_meter(self) -> None:
@@ -240,7 +240,7 @@ class Model:
 
 def _loaded_again(loaded: Loaded) -> runtimes.Engine:
     """For an engine that was in the middle of a call. It is kept, since freeing it is no safer than calling it."""
-    load = functools.cache(lambda: runtimes.load(loaded.holding.variant.runtime, loaded.holding.path))
+    load = functools.cache(lambda: runtimes.load(loaded.installed.variant.runtime, loaded.installed.path))
     return lambda inputs: load()(inputs)
 
 
@@ -252,10 +252,10 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def _save(settings: Settings, meter: Meter, reporting: bool) -> None:
+def _save(context: ModelContext, meter: Meter, reporting: bool) -> None:
     """The state learns how many calls were slow, whether or not the app reports."""
-    cache, usage = settings.cache, meter.usage()
-    budget = settings.latency_budget(cache.state())
+    cache, usage = context.cache, meter.usage()
+    budget = context.latency_budget(cache.state())
     if not budget and not reporting:
         return
     with contextlib.suppress(OSError), cache.editing():
@@ -264,4 +264,4 @@ def _save(settings: Settings, meter: Meter, reporting: bool) -> None:
             slow = calls * usage.times_ms.above(budget) / SAMPLES
             cache.save(after_use(cache.state(), about.release, about.variant, usage.day, calls, slow))
         if reporting:
-            cache.save_journal(with_usage(cache.journal(), usage, settings.clock.today()))
+            cache.save_journal(with_usage(cache.journal(), usage, context.clock.today()))

@@ -6,7 +6,8 @@ from tempfile import TemporaryDirectory
 
 from shrinkship_bridge.disk import write_file
 from shrinkship_bridge.errors import FormatError, InputError
-from shrinkship_bridge.local.cache import BUNDLE_MANIFEST, manifest_in
+from shrinkship_bridge.local.cache import BUNDLE_MANIFEST
+from shrinkship_bridge.protocol.manifest import manifest_in
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_bridge.protocol.manifest import Manifest
 

@@ -22,23 +22,23 @@ from shrinkship.compression.export.contract import contract_of, read_dynamic
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.run import Forward, pick_device, seeded
 from shrinkship.compression.outputs.agreement import Agreement, default_limit
-from shrinkship.compression.search.context import Job, answers_of, outputs_of
-from shrinkship.compression.search.files_for_tier import Finisher, Workshop
+from shrinkship.compression.search.context import SearchContext, answers_of, outputs_of
+from shrinkship.compression.search.files_for_tier import TierQuantizer, Workshop
 from shrinkship.compression.search.forecast import Goal
 from shrinkship.compression.search.resume import work_folder
 from shrinkship.compression.search.students import Search
-from shrinkship.compression.search.update import renew
+from shrinkship.compression.search.update import update_shipped
 from shrinkship.compression.student import as_student_of, network_of, with_window
 from shrinkship.compression.tasks.base import Task, gather_assets
-from shrinkship.compression.training.batches import Lessons
-from shrinkship.compression.variants.build_family import Assembly
+from shrinkship.compression.training.batches import DistillationBatches
+from shrinkship.compression.variants.build_family import FamilyBuilder
 from shrinkship.compression.variants.certify import Certifier
-from shrinkship.compression.variants.choose import demands_of
+from shrinkship.compression.variants.choose import targets_of
 from shrinkship.compression.variants.compare import check_follows
-from shrinkship.compression.variants.evaluate import Examiner
+from shrinkship.compression.variants.evaluate import Evaluator
 from shrinkship.family import Family
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.runtimes import RUNTIMES
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_registry.records import Score, Stage, TeacherRecord
 from shrinkship_registry.tiers import Tier
 
@@ -91,32 +91,32 @@ def compress(
             as_student_of(network, network_of(each, splits[0].first, task, dynamic, "student"), val_rows[:2].inputs)
             for each in students
         ]
-        files, examiner = gather_assets(task, assets), Examiner(contract, task, val_rows)
+        files, evaluator = gather_assets(task, assets), Evaluator(contract, task, val_rows)
         scoring_started = time.monotonic()
         answers = answers_of(forward, task, val_rows)
-        score, scoring_s = examiner.score(answers, val_rows), time.monotonic() - scoring_started
-        demands = demands_of(tiers, task, score.value)
-        limit = max_deviation or default_limit(score.value, max(each.floor for each in demands))
+        score, scoring_s = evaluator.score(answers, val_rows), time.monotonic() - scoring_started
+        targets = targets_of(tiers, task, score.value)
+        limit = max_deviation or default_limit(score.value, max(each.floor for each in targets))
         names = network.output_names, () if call.keywords else _parameter_names(teacher, len(call.inputs))
         run, labels = functools.partial(outputs_of, forward), (first.whole or first.first).labels
         agreement = Agreement.find(task, val_rows, run, limit, names, labels)
-        assembly = Assembly(dataclasses.replace(examiner, agreement=agreement), files)
-        check_follows(assembly.examiner, previous)
-        lessons = Lessons(network, forward.device, task, splits, agreement.held, limit)
+        builder = FamilyBuilder(dataclasses.replace(evaluator, agreement=agreement), files)
+        check_follows(builder.evaluator, previous)
+        lessons = DistillationBatches(network, forward.device, task, splits, agreement.held, limit)
         data = [split.fingerprint for split in splits], val_rows.fingerprint
         settings = {key: value for key, value in vars(task).items() if isinstance(value, int | float | str)}
         parent = previous and previous.record.hash
         options = (type(task).__name__, settings, contract.hash, tiers, limit, seed, parent, data)
         with work_folder([network, *given], options) as folder:
             windowed = functools.partial(with_window, teacher, first.first, task, dynamic)
-            job = Job(
+            job = SearchContext(
                 network,
                 score,
                 scoring_s,
-                demands,
+                targets,
                 windowed,
                 lessons,
-                assembly.examiner,
+                builder.evaluator,
                 folder,
                 started + 60 * max_minutes,
                 _reporter(progress, started),
@@ -127,45 +127,45 @@ def compress(
                 name: tensor.detach().cpu().contiguous().clone() for name, tensor in teacher.state_dict().items()
             }
             safetensors.torch.save_file(weights, folder / "teacher.safetensors")
-            record = TeacherRecord(type(teacher).__name__, assembly.keep(folder / "teacher.safetensors"), stage)
+            record = TeacherRecord(type(teacher).__name__, builder.keep(folder / "teacher.safetensors"), stage)
             certifier = None
             for rows in test_rows:
-                certifier = Certifier(job.examiner, rows, (answers, job.answers(network, rows)))
-            return assembly.family(demands, workshop.made, job.notes, record, previous, runtimes, certifier=certifier)
+                certifier = Certifier(job.evaluator, rows, (answers, job.answers(network, rows)))
+            return builder.family(targets, workshop.made, job.notes, record, previous, runtimes, certifier=certifier)
 
 
 def _run(workshop: Workshop, students: Sequence[Network], runtimes: Sequence[str], previous: Family | None) -> Stage:
     """Make the candidates, and return the teacher's own figures."""
     job = workshop.job
-    score, scoring, demands = job.teacher_score, job.scoring_s, job.demands
+    score, scoring, targets = job.teacher_score, job.scoring_s, job.targets
     job.lessons.prepare(0.1 * job.seconds_left)
-    job.say(f"Teacher: {job.teacher.parameters:,} weights, {job.examiner.task.name} {score.value:.4f}")
-    if job.examiner.agreement and (note := job.examiner.agreement.note()):
+    job.say(f"Teacher: {job.teacher.parameters:,} weights, {job.evaluator.task.name} {score.value:.4f}")
+    if job.evaluator.agreement and (note := job.evaluator.agreement.note()):
         job.note(note)
     before = job.seconds_left
     stage, exporting = _teacher_stage(workshop, score, runtimes[0], needed=not students)
     job.deadline += max(before / 2 - job.seconds_left, 0)  # in a very short run, the exporter's start-up is not charged
-    goals = {each.floor: Goal(each.floor, score.value, (score.high - score.low) / 2) for each in demands}
-    open_demands = sorted(demands, key=lambda each: -each.floor)
+    goals = {each.floor: Goal(each.floor, score.value, (score.high - score.low) / 2) for each in targets}
+    open_targets = sorted(targets, key=lambda each: -each.floor)
     if previous:
-        seconds = max(job.seconds_left / len(demands) - exporting * len(runtimes), job.seconds_left / len(demands) / 2)
-        open_demands = [
-            d for d in open_demands if not renew(workshop, previous, d, goals[d.floor], runtimes, max(seconds, 3))
+        seconds = max(job.seconds_left / len(targets) - exporting * len(runtimes), job.seconds_left / len(targets) / 2)
+        open_targets = [
+            d for d in open_targets if not update_shipped(workshop, previous, d, goals[d.floor], runtimes, max(seconds, 3))
         ]
-        if not open_demands:
+        if not open_targets:
             return stage
     search = Search(job, score.value)
-    floors = list(dict.fromkeys(each.floor for each in open_demands))
+    floors = list(dict.fromkeys(each.floor for each in open_targets))
     reserve = min(len(floors) * (exporting * (1 + 1.5 * len(runtimes)) + 5 * scoring), 0.6 * job.seconds_left)
-    rows_in_time = (job.seconds_left - reserve) * len(job.examiner.val) / scoring
+    rows_in_time = (job.seconds_left - reserve) * len(job.evaluator.val) / scoring
     if job.teacher.parameters <= WEIGHTS_PER_ROW * rows_in_time or students:
         search.run([goals[floor] for floor in floors], students, reserve)
     else:
         job.note("The time left allowed too little training for this teacher, so it was only quantized.")
-    finisher = Finisher(workshop, search, scoring, exporting)
-    for demand in open_demands:
+    quantizer = TierQuantizer(workshop, search, scoring, exporting)
+    for target in open_targets:
         for runtime in runtimes:
-            finisher.serve(demand, goals[demand.floor], runtime)
+            quantizer.serve(target, goals[target.floor], runtime)
     return stage
 
 

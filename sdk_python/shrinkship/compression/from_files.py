@@ -25,10 +25,10 @@ from shrinkship.compression.model_files.input_order import bind, shared_order
 from shrinkship.compression.model_files.onnx import write_self_contained
 from shrinkship.compression.outputs.agreement import Agreement, default_limit
 from shrinkship.compression.tasks.base import Task, gather_assets
-from shrinkship.compression.variants.build_family import Assembly
-from shrinkship.compression.variants.choose import Candidate, Demand, demands_of
+from shrinkship.compression.variants.build_family import FamilyBuilder
+from shrinkship.compression.variants.choose import Candidate, TierTarget, targets_of
 from shrinkship.compression.variants.compare import check_follows, swapped_outputs
-from shrinkship.compression.variants.evaluate import Examiner, alone, as_outputs, for_task
+from shrinkship.compression.variants.evaluate import Evaluator, alone, as_outputs, for_task
 from shrinkship.family import Family
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.basics import File
@@ -73,19 +73,19 @@ def from_files(
     with TemporaryDirectory() as folder:
         rows, files = _bound(sources, given, Path(folder), previous)
         own_names = _output_names(files), () if rows.keywords else next((f.inputs for f in files if f.inputs), ())
-        examiner = Examiner(_contract(files[0], rows, task, _ranges(ranges, given, rows)), task, rows)
-        candidates = {_candidate(examiner, each): each for each in files}
+        evaluator = Evaluator(_contract(files[0], rows, task, _ranges(ranges, given, rows)), task, rows)
+        candidates = {_candidate(evaluator, each): each for each in files}
         # Of files that score alike, the largest has most likely lost the least.
         best = max(candidates, key=lambda each: (each.metric, each.measured.signed.file.size))
-        demands = demands_of(tiers, task, best.metric)
-        limit = max_deviation or default_limit(best.metric, max(each.floor for each in demands))
-        with alone(best.measured.path, sample_inputs(examiner.contract, 0)) as model:
-            agreement = Agreement.find(task, rows, functools.partial(examiner.run, model), limit, own_names)
-        examiner = dataclasses.replace(examiner, agreement=agreement)
-        check_follows(examiner, previous)
-        notes = _compared(examiner, candidates, best, demands)
+        targets = targets_of(tiers, task, best.metric)
+        limit = max_deviation or default_limit(best.metric, max(each.floor for each in targets))
+        with alone(best.measured.path, sample_inputs(evaluator.contract, 0)) as model:
+            agreement = Agreement.find(task, rows, functools.partial(evaluator.run, model), limit, own_names)
+        evaluator = dataclasses.replace(evaluator, agreement=agreement)
+        check_follows(evaluator, previous)
+        notes = _compared(evaluator, candidates, best, targets)
         names = {candidate: _variant_name(file.source) for candidate, file in candidates.items()}
-        return Assembly(examiner, asset_files).family(demands, list(names), notes, previous=previous, names=names)
+        return FamilyBuilder(evaluator, asset_files).family(targets, list(names), notes, previous=previous, names=names)
 
 
 @contextlib.contextmanager
@@ -188,18 +188,18 @@ def _spec(name: str, array: Array, bounds: Range = None) -> TensorSpec:
     return TensorSpec(name, dtype, array.shape, None, *bounds or ())
 
 
-def _candidate(examiner: Examiner, file: _Import) -> Candidate:
+def _candidate(evaluator: Evaluator, file: _Import) -> Candidate:
     with _about(file.source):
         if not file.by_name:
-            _check_input_order(examiner, file.stored)
-        measured = examiner.measure(file.stored)
+            _check_input_order(evaluator, file.stored)
+        measured = evaluator.measure(file.stored)
     stage = measured.stage("import", file.source.name, None, None, None)
     return Candidate(measured, (stage,), imported=File.of(file.source).sha256)
 
 
-def _check_input_order(examiner: Examiner, path: Path) -> None:
+def _check_input_order(evaluator: Evaluator, path: Path) -> None:
     """Inputs of one shape can change places with no error. Refuse a file that scores clearly better if they do."""
-    rows, specs = examiner.val.sample(ORDER_ROWS), examiner.contract.inputs
+    rows, specs = evaluator.val.sample(ORDER_ROWS), evaluator.contract.inputs
     forms = [(spec.dtype, spec.shape) for spec in specs]
     alike = [[at for at, each in enumerate(forms) if each == form] for form in dict.fromkeys(forms)]
     orders = (
@@ -209,11 +209,11 @@ def _check_input_order(examiner: Examiner, path: Path) -> None:
     )
     scores = []
     for order in itertools.chain([list(range(len(specs)))] if len(alike) < len(specs) else [], orders):
-        contract = Contract(tuple(specs[at] for at in order), examiner.contract.outputs)
+        contract = Contract(tuple(specs[at] for at in order), evaluator.contract.outputs)
         moved = Rows(tuple(rows.inputs[at] for at in order), rows.labels)
         with contextlib.suppress(ExportError):  # as when tokens land in a smaller table
-            answers = dataclasses.replace(examiner, contract=contract).answers(path, moved)
-            scores.append((examiner.score(answers, rows), order))
+            answers = dataclasses.replace(evaluator, contract=contract).answers(path, moved)
+            scores.append((evaluator.score(answers, rows), order))
     given = next((score for score, order in scores if order == sorted(order)), None)
     for score, order in sorted(scores, key=lambda pair: -pair[0].value)[:1]:
         if given is None or score.low > given.high:
@@ -224,18 +224,18 @@ def _check_input_order(examiner: Examiner, path: Path) -> None:
 
 
 def _compared(
-    examiner: Examiner, candidates: Mapping[Candidate, _Import], best: Candidate, demands: Sequence[Demand]
+    evaluator: Evaluator, candidates: Mapping[Candidate, _Import], best: Candidate, targets: Sequence[TierTarget]
 ) -> list[str]:
     """Notes on the files. Raises InputError if one that would ship disagrees with the `best`: either may be wrong."""
-    agreement, notes = examiner.agreement, []
+    agreement, notes = evaluator.agreement, []
     assert agreement
     for candidate, file in candidates.items():
-        if not any(demand.meets_floor(candidate) for demand in demands):
+        if not any(target.meets_floor(candidate) for target in targets):
             notes.append(
                 f"{file.source.name} is left out: it scores {candidate.metric:.4f}, which is under every floor."
             )
         elif candidate is not best and agreement.reference:
-            outputs, pair = examiner.outputs(file.stored, agreement.rows), (file, candidates[best])
+            outputs, pair = evaluator.outputs(file.stored, agreement.rows), (file, candidates[best])
             both = " and ".join(each.source.name for each in pair)
             if swapped := swapped_outputs(outputs, agreement.reference):
                 raise InputError(f"{both} give their outputs in different orders: {swapped[0]} and {swapped[1]}")

@@ -26,7 +26,7 @@ from shrinkship.compression.tasks.base import Classification, Task
 from shrinkship.compression.techniques.architectures import STUDENTS, derive
 from shrinkship.compression.techniques.pruning import Importance, prune_share, prune_weights
 from shrinkship.compression.techniques.quantization import by_sensitivity, grid_for, natural_precision, quantized
-from shrinkship.compression.training.batches import Lessons
+from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.training.loop import RATE, Cycle
 from shrinkship.compression.training.loop import train as train_cycle
 from shrinkship_bridge.errors import InputError, refuse_secrets
@@ -183,7 +183,7 @@ class _Setting:
     def capture(self, model: nn.Module, role: str) -> Network:
         return network_of(model, self.rows, self.task, self.dynamic, role)
 
-    def lessons(self, teacher: nn.Module | None, device: str | torch.device) -> Lessons:
+    def lessons(self, teacher: nn.Module | None, device: str | torch.device) -> DistillationBatches:
         network = self.network if teacher is None else network_of(teacher, self.rows, self.task)
         as_student_of(network, self.network, self.rows[:2].inputs)  # refuses a teacher with other outputs
         forward = Forward(network, pick_device(device), teaching=True)
@@ -193,7 +193,7 @@ class _Setting:
         # A stage has no metric to ask, so it holds all but a first output that the loss cannot overlook a part of.
         whole = self.task.scores_first_output
         held = [part for part in parts_of(as_tuple(outputs)) if part.output or not (whole or part.dim is None)]
-        lessons = Lessons(network, forward.device, self.task, self.splits, held)
+        lessons = DistillationBatches(network, forward.device, self.task, self.splits, held)
         lessons.prepare(math.inf, timed=False)
         return lessons
 

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from shrinkship.coverage.play_export import PhoneModel, Specs, word_key
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.protocol.fit import ABIS
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_registry.admin.selection import Hardware, Outcome, Placements
 from shrinkship_registry.systems import BRIDGE_MIN_SDK, NO_BRIDGE
 
@@ -166,7 +166,7 @@ def _either(values: Iterable[str]) -> str:
 
 def _advice(rows: Sequence[ModelCoverage]) -> list[str]:
     notes = []
-    narrow = ABIS["onnxruntime"] - ABIS["executorch"]
+    narrow = set(RUNTIMES["onnxruntime"].abis) - set(RUNTIMES["executorch"].abis)
     if count := sum(row.abi in narrow and row.status == "nothing" and "executorch" in row.why for row in rows):
         notes.append(
             f"Models that get nothing and run only 32-bit apps: {count:,}. ExecuTorch is not built for them, so they "

@@ -16,7 +16,7 @@ from shrinkship_bridge.errors import FormatError, StorageError
 from shrinkship_bridge.local.recalls import Recalls
 from shrinkship_bridge.local.space_note import SpaceNote
 from shrinkship_bridge.protocol.basics import MB, File, decode
-from shrinkship_bridge.protocol.manifest import Manifest
+from shrinkship_bridge.protocol.manifest import manifest_in
 from shrinkship_bridge.rules.journal import Journal
 from shrinkship_bridge.rules.state import ModelSet, State
 from shrinkship_bridge.rules.transitions import after_open
@@ -27,8 +27,6 @@ EDIT_WAIT_S = 4
 _POLL_S = 0.05
 
 
-class _Envelope(Struct):
-    payload: bytes
 
 
 class NoRoomError(StorageError):
@@ -186,6 +184,3 @@ class Cache:
             yield
 
 
-def manifest_in(signed: bytes) -> Manifest:
-    """Read a manifest that was verified when it arrived, or came inside the app. Needs no crypto library."""
-    return decode(decode(signed, _Envelope, "the signed manifest").payload, Manifest, "the manifest")

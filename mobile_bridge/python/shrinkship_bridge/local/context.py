@@ -13,7 +13,7 @@ from shrinkship_bridge.rules.state import State, with_budgets
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ModelContext:
     model: str
     contract: str
     config: DeviceConfig

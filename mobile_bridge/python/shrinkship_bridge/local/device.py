@@ -20,7 +20,7 @@ from shrinkship_bridge.disk import newer_format, read_json, write_json
 from shrinkship_bridge.errors import EngineError, InputError
 from shrinkship_bridge.protocol.basics import FORMAT, cause_of
 from shrinkship_bridge.protocol.profile import Profile, Runtime
-from shrinkship_bridge.rules.state import DAY_S
+from shrinkship_bridge.protocol.basics import DAY_S
 from shrinkship_bridge.runtimes.speed import measure_speed
 
 _BLANK = Profile(chip="", ram_mb=0, os="", abi="", runtimes=(), speed=0)
@@ -74,7 +74,7 @@ class Device:
             ram_mb=_ram_mb,
             os=_os,
             abi=_abi,
-            runtimes=lambda: self._runtimes(*runtimes.RUNTIMES),
+            runtimes=lambda: self._runtimes(*runtimes.ENGINES),
             speed=self._speed,
         )
 
@@ -89,7 +89,7 @@ class Device:
 
     def _runtimes(self, *names: str) -> tuple[Runtime, ...]:
         found = []
-        for name in filter(runtimes.RUNTIMES.__contains__, names):
+        for name in filter(runtimes.ENGINES.__contains__, names):
             try:
                 found.append(runtimes.start(name))
             except EngineError as error:

@@ -13,6 +13,7 @@ from shrinkship_bridge.errors import FormatError, NewerFormatError
 
 FORMAT = 1
 MB = 1_000_000
+DAY_S = 86_400
 
 _RULES: dict[str, str] = {}
 

@@ -1,22 +1,18 @@
 """Does a variant fit a device? The server and the device ask the same questions here."""
 
 from shrinkship_bridge.protocol.basics import MB
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_bridge.protocol.manifest import SignedVariant
 from shrinkship_bridge.protocol.profile import Profile, major_minor
 
-# The ABIs that each runtime is built for. A runtime that is not listed here is skipped.
-ABIS = {
-    "executorch": {"arm64-v8a", "x86_64"},
-    "onnxruntime": {"arm64-v8a", "x86_64", "armeabi-v7a", "x86"},
-}
 
 
 def cannot_load(variant: SignedVariant, profile: Profile) -> str | None:
     """Why the device cannot load the variant, or None if it can."""
     runtime = next((each for each in profile.runtimes if each.name == variant.runtime), None)
-    if runtime is None or variant.runtime not in ABIS:
+    if runtime is None or variant.runtime not in RUNTIMES:
         return f"needs {variant.runtime}, which the device lacks"
-    if profile.abi not in ABIS[variant.runtime]:
+    if profile.abi not in RUNTIMES[variant.runtime].abis:
         return f"needs {variant.runtime}, which is not built for {profile.abi}"
     if _numbers(runtime.version) < _numbers(variant.runtime_version):
         return f"needs {variant.runtime} {variant.runtime_version} or newer, and the device has {runtime.version}"

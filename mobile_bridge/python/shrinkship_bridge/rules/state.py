@@ -11,14 +11,13 @@ from shrinkship_bridge.protocol.offer import Denied, Offer
 from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_bridge.protocol.report import Verdict
 
-DAY_S = 86_400
 MAX_DEATHS = 2
 # A model that hangs is only ever ended by its user, so orderly exits have a limit too.
 MAX_ATTEMPTS = 8
 MAX_SLOW_DAYS = 3
 BUDGET_MISSES = ("slow", "memory")
 _CRASH_RETRIES = 2
-_LAST_RESORT_WAITS_S = (0, 60, 240, 960, 3600)
+_CRASH_RETRY_WAITS_S = (0, 60, 240, 960, 3600)
 
 
 class Period(Struct, frozen=True):
@@ -76,7 +75,7 @@ class Block(Struct, frozen=True):
     period: Period
 
     @property
-    def may_be_chance(self) -> bool:
+    def may_pass_later(self) -> bool:
         """Whether the same trial could pass at a quieter moment."""
         return self.verdict in BUDGET_MISSES or (self.verdict == "crashed" and self.failures <= _CRASH_RETRIES)
 
@@ -152,7 +151,7 @@ def is_recalled(by: State | Offer, held: ModelSet) -> bool:
     return denied or held.release in by.withdrawn
 
 
-def in_good_standing(state: State, held: ModelSet) -> bool:
+def is_allowed(state: State, held: ModelSet) -> bool:
     lowest = state.min_releases.get(held.contract, 0)
     return held.release >= lowest and not is_recalled(state, held) and not held.distrusted
 
@@ -160,7 +159,7 @@ def in_good_standing(state: State, held: ModelSet) -> bool:
 def must_leave(state: State, running: ModelSet) -> bool:
     """Whether the device has to stop running a set as soon as it has another. The state's record of it is newer."""
     records = (each for each in (state.active, state.previous) if each and running.is_same(each))
-    return not in_good_standing(state, next(records, running))
+    return not is_allowed(state, next(records, running))
 
 
 def waives_consent(state: State, contract: str) -> bool:
@@ -168,7 +167,7 @@ def waives_consent(state: State, contract: str) -> bool:
     return state.active is not None and state.active.contract == contract and is_recalled(state, state.active)
 
 
-def lineup(state: State, contract: str, bundled: Sequence[ModelSet]) -> list[ModelSet]:
+def run_order(state: State, contract: str, bundled: Sequence[ModelSet]) -> list[ModelSet]:
     """The sets to run, best first. The active one is the last resort even if withdrawn, as it beats having none."""
     seen = [(held.manifest, held.variant) for held in state.sets]
     unseen = [
@@ -176,7 +175,7 @@ def lineup(state: State, contract: str, bundled: Sequence[ModelSet]) -> list[Mod
         for each in bundled
         if (each.manifest, each.variant) not in seen
     ]
-    good = [each for each in (*state.sets, *unseen) if in_good_standing(state, each)]
+    good = [each for each in (*state.sets, *unseen) if is_allowed(state, each)]
     good.sort(key=lambda each: (each.foreign, -each.release))
     if state.active and state.active not in good:
         good.append(state.active)
@@ -188,18 +187,18 @@ def block_on(state: State, file: File, conditions: str) -> Block | None:
     return next((each for each in state.blocks if (each.file, each.conditions) == (file.sha256, conditions)), None)
 
 
-def last_resorts(state: State, contract: str, now: float) -> list[ModelSet]:
+def crash_retries(state: State, contract: str, now: float) -> list[ModelSet]:
     """The sets that a device with nothing else to run tries again, though its process died in their trials.
 
     A user or the system may have ended it. The waits give an app that does crash the time to fetch another model.
     """
 
     def is_due(block: Block) -> bool:
-        wait_s = _LAST_RESORT_WAITS_S[min(block.failures, len(_LAST_RESORT_WAITS_S)) - 1]
+        wait_s = _CRASH_RETRY_WAITS_S[min(block.failures, len(_CRASH_RETRY_WAITS_S)) - 1]
         return block.verdict == "crashed" and not Period(block.period.start, wait_s).left(now)
 
     due = (each.set for each in state.blocks if is_due(each) and each.set.contract == contract)
-    return [each for each in due if in_good_standing(state, each) or each.is_same(state.active)]
+    return [each for each in due if is_allowed(state, each) or each.is_same(state.active)]
 
 
 def unfinished_verdict(state: State, file: File) -> Verdict | None:
@@ -222,16 +221,16 @@ def needs_consent(state: State, variant: SignedVariant) -> bool:
     return stale_space(state.space, variant) is not None and variant.space != state.accepted_space
 
 
-def has_had(state: State, release: int, verdict: Verdict) -> bool:
+def had_verdict(state: State, release: int, verdict: Verdict) -> bool:
     """Whether an earlier trial of any of the release's variants ended in this verdict."""
     if verdict == "passed":
         return any(each.release == release and each.passed_on for each in state.sets)
     return any((each.set.release, each.verdict) == (release, verdict) for each in state.blocks)
 
 
-def worth_keeping(state: State) -> list[ModelSet]:
+def sets_to_keep(state: State) -> list[ModelSet]:
     """The sets held, and those that failed but may be tried again."""
     active = state.active
-    failed = (each.set for each in state.blocks if each.may_be_chance or (each.verdict == "crashed" and not active))
+    failed = (each.set for each in state.blocks if each.may_pass_later or (each.verdict == "crashed" and not active))
     wanted = (each for each in failed if not active or each.release >= active.release)
-    return [*state.sets, *(each for each in wanted if in_good_standing(state, each))]
+    return [*state.sets, *(each for each in wanted if is_allowed(state, each))]

@@ -7,20 +7,8 @@ from shrinkship_bridge.protocol.manifest import Manifest, SignedVariant
 from shrinkship_bridge.protocol.offer import MAX_DENIED, Offer
 from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_bridge.protocol.report import Verdict
-from shrinkship_bridge.rules.state import (
-    BUDGET_MISSES,
-    DAY_S,
-    MAX_SLOW_DAYS,
-    Block,
-    ModelSet,
-    OnTrial,
-    Period,
-    State,
-    block_on,
-    in_good_standing,
-    is_recalled,
-    selection_terms,
-)
+from shrinkship_bridge.rules.state import BUDGET_MISSES, MAX_SLOW_DAYS, Block, ModelSet, OnTrial, Period, State, block_on, is_allowed, is_recalled, selection_terms
+from shrinkship_bridge.protocol.basics import DAY_S
 
 MAX_BLOCKS = 32
 MAX_BLOCK_DAYS = 32
@@ -67,7 +55,7 @@ def with_running(state: State, running: ModelSet | None) -> State:
 
 def without_previous(state: State) -> State:
     """Give up the previous set to make room for a new one, unless it is the way back from the active one."""
-    return replace(state, previous=None) if state.active and in_good_standing(state, state.active) else state
+    return replace(state, previous=None) if state.active and is_allowed(state, state.active) else state
 
 
 def after_offer(state: State, offer: Offer, now: float) -> State:
@@ -157,7 +145,7 @@ def after_failure(
     """Block the file for a day, then twice as long each time. Shorter waits come first for a missed budget."""
     last = block_on(state, file, conditions)
     failures = last.failures + 1 if last else 1
-    has_model = state.active is not None and in_good_standing(state, state.active)
+    has_model = state.active is not None and is_allowed(state, state.active)
     short_s = SHORT_BLOCKS_S[: 1 if has_model else None] if verdict in BUDGET_MISSES else ()
     doublings = failures - 1 - len(short_s)
     wait_s = short_s[failures - 1] if doublings < 0 else min(2 ** min(doublings, 30), MAX_BLOCK_DAYS) * DAY_S
@@ -170,7 +158,7 @@ def after_failure(
 def after_activation(state: State, held: ModelSet, variant: SignedVariant) -> State:
     """The previous set is the latest that is worth going back to. One of another release outlasts a withdrawal."""
     others = (each for each in (state.active, state.previous) if each and not held.is_same(each) and not each.foreign)
-    ways_back = [each for each in others if each.contract == held.contract and in_good_standing(state, each)]
+    ways_back = [each for each in others if each.contract == held.contract and is_allowed(state, each)]
     previous = min(ways_back, key=lambda each: each.release == held.release, default=None)
     if variant.space is not None and (state.space is None or variant.space == state.accepted_space):
         state = replace(state, space=variant.space, accepted_space=None)

@@ -12,7 +12,7 @@ from shrinkship_bridge.protocol.manifest import Manifest, SignedVariant
 from shrinkship_bridge.protocol.offer import Choice
 from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_bridge.protocol.report import Verdict
-from shrinkship_bridge.rules.releases import outgrown
+from shrinkship_bridge.rules.releases import is_too_slow
 from shrinkship_bridge.rules.state import (
     BUDGET_MISSES,
     Block,
@@ -54,7 +54,7 @@ def shortlist(
     ranked = [variants[name] for name in by_name]
     if held and held.variant in variants:
         ranked = _better_than(held, variants[held.variant], ranked, state, profile, now)
-    rejected = {each.name: why for each in ranked if (why := objection(state, manifest, each, profile, now))}
+    rejected = {each.name: why for each in ranked if (why := why_not_try(state, manifest, each, profile, now))}
     usable = [(by_name[each.name], each) for each in sorted(ranked, key=failures) if each.name not in rejected]
     return Shortlist(
         [each for each in usable if not needs_consent(state, each[1])],
@@ -69,24 +69,24 @@ def _better_than(
     """A new tier or budget makes a device follow the ranking. Otherwise the ranking only ever moves it to a higher
     metric: what passed on this device is not given up because others like it were slow."""
     ahead = ranked[: ranked.index(own)] if own in ranked else ranked
-    if outgrown(held, state, profile):
+    if is_too_slow(held, state, profile):
         better = [each for each in ranked if each.p95_ms < own.p95_ms]
     elif held.selected_for != selection_terms(state, profile):
         better = ahead
     else:
         may_climb = held.passed_on and not held.stay.left(now)
         better = [each for each in ahead if may_climb and each.metric > own.metric]
-    return [each for each in better if not (block := last_failure(state, each, profile)) or block.may_be_chance]
+    return [each for each in better if not (block := last_failure(state, each, profile)) or block.may_pass_later]
 
 
-def objection(state: State, manifest: Manifest, variant: SignedVariant, profile: Profile, now: float) -> str | None:
+def why_not_try(state: State, manifest: Manifest, variant: SignedVariant, profile: Profile, now: float) -> str | None:
     """Why the variant is not worth a trial on this device, if there is a reason."""
     block = last_failure(state, variant, profile)
-    return misfit(manifest, variant, profile) or (block.reason if block and block.period.left(now) else None)
+    return why_unfit(manifest, variant, profile) or (block.reason if block and block.period.left(now) else None)
 
 
-def misfit(manifest: Manifest, variant: SignedVariant, profile: Profile) -> str | None:
-    """An objection that no trial can remove."""
+def why_unfit(manifest: Manifest, variant: SignedVariant, profile: Profile) -> str | None:
+    """An why_not_try that no trial can remove."""
     if variant.metric < manifest.lowest_floor:
         return f"scores {variant.metric:.4g}, under the lowest floor of {manifest.lowest_floor:.4g}"
     return over_memory(variant.peak_memory_bytes, profile.max_memory_mb) or cannot_load(variant, profile)
@@ -126,7 +126,7 @@ def _is_climbing_back(state: State, held: ModelSet, missed: Verdict) -> bool:
     return failed_before and state.active is not None and state.active.release == held.release
 
 
-def is_news(state: State, held: ModelSet, verdict: Verdict) -> bool:
+def should_report(state: State, held: ModelSet, verdict: Verdict) -> bool:
     """Whether a trial is worth a report. A device that keeps failing to climb back would outweigh its class."""
     return held.downloaded_bytes > 0 or not (verdict in BUDGET_MISSES and _is_climbing_back(state, held, verdict))
 
@@ -137,8 +137,8 @@ def last_failure(state: State, variant: SignedVariant, profile: Profile) -> Bloc
 
 def conditions(state: State, variant: SignedVariant, profile: Profile) -> str:
     """What a failed trial depended on. A block holds only while these stay the same."""
-    return f"{runtime_of(variant, profile)},{budgets_text(state, profile)}"
+    return f"{runtime_stamp(variant, profile)},{budgets_text(state, profile)}"
 
 
-def runtime_of(variant: SignedVariant, profile: Profile) -> str:
+def runtime_stamp(variant: SignedVariant, profile: Profile) -> str:
     return "".join(f"{each.name}-{each.version}" for each in profile.runtimes if each.name == variant.runtime)

@@ -1,6 +1,6 @@
 """The check that keeps input outside the contract away from native code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.contract import Contract, TensorSpec
 
 Array = NDArray[Any]
+Engine = Callable[[list[Array]], list[Array]]
 
 
 def check_inputs(contract: Contract, values: Sequence[object]) -> list[Array]:

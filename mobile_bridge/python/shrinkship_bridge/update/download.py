@@ -10,14 +10,14 @@ from urllib.parse import urljoin
 from shrinkship_bridge.disk import read_json, size_of, write_json
 from shrinkship_bridge.errors import Deferred, FormatError, NetworkError, PatchError, TrustError
 from shrinkship_bridge.local.cache import NoRoomError
-from shrinkship_bridge.local.context import Settings
+from shrinkship_bridge.local.context import ModelContext
 from shrinkship_bridge.patch import PATCH_FORMAT, apply_patch
 from shrinkship_bridge.protocol import signatures
 from shrinkship_bridge.protocol.basics import EMPTY, MB, File
 from shrinkship_bridge.protocol.offer import Offer, OfferedRelease, Patch
 from shrinkship_bridge.protocol.packed import unpack
 from shrinkship_bridge.rules.fetched import Fetched
-from shrinkship_bridge.rules.releases import cheapest_chain
+from shrinkship_bridge.rules.patch_chain import cheapest_chain
 from shrinkship_bridge.update.transport import FILE_REDIRECTS, Transport
 
 MAX_MANIFEST_BYTES = 4 * MB
@@ -40,9 +40,9 @@ class Downloader:
     patches of a fetch that was cut short.
     """
 
-    def __init__(self, settings: Settings, transport: Transport, offer: Offer, offer_url: str, hooks: Hooks) -> None:
-        self._settings = settings
-        self._cache = settings.cache
+    def __init__(self, context: ModelContext, transport: Transport, offer: Offer, offer_url: str, hooks: Hooks) -> None:
+        self._context = context
+        self._cache = context.cache
         self._transport = transport
         self._offer = offer
         self._offer_url = offer_url
@@ -71,7 +71,7 @@ class Downloader:
         signed = self._packed_manifest(file) or self._get(self._url(file), file.size)
         if File.of_bytes(signed) != file:
             raise TrustError("the downloaded manifest does not match its hash")
-        signatures.verify(signed, self._settings.config.trusted_keys)  # the cache keeps none that is not trusted
+        signatures.verify(signed, self._context.config.trusted_keys)  # the cache keeps none that is not trusted
         with contextlib.suppress(OSError):  # room may yet be made
             self._cache.put(file, signed)
         return signed
@@ -105,7 +105,7 @@ class Downloader:
         """None if the server has none, as one of version 0.1.0 does not, or if it is not the offered manifest."""
         sets = self._cache.state().sets
         held = (self._cache.signed_manifest(sets[0].manifest) if sets else None) or b""
-        on_server = f"{self._settings.config.server.rstrip('/')}/v1/files/{file.sha256}"
+        on_server = f"{self._context.config.server.rstrip('/')}/v1/files/{file.sha256}"
         try:
             signed = unpack(self._get(f"{on_server}/packed/{File.of_bytes(held).sha256}", file.size), held, file.size)
         except (NetworkError, FormatError) as error:
@@ -156,7 +156,7 @@ class Downloader:
         # A file on the way to another goes once the next is made, so there is one at most beside the results.
         passing = {patch.target.sha256: patch.target.size for chain in chains for patch in chain[:-1]}
         room = left + sum(chain[-1].target.size for chain in chains if chain) + max(passing.values(), default=0)
-        self._cache.require_room(room, self._settings.max_cache_mb)
+        self._cache.require_room(room, self._context.max_cache_mb)
         if self._hooks.allow and left and not self._hooks.allow(left):
             raise Deferred(f"the app declined a download of {left} bytes")
         done = 0

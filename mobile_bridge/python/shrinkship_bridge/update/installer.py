@@ -9,16 +9,17 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.disk import size_of
 from shrinkship_bridge.errors import ShrinkshipError
-from shrinkship_bridge.local.cache import NoRoomError, manifest_in
-from shrinkship_bridge.local.context import Settings
-from shrinkship_bridge.local.installed import Holding
+from shrinkship_bridge.local.cache import NoRoomError
+from shrinkship_bridge.protocol.manifest import manifest_in
+from shrinkship_bridge.local.context import ModelContext
+from shrinkship_bridge.local.installed import Installed
 from shrinkship_bridge.protocol import signatures
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_bridge.protocol.manifest import Manifest, SignedVariant
 from shrinkship_bridge.protocol.offer import Choice, OfferedRelease
 from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_bridge.rules.releases import check_manifest
-from shrinkship_bridge.rules.state import ModelSet, State, worth_keeping
+from shrinkship_bridge.rules.state import ModelSet, State, sets_to_keep
 from shrinkship_bridge.rules.transitions import after_download, after_key_removal, without_previous
 from shrinkship_bridge.update.download import Downloader
 
@@ -35,22 +36,22 @@ class Option(NamedTuple):
 class Installer:
     """The caller holds the cache's `updating` lock."""
 
-    def __init__(self, settings: Settings, downloader: Downloader, profile: Profile) -> None:
-        self._settings = settings
-        self._cache = settings.cache
+    def __init__(self, context: ModelContext, downloader: Downloader, profile: Profile) -> None:
+        self._context = context
+        self._cache = context.cache
         self._downloader = downloader
         self._profile = profile
         self._signed: dict[File, bytes] = {}
 
     def verified(self, offered: OfferedRelease) -> Manifest:
-        settings = self._settings
+        context = self._context
         signed = self._signed[offered.manifest] = self._downloader.manifest(offered)
-        manifest = signatures.verify(signed, settings.config.trusted_keys)
-        min_release = self._cache.state().min_releases.get(settings.contract, 0)
-        check_manifest(manifest, settings.model, settings.contract, offered.release, min_release)
+        manifest = signatures.verify(signed, context.config.trusted_keys)
+        min_release = self._cache.state().min_releases.get(context.contract, 0)
+        check_manifest(manifest, context.model, context.contract, offered.release, min_release)
         return manifest
 
-    def make_pending(self, option: Option, running: Holding | None) -> ModelSet:
+    def make_pending(self, option: Option, running: Installed | None) -> ModelSet:
         offered, manifest, choice, variant = option
         cost = self._fetch([variant.file, *manifest.assets.values()], offered, running)
         self._cache.put(offered.manifest, self._signed[offered.manifest])
@@ -65,14 +66,14 @@ class Installer:
         if running and (running.set.release, running.variant.file) == (manifest.release, variant.file):
             # Only the signatures differ, and a failed trial would block the file that runs.
             new = replace(new, passed_on=running.set.passed_on, p95_ms=running.set.p95_ms)
-        self._cache.edit(lambda state: after_download(state, new, self._profile, self._settings.clock.now()))
+        self._cache.edit(lambda state: after_download(state, new, self._profile, self._context.clock.now()))
         return new
 
-    def delete_unneeded(self, running: Holding | None) -> None:
+    def delete_unneeded(self, running: Installed | None) -> None:
         with self._cache.editing():
-            _delete(self._all_but(worth_keeping(self._cache.state()), running))
+            _delete(self._all_but(sets_to_keep(self._cache.state()), running))
 
-    def _fetch(self, files: Sequence[File], offered: OfferedRelease, running: Holding | None) -> int:
+    def _fetch(self, files: Sequence[File], offered: OfferedRelease, running: Installed | None) -> int:
         """Short of room, delete leftovers, then failed sets, then the previous set: the least that makes enough."""
         try:
             return self._downloader.fetch(files, offered.patches)
@@ -80,7 +81,7 @@ class Installer:
             with self._cache.editing():
                 whole = self._cache.state()
                 reduced = without_previous(whole)
-                for state, kept in ((whole, worth_keeping(whole)), (whole, whole.sets), (reduced, reduced.sets)):
+                for state, kept in ((whole, sets_to_keep(whole)), (whole, whole.sets), (reduced, reduced.sets)):
                     if sum(map(size_of, spare := self._all_but(kept, running))) >= error.missing:
                         _delete(spare)  # first, as a full disk has no room for a new state file either
                         self._cache.save(state)
@@ -89,21 +90,21 @@ class Installer:
                     raise
         return self._downloader.fetch(files, offered.patches)
 
-    def _all_but(self, sets: Sequence[ModelSet], running: Holding | None) -> list[Path]:
+    def _all_but(self, sets: Sequence[ModelSet], running: Installed | None) -> list[Path]:
         """The files that none of these needs. The caller holds `editing`."""
         kept = self._cache.files_of([*sets, *([running.set] if running else [])])
         return self._cache.all_but(kept | self._downloader.staged, self._downloader.unfinished)
 
 
-def with_trusted_keys(settings: Settings, state: State) -> State:
+def with_trusted_keys(context: ModelContext, state: State) -> State:
     """Note the keys that the app trusts. If it has dropped one, judge the held sets again."""
-    trusted = settings.config.trusted_keys
+    trusted = context.config.trusted_keys
     keys = tuple(sorted(File.of_bytes("".join(pem.split()).encode()).sha256 for pem in trusted))
     if set(state.keys) - set(keys):
         still_signed = {}
         for held in state.sets:
             with contextlib.suppress(ShrinkshipError):
-                signed = settings.cache.signed_manifest(held.manifest) or b""
+                signed = context.cache.signed_manifest(held.manifest) or b""
                 manifest = manifest_in(signed) if held.bundled else signatures.verify(signed, trusted)
                 still_signed[held.manifest.sha256] = manifest
         state = after_key_removal(state, still_signed)

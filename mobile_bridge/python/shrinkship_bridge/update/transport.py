@@ -13,7 +13,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url
 
 from shrinkship_bridge.errors import NetworkError
-from shrinkship_bridge.rules.state import DAY_S
+from shrinkship_bridge.protocol.basics import DAY_S
 from shrinkship_bridge.update.http_call import CHUNK, HttpCall, connection_failed
 
 FILE_REDIRECTS = 3

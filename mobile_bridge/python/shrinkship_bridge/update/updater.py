@@ -8,17 +8,18 @@ from collections.abc import Callable
 from shrinkship_bridge.cancellation import cancellable
 from shrinkship_bridge.errors import Deferred, FormatError, NetworkError, ShrinkshipError, StorageError, TrustError
 from shrinkship_bridge.local.cache import BusyError
-from shrinkship_bridge.local.context import Settings
-from shrinkship_bridge.local.installed import Holding, bundled_sets, holdings
+from shrinkship_bridge.local.context import ModelContext
+from shrinkship_bridge.local.installed import Installed, bundled_sets, installed_sets
 from shrinkship_bridge.protocol.basics import MB, decode
 from shrinkship_bridge.protocol.manifest import SignedVariant
 from shrinkship_bridge.protocol.offer import Denied, Offer, OfferedRelease
 from shrinkship_bridge.protocol.profile import Profile
-from shrinkship_bridge.rules.releases import next_check_s, wanted_releases
+from shrinkship_bridge.rules.releases import wanted_releases
+from shrinkship_bridge.rules.backoff import next_check_s
 from shrinkship_bridge.rules.state import (
     ModelSet,
     State,
-    in_good_standing,
+    is_allowed,
     is_recalled,
     must_leave,
     needs_consent,
@@ -39,27 +40,27 @@ class Update:
     """`running` is the set in use. `ensure_loaded` activates the best one if there is none, and returns that in use."""
 
     def __init__(
-        self, settings: Settings, hooks: Hooks, running: Holding | None, ensure_loaded: Callable[[], Holding | None]
+        self, context: ModelContext, hooks: Hooks, running: Installed | None, ensure_loaded: Callable[[], Installed | None]
     ) -> None:
-        self._settings = settings
-        self._cache = settings.cache
+        self._context = context
+        self._cache = context.cache
         self._hooks = hooks
         self._was_idle = running is None
         self._running = running
         self._ensure_loaded = ensure_loaded
-        self._transport = Transport(settings.config.server, settings.allow_http, settings.timeout_s, hooks.cancel)
+        self._transport = Transport(context.config.server, context.allow_http, context.timeout_s, hooks.cancel)
         self._offer: Offer | None = None
         self._downloader: Downloader | None = None
         self._rejected: dict[str, str] = {}
         self._awaiting_consent: list[Option] = []
 
     def run(self) -> UpdateResult:
-        if left := self._cache.state().pause.left(self._settings.clock.now()):
+        if left := self._cache.state().pause.left(self._context.clock.now()):
             result = self._result("deferred", f"the server asked for a pause, of which {left:.0f} s are left")
             return dataclasses.replace(self._going_back(result), check_after_s=left)
         with contextlib.closing(self._transport), cancellable(self._hooks.cancel):
             try:
-                result = self._attempt(self._settings.profile())
+                result = self._attempt(self._context.profile())
             except Deferred as deferred:
                 result = self._result("deferred", str(deferred))
             except ShrinkshipError as error:
@@ -68,7 +69,7 @@ class Update:
 
     def _attempt(self, profile: Profile) -> UpdateResult:
         try:
-            with self._cache.updating(self._settings.timeout_s):
+            with self._cache.updating(self._context.timeout_s):
                 return self._attempt_locked(profile)
         except OSError as error:
             if not self._cache.refusal():
@@ -78,9 +79,9 @@ class Update:
             raise StorageError(f"the cache cannot be written: {error}") from error
 
     def _attempt_locked(self, profile: Profile) -> UpdateResult:
-        settings, clock, segment = self._settings, self._settings.clock, profile.to_segment()
+        context, clock, segment = self._context, self._context.clock, profile.to_segment()
         running = self._running.set if self._running else None
-        self._cache.edit(lambda state: with_trusted_keys(settings, with_running(state, running)))
+        self._cache.edit(lambda state: with_trusted_keys(context, with_running(state, running)))
         noted, offer = self._cache.recalls.all(), self._check_in(profile)
 
         def told(state: State) -> State:
@@ -88,12 +89,12 @@ class Update:
 
         self._cache.edit(told)
         self._cache.recalls.remove(noted)
-        if settings.reporting:
+        if context.reporting:
             # Before any download or trial, which may never end: the rollout guard is waiting for these.
-            send_reports.send_trials(settings, self._transport, segment)
-            send_reports.send_usage(settings, self._transport, segment)
-        self._downloader = Downloader(settings, self._transport, offer, self._url(profile), self._hooks)
-        installer = Installer(settings, self._downloader, profile)
+            send_reports.send_trials(context, self._transport, segment)
+            send_reports.send_usage(context, self._transport, segment)
+        self._downloader = Downloader(context, self._transport, offer, self._url(profile), self._hooks)
+        installer = Installer(context, self._downloader, profile)
         try:
             result = self._follow(offer, profile, installer)
         except Deferred as deferred:
@@ -103,8 +104,8 @@ class Update:
                 raise
             result = self._failure(error)
         with contextlib.suppress(Deferred, BusyError):  # the next update does both
-            if settings.reporting:
-                send_reports.send_trials(settings, self._transport, segment)
+            if context.reporting:
+                send_reports.send_trials(context, self._transport, segment)
             installer.delete_unneeded(self._running)
         return result
 
@@ -113,26 +114,26 @@ class Update:
         return self._offer
 
     def _url(self, profile: Profile) -> str:
-        settings = self._settings
-        server = settings.config.server.rstrip("/")
-        return f"{server}/v1/offers/{settings.model}/{settings.contract}/{profile.to_segment()}"
+        context = self._context
+        server = context.config.server.rstrip("/")
+        return f"{server}/v1/offers/{context.model}/{context.contract}/{profile.to_segment()}"
 
     def _note_recalls(self, profile: Profile) -> None:
         """A withdrawal holds even where the state cannot be saved."""
         offer = self._offer or self._check_in(profile)
         held = [*self._cache.state().sets, *([self._running.set] if self._running else [])]
-        held += bundled_sets(self._settings, {})
+        held += bundled_sets(self._context, {})
         self._cache.recalls.add(Denied(each.variant, each.release) for each in held if is_recalled(offer, each))
 
     def _follow(self, offer: Offer, profile: Profile, installer: Installer) -> UpdateResult:
         """Take the candidate if it is meant for this device and works on it, and otherwise the stable release."""
         self._running = self._ensure_loaded()
         state = self._cache.state()
-        best = next(holdings(self._settings, state, {}), None)
-        good = best.set if best and in_good_standing(state, best.set) and not best.set.foreign else None
+        best = next(installed_sets(self._context, state, {}), None)
+        good = best.set if best and is_allowed(state, best.set) and not best.set.foreign else None
         error: ShrinkshipError | None = None
         reason = "" if good else offer.note or "the server offers no release that this device may use"
-        for offered in wanted_releases(offer, state, self._settings.model, profile, good):
+        for offered in wanted_releases(offer, state, self._context.model, profile, good):
             held = good if good and good.manifest == offered.manifest else None
             try:
                 if result := self._install(self._options(offered, held, profile, installer), profile, installer):
@@ -141,9 +142,9 @@ class Update:
                 error = error or refused
                 continue
             if not held:
-                why = self._settings.device.explain(self._rejected)
+                why = self._context.device.explain(self._rejected)
                 reason = f"no variant of release {offered.release} fits this device: {why}"
-        leaving = not good and waives_consent(state, self._settings.contract)
+        leaving = not good and waives_consent(state, self._context.contract)
         if leaving and (result := self._install(self._awaiting_consent, profile, installer)):
             return result
         return self._failure(error) if error else self._unchanged(best, reason)
@@ -158,7 +159,7 @@ class Update:
         if not offered.choices:
             return []
         manifest = installer.verified(offered)
-        listed = shortlist(offered.choices, manifest, self._cache.state(), profile, held, self._settings.clock.now())
+        listed = shortlist(offered.choices, manifest, self._cache.state(), profile, held, self._context.clock.now())
         rejected |= listed.rejected
         self._awaiting_consent += [Option(offered, manifest, *each) for each in listed.awaiting_consent]
         return [Option(offered, manifest, *each) for each in listed.tries]
@@ -176,7 +177,7 @@ class Update:
             self._rejected[option.variant.name] = failure.reason if failure else "could not be tried"
         return None
 
-    def _unchanged(self, best: Holding | None, reason: str) -> UpdateResult:
+    def _unchanged(self, best: Installed | None, reason: str) -> UpdateResult:
         """The result of an update that installed nothing."""
         running = self._running
         if best and running and not best.set.is_same(running.set):
@@ -196,7 +197,7 @@ class Update:
         """Whatever else went wrong, a device that runs a withdrawn set and holds another has that one pending."""
         state, running = self._cache.state(), self._running
         if result.status in ("deferred", "failed") and running and must_leave(state, running.set):
-            best = next(holdings(self._settings, state, {}), None)
+            best = next(installed_sets(self._context, state, {}), None)
             if best and not best.set.is_same(running.set):
                 pending = self._about("pending", result.reason, best.set, best.variant)
                 return dataclasses.replace(pending, error=result.error)
@@ -204,7 +205,7 @@ class Update:
 
     def _scheduled(self, result: UpdateResult) -> UpdateResult:
         pause = result.error.retry_after_s if isinstance(result.error, NetworkError) else 0
-        failed, now, failures = result.error is not None, self._settings.clock.now(), 1
+        failed, now, failures = result.error is not None, self._context.clock.now(), 1
         asked = self._offer.check_after_s if self._offer and not failed else pause
         try:
             failures = self._cache.edit(lambda state: after_check_in(state, failed, pause, now)).failed_updates

@@ -52,7 +52,7 @@ def cause_of(error: Exception, model: nn.Module) -> str:
 
 def _users_line(frames: traceback.StackSummary) -> str:
     """The last line of the model's own code that ran."""
-    libraries = (Path(torch.__file__).parent, Path(__file__).parent)
+    libraries = (Path(torch.__file__).parent, Path(__file__).parents[1])
     for frame in reversed(frames):
         path = Path(frame.filename)
         standard = path.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in path.parts

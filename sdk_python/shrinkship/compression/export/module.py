@@ -18,7 +18,7 @@ from shrinkship.compression.graph.weight_grid import codes_of
 INT8_SCOPE = "in_int8"
 
 
-class Deployed(nn.Module):
+class ExportModule(nn.Module):
     """A module with the network's softmax back, its tables stored as int8, and only operators that the runtime has.
 
     The nodes named in `int8` run inside a submodule, `INT8_SCOPE`, by which a quantizer knows them in the traced graph.

@@ -13,7 +13,7 @@ from shrinkship.compression.errors import ExportError
 from shrinkship.compression.export.activations import int8_nodes
 from shrinkship.compression.export.contract import calls, example, varying
 from shrinkship.compression.export.half import in_float16, out_of_range
-from shrinkship.compression.export.module import INT8_SCOPE, Deployed, quantized_parts
+from shrinkship.compression.export.module import INT8_SCOPE, ExportModule, quantized_parts
 from shrinkship.compression.export.rewrites.attention_masks import with_masked_rows_zeroed
 from shrinkship.compression.export.rewrites.masked_assignment import Selection
 from shrinkship.compression.export.rewrites.substitutes import FOR_ONNX
@@ -39,7 +39,7 @@ def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch
     if how.precision == "fp16":
         graph = in_float16(graph, inputs, out_of_range(network, calibration))
     program = torch.onnx.export(
-        (_DynamicInt8(graph, int8) if how.precision == "dynamic" else Deployed(graph, FOR_ONNX, int8)).eval(),
+        (_DynamicInt8(graph, int8) if how.precision == "dynamic" else ExportModule(graph, FOR_ONNX, int8)).eval(),
         inputs,
         input_names=names,
         output_names=[spec.name for spec in contract.outputs],
@@ -117,7 +117,7 @@ def _origins(model: onnx.ModelProto, network: Network) -> dict[str, tuple[str, i
     }
 
 
-class _DynamicInt8(Deployed):
+class _DynamicInt8(ExportModule):
     """Linear layers as integer products of the network's own codes, which a tied table then shares."""
 
     def __init__(self, network: Network, int8: set[str]) -> None:

@@ -12,11 +12,11 @@ from shrinkship.compression.graph.channel_stats import measure_moments, restore_
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.precision import Quantization
 from shrinkship.compression.graph.weight_grid import on_grid
-from shrinkship.compression.search.context import Job
+from shrinkship.compression.search.context import SearchContext
 from shrinkship.compression.search.forecast import Goal
 from shrinkship.compression.search.students import GRID, Search
 from shrinkship.compression.techniques.quantization import by_sensitivity, natural_precision, quantized
-from shrinkship.compression.variants.choose import Candidate, Demand, Next, fewest, what_next
+from shrinkship.compression.variants.choose import Candidate, TierTarget, Next, fewest, what_next
 from shrinkship.compression.variants.evaluate import Measured
 from shrinkship.family import SUFFIXES
 from shrinkship_registry.records import Score, Stage
@@ -30,7 +30,7 @@ QUICK_S = 3  # a try that takes less is worth its smaller download, even when th
 class Workshop:
     """Writes and measures files, and keeps every one that ran."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: SearchContext) -> None:
         self.job = job
         self.made: list[Candidate] = []
         self._files = 0
@@ -38,14 +38,14 @@ class Workshop:
     def stage(
         self, name: str, detail: str, network: Network, runtime: str, known: Score | None = None
     ) -> tuple[Stage, Measured]:
-        job, contract = self.job, self.job.examiner.contract
+        job, contract = self.job, self.job.evaluator.contract
         self._files += 1
         path: Path = job.folder / f"file-{self._files}{SUFFIXES[runtime]}"
         with naming_selections(network):
             delegated = write_model(network, contract, job.sample(512), path)
             if any(spec.min_shape for spec in contract.inputs):
                 check_other_shape(network, contract, job.sample(8), path)
-            measured = job.examiner.measure(path, known)
+            measured = job.evaluator.measure(path, known)
         return measured.stage(name, detail, network.parameters, job.macs(network), delegated), measured
 
     def candidate(
@@ -62,7 +62,7 @@ class Workshop:
         return self.made[-1]
 
 
-class Finisher:
+class TierQuantizer:
     """Serves each tier from what a search has trained, or failing that from the teacher itself."""
 
     def __init__(self, workshop: Workshop, search: Search, scoring: float, exporting: float) -> None:
@@ -73,7 +73,7 @@ class Finisher:
         self._float_stage = functools.cache(self._measure_float)
         self._tried: dict[object, Candidate | None] = {}
 
-    def serve(self, demand: Demand, goal: Goal, runtime: str) -> None:
+    def serve(self, target: TierTarget, goal: Goal, runtime: str) -> None:
         """Make candidates until one is accepted, or it is plain that none will be."""
         too_large = math.inf
         for index, bits in self._students(goal):
@@ -81,11 +81,11 @@ class Finisher:
                 continue
             for how, own_bits in self._quantizations(index, bits):
                 made = self._make(index, how, own_bits, runtime)
-                if made and demand.meets_floor(made) and demand.only_too_slow(made):  # int8 is not always the faster
+                if made and target.meets_floor(made) and target.only_too_slow(made):  # int8 is not always the faster
                     self._make(index, Quantization("fp32"), 8, runtime)
-                served = any(demand.accepts(c) and c.measured.signed.runtime == runtime for c in self.workshop.made)
+                served = any(target.accepts(c) and c.measured.signed.runtime == runtime for c in self.workshop.made)
                 late = self.job.seconds_left < 0
-                step = what_next(demand, goal, made, served=served, trained=bool(index), out_of_time=late)
+                step = what_next(target, goal, made, served=served, trained=bool(index), out_of_time=late)
                 if step is Next.STOP:
                     return
                 if step is Next.A_CHEAPER_STUDENT:

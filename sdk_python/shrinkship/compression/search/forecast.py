@@ -19,7 +19,7 @@ LATER_FLOOR = (0.2, 0.3, 0.5)
 
 
 @dataclass(frozen=True)
-class Reached:
+class Progress:
     """A student's cost and metric, after `seconds` of training in all since it left the teacher."""
 
     cost: float
@@ -43,12 +43,12 @@ class Goal:
         return max(max(self.teacher, self.aim) + scale / 2 - metric, scale / 4)
 
 
-def plan(rungs: Sequence[Reached], goal: Goal, cycles: Sequence[float]) -> tuple[int, float]:
+def plan(rungs: Sequence[Progress], goal: Goal, cycles: Sequence[float]) -> tuple[int, float]:
     """Which rung to train next, and the cost to cut it to first. `rungs[0]` is the teacher; `cycles` are in seconds."""
     passed = [rung.cost for rung in rungs[1:] if rung.metric >= goal.aim]
     ahead, caution = sum(cycles), 1 if passed else CAUTION
 
-    def reachable(rung: Reached, seconds: float) -> float:
+    def reachable(rung: Progress, seconds: float) -> float:
         """The cost at which the rung's kind of student would just reach the aim, after `seconds` in all."""
         gap = goal.gap(rung.metric) * math.pow(seconds / rung.seconds, -CLOSES_WITH_TIME)
         return rung.cost * math.pow(gap / goal.gap(goal.aim), 1 / OPENS_WITH_CUTS)
@@ -74,7 +74,7 @@ def plan(rungs: Sequence[Reached], goal: Goal, cycles: Sequence[float]) -> tuple
     return 0, min(least or FIRST_CUT * rungs[0].cost, SMALLEST_CUT * rungs[0].cost)
 
 
-def _stalled(before: Reached, after: Reached, goal: Goal, ahead: float) -> bool:
+def _stalled(before: Progress, after: Progress, goal: Goal, ahead: float) -> bool:
     """Whether a student that trained on gained so little that, at that pace, it will not even reach the floor."""
     if before.cost != after.cost or after.seconds <= before.seconds:
         return False

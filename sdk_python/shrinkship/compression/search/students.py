@@ -11,8 +11,8 @@ import msgspec
 
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.weight_grid import Grid, on_grid
-from shrinkship.compression.search.context import Job
-from shrinkship.compression.search.forecast import FIRST_FLOOR, LATER_FLOOR, Goal, Reached, plan
+from shrinkship.compression.search.context import SearchContext
+from shrinkship.compression.search.forecast import FIRST_FLOOR, LATER_FLOOR, Goal, Progress, plan
 from shrinkship.compression.tasks.base import NextWord
 from shrinkship.compression.techniques import refit, word_models
 from shrinkship.compression.techniques.architectures import derive
@@ -23,7 +23,7 @@ GRID = Grid(bits=3.5)
 GENTLE_RATE = RATE / 8  # for a teacher that knows more than the data could teach again
 HURRIED_RATE = RATE / 3  # with no time for even a few passes over the data
 LEAST_CALM = 0.1
-ENTRANTS = (
+STUDENT_KINDS = (
     ("early-stride", "strided"),
     ("low-rank",),
     (),
@@ -39,16 +39,16 @@ ROUND = 0.8  # of the cost is left after one round of pruning
 
 
 @dataclass(frozen=True)
-class Rung:
+class Checkpoint:
     """A trained student. `metric` is with its weights on `GRID`, and `history` says how it came about."""
 
-    reached: Reached
+    reached: Progress
     rate: float
     history: tuple[str, ...]
 
 
 class _Journal(msgspec.Struct):
-    rungs: list[Rung] = []
+    rungs: list[Checkpoint] = []
     cycles_done: int = 0
     seconds: float = 0
 
@@ -56,7 +56,7 @@ class _Journal(msgspec.Struct):
 class Search:
     """Each finished cycle is written to the job's folder, and a search that finds some there carries on from them."""
 
-    def __init__(self, job: Job, teacher_metric: float) -> None:
+    def __init__(self, job: SearchContext, teacher_metric: float) -> None:
         self.job, self._file = job, job.folder / "search.json"
         self._load = functools.lru_cache(3)(Network.load)
         if self._file.exists():
@@ -66,10 +66,10 @@ class Search:
                 f"Resuming after {self._journal.cycles_done} cycle(s) and {self._journal.seconds:.0f} s of training"
             )
         else:
-            self._journal = _Journal([Rung(Reached(job.cost(job.teacher), teacher_metric, 0), RATE, ())])
+            self._journal = _Journal([Checkpoint(Progress(job.cost(job.teacher), teacher_metric, 0), RATE, ())])
 
     @property
-    def rungs(self) -> list[Rung]:
+    def rungs(self) -> list[Checkpoint]:
         return self._journal.rungs
 
     def network(self, index: int) -> Network:
@@ -98,7 +98,7 @@ class Search:
             draft.write_bytes(msgspec.json.encode(self._journal))
             draft.replace(self._file)
 
-    def _step(self, goal: Goal, cycles: Sequence[float], students: Sequence[Network]) -> tuple[Network, Rung]:
+    def _step(self, goal: Goal, cycles: Sequence[float], students: Sequence[Network]) -> tuple[Network, Checkpoint]:
         index, cost = plan([rung.reached for rung in self.rungs], goal, cycles)
         parent = self.rungs[index]
         hurried = not self.job.lessons.read_through
@@ -119,10 +119,10 @@ class Search:
         calm = min(max(2 - 2 * left, LEAST_CALM) if hurried and not students else max(1.4 - left, 0.6), 1)
         return self._cycle(self.network(index), parent, cost, Cycle(cycles[0], rate=calm * parent.rate))
 
-    def _trim(self, goal: Goal, seconds: float) -> tuple[Network, Rung] | None:
+    def _trim(self, goal: Goal, seconds: float) -> tuple[Network, Checkpoint] | None:
         """A word model has cuts that cost it little, with no need to learn its vocabulary again."""
         job, end = self.job, time.monotonic() + seconds
-        if not isinstance(job.examiner.task, NextWord):
+        if not isinstance(job.evaluator.task, NextWord):
             return None
 
         def good_enough(network: Network) -> bool:
@@ -134,14 +134,14 @@ class Search:
         kind, network = found
         rate = GENTLE_RATE if network.attends else HURRIED_RATE
         cycle = Cycle(max(end - time.monotonic(), seconds / 2), rate=LEAST_CALM * rate)
-        return self._cycle(network, Rung(self.rungs[0].reached, rate, (kind,)), math.inf, cycle)
+        return self._cycle(network, Checkpoint(self.rungs[0].reached, rate, (kind,)), math.inf, cycle)
 
-    def _race(self, students: Sequence[Network], cost: float, seconds: float) -> tuple[Network, Rung]:
+    def _race(self, students: Sequence[Network], cost: float, seconds: float) -> tuple[Network, Checkpoint]:
         """Train kinds of student briefly, at one cost, for as many kinds as the time allows. Go on with the best."""
         job, end, results = self.job, time.monotonic() + seconds, []
         heat = Cycle(seconds / (len(students) or 2), math.inf if students else min(HEAT_ROWS / job.lessons.rows, 30))
         for kind, network, rate in self._entrants(students):
-            started, start = time.monotonic(), Rung(self.rungs[0].reached, rate, (kind,))
+            started, start = time.monotonic(), Checkpoint(self.rungs[0].reached, rate, (kind,))
             cycle = replace(heat, rate=rate if students else rate / 2)  # a derived student starts out refitted
             results.append(self._cycle(network, start, math.inf if students else cost, cycle))
             heat = heat if len(results) > 1 or students else Cycle(time.monotonic() - started)
@@ -157,7 +157,7 @@ class Search:
             return
         rate = GENTLE_RATE if teacher.attends else RATE if self.job.lessons.read_through else HURRIED_RATE
         deep = len(teacher.weights) >= DEEP
-        for kinds in sorted(ENTRANTS, key=lambda kinds: not (deep and "shallower" in kinds)):
+        for kinds in sorted(STUDENT_KINDS, key=lambda kinds: not (deep and "shallower" in kinds)):
             network: Network | None = teacher
             for kind in kinds:
                 network = network and derive(network, self.job.sample(refit.ROWS), kind)
@@ -165,7 +165,7 @@ class Search:
                 yield " and ".join(kinds) or "narrower", network, rate
         yield "narrower", teacher, RATE if teacher.attends else GENTLE_RATE
 
-    def _cycle(self, network: Network, parent: Rung, cost: float, cycle: Cycle) -> tuple[Network, Rung]:
+    def _cycle(self, network: Network, parent: Checkpoint, cost: float, cycle: Cycle) -> tuple[Network, Checkpoint]:
         job, started, rounds = self.job, time.monotonic(), 0
         # The teacher is cut at one go: time spent on a large network is time that the student does not get.
         while (now := job.cost(network)) > cost * 1.05:
@@ -178,9 +178,9 @@ class Search:
         network = train(network, job.lessons, replace(cycle, seconds=left, grid=GRID))
         seconds = time.monotonic() - started
         metric = job.metric(on_grid(network, GRID), f"{parent.history[0]}: {network.parameters:,} weights, ")
-        reached = Reached(job.cost(network), metric, parent.reached.seconds + seconds)
+        reached = Progress(job.cost(network), metric, parent.reached.seconds + seconds)
         pruned = f"pruned to {network.parameters:,} weights in {rounds} round(s), " if rounds else ""
-        return network, Rung(reached, parent.rate, (*parent.history, f"{pruned}distilled for {seconds:.0f} s"))
+        return network, Checkpoint(reached, parent.rate, (*parent.history, f"{pruned}distilled for {seconds:.0f} s"))
 
     def _path(self, index: int) -> Path:
         return self.job.folder / f"rung-{index}.safetensors"

@@ -13,8 +13,8 @@ from shrinkship.compression.graph.network import Network
 from shrinkship.compression.model_files import describe
 from shrinkship.compression.search.files_for_tier import Workshop
 from shrinkship.compression.search.forecast import Goal
-from shrinkship.compression.techniques.sparse_update import nudge
-from shrinkship.compression.variants.choose import Candidate, Demand
+from shrinkship.compression.techniques.sparse_update import train_sparse_update
+from shrinkship.compression.variants.choose import Candidate, TierTarget
 from shrinkship.compression.variants.evaluate import patch_bytes
 from shrinkship.family import Family
 from shrinkship_registry.meaning import declared
@@ -24,29 +24,29 @@ from shrinkship_registry.records import VariantRecord
 FEWER, USUAL, MORE = (0.01, 0.3), (0.035, 0.36), ((0.15, 0.14), (1.0, 0.12))
 
 
-def renew(
-    workshop: Workshop, previous: Family, demand: Demand, goal: Goal, runtimes: Sequence[str], seconds: float
+def update_shipped(
+    workshop: Workshop, previous: Family, target: TierTarget, goal: Goal, runtimes: Sequence[str], seconds: float
 ) -> bool:
     """Whether the tier now has a candidate for each runtime. If not, a note says why."""
-    job, tier = workshop.job, demand.tier.name
-    if declared(previous.contract) != job.examiner.contract:
+    job, tier = workshop.job, target.tier.name
+    if declared(previous.contract) != job.evaluator.contract:
         job.note("The contract has changed, so the students are new.")
         return False
     for runtime in runtimes:
-        shipped = _shipped(previous, demand, runtime)
+        shipped = _shipped(previous, target, runtime)
         if shipped is None or shipped.state is None:
             job.note(f"Tier {tier!r} has no shipped {runtime} student to start from, so it gets a new one.")
             return False
-        if not _renew(workshop, previous, shipped, demand, goal, seconds / len(runtimes)):
+        if not _renew(workshop, previous, shipped, target, goal, seconds / len(runtimes)):
             job.note(f"No update of {shipped.signed.name} met tier {tier!r}, so it gets a new student.")
             return False
     return True
 
 
-def _shipped(previous: Family, demand: Demand, runtime: str) -> VariantRecord | None:
+def _shipped(previous: Family, target: TierTarget, runtime: str) -> VariantRecord | None:
     """What the tier was served. A new tier starts from the shipped tier whose floor is nearest its own."""
     floors = previous.record.floors
-    floor = floors.get(demand.tier.name, min(floors.values(), key=lambda each: abs(each - demand.floor)))
+    floor = floors.get(target.tier.name, min(floors.values(), key=lambda each: abs(each - target.floor)))
     served = [
         each for each in previous.record.variants if each.signed.runtime == runtime and each.signed.metric >= floor
     ]
@@ -54,23 +54,23 @@ def _shipped(previous: Family, demand: Demand, runtime: str) -> VariantRecord | 
 
 
 def _renew(
-    workshop: Workshop, previous: Family, shipped: VariantRecord, demand: Demand, goal: Goal, seconds: float
+    workshop: Workshop, previous: Family, shipped: VariantRecord, target: TierTarget, goal: Goal, seconds: float
 ) -> bool:
     assert shipped.state
     job, base = workshop.job, previous.paths[shipped.signed.file.sha256]
-    if any(each.previous == shipped.signed.file.sha256 and demand.accepts(each) for each in workshop.made):
+    if any(each.previous == shipped.signed.file.sha256 and target.accepts(each) for each in workshop.made):
         return True  # a higher tier shares the variant
     start = Network.load(previous.paths[shipped.state.sha256])
 
     if job.metric(start) >= goal.floor - goal.noise / 2 and (same := _as_shipped(workshop, shipped, base, start)):
-        if demand.accepts(same):
+        if target.accepts(same):
             workshop.made.append(same)
             return True
-        if demand.over_limits(same):  # as every update of it would be
+        if target.over_limits(same):  # as every update of it would be
             return False
 
     def attempt(share: float, time: float) -> tuple[float, Network, float]:
-        network = nudge(start, job.lessons, share, seconds * time)
+        network = train_sparse_update(start, job.lessons, share, seconds * time)
         return share, network, job.metric(network, f"{shipped.signed.name} with {share:.1%} of its numbers free: ")
 
     def attempts() -> Iterator[tuple[float, Network, float]]:
@@ -87,12 +87,12 @@ def _renew(
         detail = f"{network.quantization}, with at most {share:.1%} of the shipped numbers changed"
         made = workshop.candidate(network, runtime_of(base), (), "update", detail)
         worse = made and (made.metric < metric - goal.noise / 4 or made.measured.deviation.too_far)
-        if made and network.ranges and not demand.meets_floor(made) and worse:
+        if made and network.ranges and not target.meets_floor(made) and worse:
             # The shipped activation ranges keep the patch small, but these inputs have outgrown them.
             made = workshop.candidate(dataclasses.replace(network, ranges=[]), runtime_of(base), (), "update", detail)
-        if made and demand.over_limits(made):
+        if made and target.over_limits(made):
             return False
-        if made and demand.accepts(made):
+        if made and target.accepts(made):
             size = 0 if made.measured.signed.file == shipped.signed.file else patch_bytes(base, made.measured.path)
             workshop.made[-1] = dataclasses.replace(made, previous=shipped.signed.file.sha256, patch_bytes=size)
             return True
@@ -103,7 +103,7 @@ def _as_shipped(workshop: Workshop, shipped: VariantRecord, path: Path, network:
     """The very file, scored on today's `val`. Written again it might differ, which would cost a patch and a space."""
     job, last = workshop.job, shipped.stages[-1]
     try:
-        measured = job.examiner.measure(path)
+        measured = job.evaluator.measure(path)
     except ExportError as error:
         job.note(f"The shipped {shipped.signed.name} no longer runs here: {error}")
         return None

@@ -13,7 +13,7 @@ from torch import Tensor
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.run import placed
 from shrinkship.compression.graph.weight_grid import codes_of
-from shrinkship.compression.training.batches import Lessons
+from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.training.loop import Cycle, Gradients, batch_loss, batch_size, steps_of, trainable
 
 RATE = 0.05  # in paces, for each batch
@@ -21,7 +21,7 @@ THINNED_BY, ROUNDED_BY = 0.5, 0.85  # as shares of the time
 REVIEW_EVERY = 5  # batches
 
 
-def nudge(shipped: Network, lessons: Lessons, share: float, seconds: float) -> Network:
+def train_sparse_update(shipped: Network, lessons: DistillationBatches, share: float, seconds: float) -> Network:
     """A copy in which at most `share` of the numbers have moved, each by whole steps, towards the new teacher."""
     moves, batch = _Moves(shipped, lessons.teacher.device), batch_size(shipped, lessons)
     optimizer, allowed = (

@@ -60,7 +60,7 @@ class _Pool:
         return lesson
 
 
-class Lessons:
+class DistillationBatches:
     """Each row is shown to the teacher once. A loader that augments is read again for as long as it gives new rows.
 
     The `held` parts of the outputs are trained to within `limit` of the teacher's, whatever the task's loss reads.

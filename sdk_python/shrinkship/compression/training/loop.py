@@ -16,7 +16,7 @@ from shrinkship.compression.graph.cost import count_macs
 from shrinkship.compression.graph.network import LAYERS, Network, Node
 from shrinkship.compression.graph.run import half_precision, placed, widened
 from shrinkship.compression.graph.weight_grid import Grid
-from shrinkship.compression.training.batches import Lessons
+from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship_bridge.errors import InputError
 
 RATE = 0.04  # each step's size at the peak, as a share of the size of the weights
@@ -37,7 +37,7 @@ class Cycle:
     sparse: bool = False
 
 
-def steps_of(cycle: Cycle, lessons: Lessons, batch: int) -> Iterator[tuple[float, float]]:
+def steps_of(cycle: Cycle, lessons: DistillationBatches, batch: int) -> Iterator[tuple[float, float]]:
     """For each step, how far the cycle is, and the share of the peak rate."""
     started, step = time.perf_counter(), 0
     while True:
@@ -49,7 +49,7 @@ def steps_of(cycle: Cycle, lessons: Lessons, batch: int) -> Iterator[tuple[float
         yield done, min(step / 20, (1 - done) / 0.8, 1)
 
 
-def batch_size(network: Network, lessons: Lessons) -> int:
+def batch_size(network: Network, lessons: DistillationBatches) -> int:
     """Smaller for a heavy network or a small data set, so that a short cycle still has many steps."""
     macs = count_macs(network, network.shapes(lessons.sample(1)))
     heavy = 2**31 // max(macs, 1) if lessons.teacher.device.type == "cpu" else 2**31
@@ -58,7 +58,7 @@ def batch_size(network: Network, lessons: Lessons) -> int:
     return max(min(usual, heavy, lessons.rows // 16), 16)
 
 
-def batch_loss(lessons: Lessons, batch: int, weights: int, forward: Callable[..., Any]) -> Tensor:
+def batch_loss(lessons: DistillationBatches, batch: int, weights: int, forward: Callable[..., Any]) -> Tensor:
     device = lessons.teacher.device
     inputs, answer, labels = tree_map(
         lambda each: each if each is None else placed(each, device), lessons.draw(batch, weights)
@@ -100,7 +100,7 @@ class Gradients:
         )
 
 
-def train(network: Network, lessons: Lessons, cycle: Cycle) -> Network:
+def train(network: Network, lessons: DistillationBatches, cycle: Cycle) -> Network:
     """A trained copy, in floats. With a grid, it loses little when it is then put on that grid."""
     student, batch = _Student(network, lessons.sample(64), lessons.teacher.device, cycle), batch_size(network, lessons)
     optimizers, weights = student.optimizers(), network.parameters

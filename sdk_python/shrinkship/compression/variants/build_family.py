@@ -10,21 +10,21 @@ from msgspec import structs
 
 from shrinkship.compression.errors import UnmetTierError
 from shrinkship.compression.variants.certify import Certifier, judge
-from shrinkship.compression.variants.choose import ADVICE, Candidate, Demand, choose, explain_unmet
-from shrinkship.compression.variants.evaluate import Examiner
+from shrinkship.compression.variants.choose import ADVICE, Candidate, TierTarget, choose, explain_unmet
+from shrinkship.compression.variants.evaluate import Evaluator
 from shrinkship.compression.variants.spaces import Spaces
 from shrinkship.family import Family, scratch_folder
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.records import FamilyRecord, Score, TeacherRecord, VariantRecord
 
-Chosen = list[tuple[Demand, list[Candidate]]]
+Chosen = list[tuple[TierTarget, list[Candidate]]]
 
 
-class Assembly:
+class FamilyBuilder:
     """Collects a family's files."""
 
-    def __init__(self, examiner: Examiner, assets: Mapping[str, bytes]) -> None:
-        self.examiner, self.folder = examiner, scratch_folder()
+    def __init__(self, evaluator: Evaluator, assets: Mapping[str, bytes]) -> None:
+        self.evaluator, self.folder = evaluator, scratch_folder()
         self.paths: dict[str, Path] = {}
         self.assets = {}
         for name, content in assets.items():
@@ -38,7 +38,7 @@ class Assembly:
 
     def family(
         self,
-        demands: Sequence[Demand],
+        targets: Sequence[TierTarget],
         candidates: Sequence[Candidate],
         notes: Sequence[str] = (),
         teacher: TeacherRecord | None = None,
@@ -48,26 +48,26 @@ class Assembly:
         certifier: Certifier | None = None,
     ) -> Family:
         """With `names`, every named candidate that reaches a floor is kept. Raises UnmetTierError."""
-        chosen, notes = choose(demands, candidates), list(notes)
+        chosen, notes = choose(targets, candidates), list(notes)
         unmet = self._unmet(chosen, candidates, runtimes)
-        served = [(demand, own) for demand, own in chosen if own]
+        served = [(target, own) for target, own in chosen if own]
         tests: dict[Candidate, Score] = {}
         if certifier:
             served, tests = _certified(served, certifier, notes, unmet)
             teacher = teacher and structs.replace(teacher, test=certifier.teacher_score)
-        met = [demand for demand, _ in served]
-        kept = {each: _name(demand, each) for demand, own in served for each in own}
+        met = [target for target, _ in served]
+        kept = {each: _name(target, each) for target, own in served for each in own}
         if names:
-            kept = {each: name for each, name in names.items() if any(demand.meets_floor(each) for demand in met)}
+            kept = {each: name for each, name in names.items() if any(target.meets_floor(each) for target in met)}
         family = None
         if met:
-            floors = {demand.tier.name: demand.floor for demand in met}
-            spaces = Spaces(self.examiner, list(kept), previous)
-            assert self.examiner.agreement
+            floors = {target.tier.name: target.floor for target in met}
+            spaces = Spaces(self.evaluator, list(kept), previous)
+            assert self.evaluator.agreement
             record = FamilyRecord(
-                contract=self.examiner.contract,
-                metric=self.examiner.task.name,
-                tiers=tuple(demand.tier for demand in met),
+                contract=self.evaluator.contract,
+                metric=self.evaluator.task.name,
+                tiers=tuple(target.tier for target in met),
                 floors=floors,
                 variants=tuple(
                     self._variant(each, name, spaces, floors, tests.get(each)) for each, name in kept.items()
@@ -76,8 +76,8 @@ class Assembly:
                 teacher=teacher,
                 parent=previous.record.hash if previous else None,
                 notes=tuple(notes),
-                input_names=self.examiner.agreement.input_names,
-                output_names=self.examiner.agreement.output_names,
+                input_names=self.evaluator.agreement.input_names,
+                output_names=self.evaluator.agreement.output_names,
             )
             family = Family(record, self.paths)
         if unmet:
@@ -86,11 +86,11 @@ class Assembly:
         return family
 
     def _unmet(self, chosen: Chosen, candidates: Sequence[Candidate], runtimes: Sequence[str]) -> list[str]:
-        unmet = [explain_unmet(demand, candidates, self.examiner.task.name) for demand, own in chosen if not own]
-        for (demand, own), runtime in itertools.product(chosen, runtimes):
+        unmet = [explain_unmet(target, candidates, self.evaluator.task.name) for target, own in chosen if not own]
+        for (target, own), runtime in itertools.product(chosen, runtimes):
             if own and all(each.measured.signed.runtime != runtime for each in own):
                 tried = [each for each in candidates if each.measured.signed.runtime == runtime]
-                unmet.append(f"For {runtime}: {explain_unmet(demand, tried, self.examiner.task.name)}")
+                unmet.append(f"For {runtime}: {explain_unmet(target, tried, self.evaluator.task.name)}")
         return unmet
 
     def _variant(
@@ -121,22 +121,22 @@ def _certified(
     """The tiers that stand, and their files' scores. Adds to `notes` and `unmet`."""
     certify = functools.cache(lambda candidate: certifier.certify(candidate.measured))
     standing: Chosen = []
-    for demand, own in sorted(served, key=lambda pair: -pair[0].floor):
+    for target, own in sorted(served, key=lambda pair: -pair[0].floor):
         # The server knows only `val` metrics, so it may also offer this tier the files of the higher ones.
         offered = [*own, *(each for _, others in standing for each in others)]
-        stands, remark = judge(demand.tier, certifier.floor(demand.tier), [certify(each).score for each in offered])
+        stands, remark = judge(target.tier, certifier.floor(target.tier), [certify(each).score for each in offered])
         if remark:
             (notes if stands else unmet).append(remark)
         if stands:
-            standing.append((demand, own))
+            standing.append((target, own))
     standing = [pair for pair in served if pair in standing]
-    for each, name in {each: _name(demand, each) for demand, own in standing for each in own}.items():
+    for each, name in {each: _name(target, each) for target, own in standing for each in own}.items():
         if (rate := certify(each).false_accepts) is not None:
             notes.append(f"On test, {name} has a false-accept rate of {rate:.2g} at its signed threshold.")
     return standing, {each: certify(each).score for _, own in standing for each in own}
 
 
-def _name(demand: Demand, candidate: Candidate) -> str:
+def _name(target: TierTarget, candidate: Candidate) -> str:
     precision = candidate.network.quantization.precision if candidate.network else "file"
     runtime = "-onnx" if candidate.measured.signed.runtime == "onnxruntime" else ""
-    return f"{demand.tier.name[:50]}-{'int8' if precision == 'dynamic' else precision}{runtime}"
+    return f"{target.tier.name[:50]}-{'int8' if precision == 'dynamic' else precision}{runtime}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from shrinkship.compression.data import Rows
 from shrinkship.compression.tasks.verification import Verification
-from shrinkship.compression.variants.evaluate import Examiner, Measured
+from shrinkship.compression.variants.evaluate import Evaluator, Measured
 from shrinkship_registry.records import Score
 from shrinkship_registry.tiers import Tier
 
@@ -24,7 +24,7 @@ class Certificate:
 class Certifier:
     """`teacher` holds the teacher's answers, for `val` and for `test`."""
 
-    examiner: Examiner
+    evaluator: Evaluator
     test: Rows
     teacher: tuple[Any, Any]
 
@@ -36,12 +36,12 @@ class Certifier:
         return tier.floor(self.teacher_score.value)
 
     def certify(self, measured: Measured) -> Certificate:
-        return self._certificate(measured.answers, self.examiner.answers(measured.path, self.test))
+        return self._certificate(measured.answers, self.evaluator.answers(measured.path, self.test))
 
     def _certificate(self, on_val: Any, on_test: Any) -> Certificate:
-        task, labels = self.examiner.task, self.examiner.val.labels
+        task, labels = self.evaluator.task, self.evaluator.val.labels
         if not isinstance(task, Verification):
-            return Certificate(self.examiner.score(on_test, self.test))
+            return Certificate(self.evaluator.score(on_test, self.test))
         assert labels is not None
         assert self.test.labels is not None
         threshold, _ = task.operating_point(on_val, on_val, labels)

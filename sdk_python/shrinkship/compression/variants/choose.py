@@ -45,7 +45,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Demand:
+class TierTarget:
     """What a tier asks of a candidate."""
 
     tier: Tier
@@ -75,7 +75,7 @@ class Demand:
         return self.meets_floor(candidate) and not self.over_limits(candidate)
 
 
-def demands_of(tiers: Sequence[Tier], task: Task, metric: float) -> list[Demand]:
+def targets_of(tiers: Sequence[Tier], task: Task, metric: float) -> list[TierTarget]:
     """Each tier's floor under a teacher's `metric`. Raises InputError for a drop that would let anything pass."""
     for tier in tiers:
         if tier.min_metric is None and 0 < metric <= 1:  # whatever the task, a drop of 3 was meant as three points
@@ -85,7 +85,7 @@ def demands_of(tiers: Sequence[Tier], task: Task, metric: float) -> list[Demand]
                 f"tier {tier.name!r} lets {task.name} drop from {metric:.4f} to zero, so that anything would pass: "
                 "check the model and the labels of val, or give a smaller max_drop"
             )
-    return [Demand(tier, tier.floor(metric)) for tier in tiers]
+    return [TierTarget(tier, tier.floor(metric)) for tier in tiers]
 
 
 class Next(Enum):
@@ -98,17 +98,17 @@ class Next(Enum):
 
 
 def what_next(
-    demand: Demand, goal: Goal, made: Candidate | None, *, served: bool, trained: bool, out_of_time: bool
+    target: TierTarget, goal: Goal, made: Candidate | None, *, served: bool, trained: bool, out_of_time: bool
 ) -> Next:
     """After one more try. `made` is None if it gave no file, and came from the teacher itself unless `trained`."""
     if served:
         return Next.STOP
-    if made and demand.meets_floor(made):  # and so is over a budget
+    if made and target.meets_floor(made):  # and so is over a budget
         return Next.A_CHEAPER_STUDENT
     if trained:
         return Next.ANOTHER_STUDENT if out_of_time else Next.WIDER_NUMBERS
     # The teacher is the last resort, so it goes on whatever the time, unless the floor is well over it.
-    return Next.STOP if made and demand.floor > goal.teacher + goal.noise else Next.WIDER_NUMBERS
+    return Next.STOP if made and target.floor > goal.teacher + goal.noise else Next.WIDER_NUMBERS
 
 
 def fewest(options: Sequence[float], passes: Callable[[float], bool], may_try: Callable[[], bool]) -> float | None:
@@ -122,21 +122,21 @@ def fewest(options: Sequence[float], passes: Callable[[float], bool], may_try: C
     return options[low] if low < len(options) else None
 
 
-def choose(demands: Sequence[Demand], candidates: Sequence[Candidate]) -> list[tuple[Demand, list[Candidate]]]:
+def choose(targets: Sequence[TierTarget], candidates: Sequence[Candidate]) -> list[tuple[TierTarget, list[Candidate]]]:
     """For each tier, the accepted candidate of each runtime with the smallest download."""
     chosen = []
-    for demand in demands:
-        accepted = sorted(filter(demand.accepts, candidates), key=lambda each: -each.measured.download_bytes)
-        chosen.append((demand, list({each.measured.signed.runtime: each for each in accepted}.values())))
+    for target in targets:
+        accepted = sorted(filter(target.accepts, candidates), key=lambda each: -each.measured.download_bytes)
+        chosen.append((target, list({each.measured.signed.runtime: each for each in accepted}.values())))
     return chosen
 
 
-def explain_unmet(demand: Demand, candidates: Sequence[Candidate], metric: str) -> str:
-    lines = [f"Nothing meets tier {demand.tier.name!r}, whose floor is {metric} {demand.floor:.4f}."]
-    good = sorted(filter(demand.meets_floor, candidates), key=lambda each: each.measured.download_bytes)
-    small = [each for each in candidates if not demand.over_limits(each)]
+def explain_unmet(target: TierTarget, candidates: Sequence[Candidate], metric: str) -> str:
+    lines = [f"Nothing meets tier {target.tier.name!r}, whose floor is {metric} {target.floor:.4f}."]
+    good = sorted(filter(target.meets_floor, candidates), key=lambda each: each.measured.download_bytes)
+    small = [each for each in candidates if not target.over_limits(each)]
     if good:
-        lines.append(f"  The smallest that reaches the floor {'; it '.join(demand.over_limits(good[0]))}: {good[0]}")
+        lines.append(f"  The smallest that reaches the floor {'; it '.join(target.over_limits(good[0]))}: {good[0]}")
     if small:
         lines.append(f"  The best inside the budgets: {max(small, key=lambda each: each.metric)}")
     if candidates:

@@ -7,7 +7,7 @@ from shrinkship.compression.errors import ExportError
 from shrinkship.compression.model_files import describe
 from shrinkship.compression.outputs.agreement import Outputs
 from shrinkship.compression.outputs.parts import Part
-from shrinkship.compression.variants.evaluate import Examiner
+from shrinkship.compression.variants.evaluate import Evaluator
 from shrinkship.family import Family
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.meaning import declared, moved_name
@@ -24,11 +24,11 @@ def swapped_outputs(ours: Outputs, theirs: Outputs) -> tuple[int, int] | None:
     return None
 
 
-def check_follows(examiner: Examiner, previous: Family | None) -> None:
-    """Raise InputError if the apps that run `previous` would get the examiner's reference model, and misread it."""
-    agreement = examiner.agreement
+def check_follows(evaluator: Evaluator, previous: Family | None) -> None:
+    """Raise InputError if the apps that run `previous` would get the evaluator's reference model, and misread it."""
+    agreement = evaluator.agreement
     assert agreement
-    if previous is None or declared(previous.contract) != examiner.contract:
+    if previous is None or declared(previous.contract) != evaluator.contract:
         return
     record, variant = max(
         zip(previous.record.variants, previous.variants, strict=True), key=lambda pair: pair[1].metric
@@ -38,7 +38,7 @@ def check_follows(examiner: Examiner, previous: Family | None) -> None:
             raise InputError(f"the input {name!r} has another position than in `previous`. {_NEW_CONTRACT}")
         if not agreement.reference:
             return
-        shipped = examiner.outputs(variant.path, agreement.rows)
+        shipped = evaluator.outputs(variant.path, agreement.rows)
         if swapped := swapped_outputs(agreement.reference, shipped):
             raise InputError(f"output {swapped[0]} is what output {swapped[1]} was in `previous`. {_NEW_CONTRACT}")
         if record.signed.space is None and any(

@@ -56,7 +56,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Examiner:
+class Evaluator:
     """Each method raises ExportError if the file does not run. Without an `agreement`, only the metric is taken."""
 
     contract: Contract

@@ -14,7 +14,7 @@ from shrinkship.compression.outputs.agreement import MOST_LIMIT, Outputs
 from shrinkship.compression.outputs.parts import Part, worst_part
 from shrinkship.compression.tasks.verification import Verification
 from shrinkship.compression.variants.choose import Candidate
-from shrinkship.compression.variants.evaluate import Examiner
+from shrinkship.compression.variants.evaluate import Evaluator
 from shrinkship.family import Family
 from shrinkship_bridge.protocol.manifest import SignedVariant
 
@@ -38,10 +38,10 @@ class _Member:
 class Spaces:
     """Puts each of a family's files in the space of an earlier file that it agrees with, or in a new one."""
 
-    def __init__(self, examiner: Examiner, candidates: Sequence[Candidate], previous: Family | None) -> None:
-        assert examiner.agreement
-        self._examiner, self._agreement = examiner, examiner.agreement
-        self._faces = examiner.task if isinstance(examiner.task, Verification) else None
+    def __init__(self, evaluator: Evaluator, candidates: Sequence[Candidate], previous: Family | None) -> None:
+        assert evaluator.agreement
+        self._evaluator, self._agreement = evaluator, evaluator.agreement
+        self._faces = evaluator.task if isinstance(evaluator.task, Verification) else None
         self._members: list[_Member] = []
         self._placed: dict[Candidate, _Member] = {}
         if not self._agreement.embeddings:
@@ -57,7 +57,7 @@ class Spaces:
 
     def signed(self, candidate: Candidate, floor: float) -> SignedVariant:
         """A face model also gets thresholds: for its own templates, and for others that still reach the `floor`."""
-        signed, own, labels = candidate.measured.signed, self._placed.get(candidate), self._examiner.val.labels
+        signed, own, labels = candidate.measured.signed, self._placed.get(candidate), self._evaluator.val.labels
         if own is None or self._faces is None:
             return structs.replace(signed, space=own.space if own else None)
         assert labels is not None
@@ -73,7 +73,7 @@ class Spaces:
         return structs.replace(signed, threshold=threshold, space=own.space, cross_thresholds=cross)
 
     def _add_shipped(self, previous: Family) -> None:
-        ours, theirs = self._examiner.contract, previous.contract
+        ours, theirs = self._evaluator.contract, previous.contract
         if [(each.dtype, each.shape) for each in (*ours.inputs, *ours.outputs)] != [
             (each.dtype, each.shape) for each in (*theirs.inputs, *theirs.outputs)
         ]:
@@ -81,7 +81,7 @@ class Spaces:
         for record, variant in zip(previous.record.variants, previous.variants, strict=True):
             if space := record.signed.space:
                 with contextlib.suppress(ExportError):  # a file that no longer runs vouches for no space
-                    answers = self._examiner.answers(variant.path, self._examiner.val) if self._faces else None
+                    answers = self._evaluator.answers(variant.path, self._evaluator.val) if self._faces else None
                     vectors, cross = self._vectors(variant.path), record.signed.cross_thresholds
                     self._members.append(_Member(space, record.drift, vectors, answers, cross))
 
@@ -99,7 +99,7 @@ class Spaces:
         return _Member(nearest.space, round(drift, 6), vectors, measured.answers, nearest.cross_thresholds)
 
     def _vectors(self, path: Path) -> Outputs:
-        outputs = self._examiner.outputs(path, self._agreement.rows)
+        outputs = self._evaluator.outputs(path, self._agreement.rows)
         vectors = (outputs[index].float() for index in self._agreement.embeddings)
         return tuple(F.normalize(each) if self._faces else each for each in vectors)
 

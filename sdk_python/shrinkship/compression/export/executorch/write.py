@@ -22,7 +22,7 @@ from shrinkship.compression.export.executorch.calibration import calibrate
 from shrinkship.compression.export.executorch.shared_segments import without_repeats
 from shrinkship.compression.export.executorch.xnnpack import for_xnnpack
 from shrinkship.compression.export.half import in_float16, out_of_range
-from shrinkship.compression.export.module import INT8_SCOPE, Deployed
+from shrinkship.compression.export.module import INT8_SCOPE, ExportModule
 from shrinkship.compression.export.rewrites.substitutes import FOR_EXECUTORCH
 from shrinkship.compression.graph.dynamic_shapes import resized
 from shrinkship.compression.graph.network import CONVOLUTIONS, LAYERS, Network
@@ -41,7 +41,7 @@ def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor
     int8 = int8_nodes(network, calibration) if how.integer else ()
     if how.precision == "fp16":
         graph = in_float16(graph, inputs, out_of_range(network, calibration))
-    module: nn.Module = Deployed(graph, FOR_EXECUTORCH, int8)
+    module: nn.Module = ExportModule(graph, FOR_EXECUTORCH, int8)
     if how.integer:
         rows, shapes = inputs, dims
         if how.precision == "int8":  # calibrated in batches, whatever the file will take

@@ -49,14 +49,14 @@ internal class ConformanceTest {
             )
         },
         "keeps" to { state.worthKeeping().map { it.release } },
-        "last_resorts" to { state.lastResorts(text("contract"), number("now")).map { it.release } },
-        "lineups" to { state.lineup(text("contract"), given["bundled"].list(item = ::ModelSet)).map { it.release } },
+        "crash_retries" to { state.lastResorts(text("contract"), number("now")).map { it.release } },
+        "run_orders" to { state.lineup(text("contract"), given["bundled"].list(item = ::ModelSet)).map { it.release } },
         "manifests" to {
             val manifest = verify(bytes("envelope"), given["trusted_keys"].list(item = Json::text))
             checkManifest(manifest, text("model"), text("contract"), long("release"), long("min_release"))
             mapOf("variants" to manifest.variants.map { it.name })
         },
-        "news" to { isNews(state, ModelSet(given["held"]), given["verdict"].oneOf(Verdict.entries)) },
+        "reported_trials" to { isNews(state, ModelSet(given["held"]), given["verdict"].oneOf(Verdict.entries)) },
         "offers" to {
             val offer = Json.decode(bytes("offer"), "the offer", ::Offer)
             wantedReleases(
