@@ -13,7 +13,7 @@ from torch import nn
 import shrinkship as ss
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.model_files import describe
-from shrinkship.compression.model_files.input_order import bind, shared_order
+from shrinkship.compression.from_files.input_order import bind, shared_order
 from shrinkship_bridge import Bridge, runtimes
 from shrinkship_bridge.errors import InputError
 from tests.compression.onnx_files import linear_file

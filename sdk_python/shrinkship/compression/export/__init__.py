@@ -35,7 +35,7 @@ def import_exporter(runtime: str) -> Callable[[Network, Contract, Sequence[Tenso
     """Each takes seconds to import, so only when it is needed."""
     with quietly():
         if runtime == "onnxruntime":
-            from shrinkship.compression.export.onnx import write_onnx
+            from shrinkship.compression.export.onnx.write import write_onnx
 
             return write_onnx
         from shrinkship.compression.export.executorch.write import write_pte

@@ -19,7 +19,7 @@ from shrinkship.compression.export.rewrites.masked_assignment import Selection
 from shrinkship.compression.export.rewrites.substitutes import FOR_ONNX
 from shrinkship.compression.graph.network import Network, Node
 from shrinkship.compression.graph.weight_grid import codes_of
-from shrinkship.compression.model_files.onnx import strip_notes
+from shrinkship.compression.export.onnx.imports import strip_notes
 from shrinkship_bridge import runtimes
 from shrinkship_bridge.protocol.contract import Contract
 from shrinkship_bridge.runtimes.inputs import Array

@@ -21,8 +21,8 @@ from shrinkship.compression.errors import ExportError
 from shrinkship.compression.export import runtime_of
 from shrinkship.compression.export.contract import numbered
 from shrinkship.compression.model_files import describe
-from shrinkship.compression.model_files.input_order import bind, shared_order
-from shrinkship.compression.model_files.onnx import write_self_contained
+from shrinkship.compression.from_files.input_order import bind, shared_order
+from shrinkship.compression.export.onnx.imports import write_self_contained
 from shrinkship.compression.outputs.agreement import Agreement, default_limit
 from shrinkship.compression.tasks.base import Task, gather_assets
 from shrinkship.compression.variants.build_family import FamilyBuilder
