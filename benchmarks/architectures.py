@@ -126,7 +126,7 @@ def run(name: str, folder: Path) -> str:
     network = ss.quantize(student, train=data, task=task).network
     contract = contract_of(network, rows[:1].inputs, rows.keywords, [{} for _ in rows.inputs], task)
     path, inputs = folder / f"{name}.pte", list(calls(contract, rows.inputs))
-    delegated = write_model(network, contract, rows.inputs, path)
+    delegated = write_model(network, contract, rows.inputs, path).delegated
     with running("executorch", path, inputs[0]) as file:
         got = np.concatenate([outputs[0] for outputs in file.run(inputs)])
     agreement = np.corrcoef(got.ravel(), student(*rows.inputs).numpy().ravel())[0, 1]

@@ -28,8 +28,8 @@ from shrinkship_bridge.protocol.manifest import Manifest
 from shrinkship_bridge.protocol.offer import Offer
 from shrinkship_bridge.protocol.profile import Profile, Runtime
 from shrinkship_bridge.protocol.report import SAMPLES, Reports, TrialReport, UsageReport, bucket_of
-from shrinkship_bridge.rules.releases import cohort
 from shrinkship_bridge.rules.patch_chain import cheapest_chain
+from shrinkship_bridge.rules.releases import cohort
 
 CHIPS, HANDSETS, STEPS = 300, 3000, (5, 25, 50, 100)
 NEW_INSTALLS, VISITS_A_DAY = 0.05, 4

@@ -2,7 +2,7 @@
 
     python -m benchmarks.selection --data DIR [--fit]
 
-docs/selection.md defines each of them.
+docs/reference/selection.md defines each of them.
 """
 
 import csv
@@ -18,16 +18,15 @@ import click
 import numpy as np
 from msgspec.structs import replace
 
-from shrinkship_bridge.protocol.basics import EMPTY, File
+from shrinkship_bridge.protocol.basics import DAY_S, EMPTY, File
 from shrinkship_bridge.protocol.contract import Contract
 from shrinkship_bridge.protocol.manifest import Manifest, Sample, SignedVariant
 from shrinkship_bridge.protocol.offer import Choice
 from shrinkship_bridge.protocol.profile import BUDGET_STEPS, Profile, Runtime
 from shrinkship_bridge.protocol.report import TrialReport, Verdict, bucket_of
 from shrinkship_bridge.rules.state import ModelSet, State
-from shrinkship_bridge.protocol.basics import DAY_S
 from shrinkship_bridge.rules.transitions import after_activation, after_day, after_download, after_failure, after_use
-from shrinkship_bridge.rules.variants import conditions, should_report, judge_trial, runtime_stamp, shortlist
+from shrinkship_bridge.rules.variants import conditions, judge_trial, runtime_stamp, shortlist, should_report
 from shrinkship_bridge.runtimes.trial import MAX_RUNS, p95_at_most, sample_times
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.field.batches import BATCH, WAITING, as_waiting

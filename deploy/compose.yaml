@@ -1,4 +1,4 @@
-# One machine: nginx, two replicas, PostgreSQL and an S3 store. docs/deployment.md says how to start it.
+# One machine: nginx, two replicas, PostgreSQL and an S3 store. docs/reference/deployment.md says how to start it.
 name: shrinkship
 
 x-confined: &confined

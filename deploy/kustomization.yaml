@@ -1,4 +1,4 @@
-# kubectl apply -k deploy. docs/deployment.md lists the two secrets that must exist first.
+# kubectl apply -k deploy. docs/reference/deployment.md lists the two secrets that must exist first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: shrinkship

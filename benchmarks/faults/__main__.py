@@ -2,8 +2,8 @@
 
     python -m benchmarks.faults [--runs 1000] [--seed 0]
 
-After each run another process opens the same cache, and must find the right model, bit for bit. docs/bridge.md says
-which is right for each fault. The exit status is 1 if any run falls short.
+After each run another process opens the same cache, and must find the right model, bit for bit. The bridge's figures
+in the docs say which is right for each fault. The exit status is 1 if any run falls short.
 """
 
 import argparse

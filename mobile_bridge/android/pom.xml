@@ -142,7 +142,7 @@
                         </tokenfilter>
                       </filterchain>
                     </copy>
-                    <fail message="docs/android.md has no @{tag} block">
+                    <fail message="docs/guides/android.md has no @{tag} block">
                       <condition><length file="${out}/guide/@{to}" length="0"/></condition>
                     </fail>
                   </sequential>

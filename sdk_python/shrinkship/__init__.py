@@ -11,12 +11,12 @@ _HOMES = {
     "Family": "shrinkship.family",
     "ShrinkshipError": "shrinkship_bridge.errors",
     "Tier": "shrinkship_registry.tiers",
-    "Classification": "shrinkship.compression.tasks.base",
+    "Classification": "shrinkship.compression.tasks.classification",
     "ExportError": "shrinkship.compression.errors",
-    "NextWord": "shrinkship.compression.tasks.base",
+    "NextWord": "shrinkship.compression.tasks.next_word",
     "Student": "shrinkship.compression.student",
     "Task": "shrinkship.compression.tasks.base",
-    "UnmetTierError": "shrinkship.compression.errors",
+    "UnmetTierError": "shrinkship.family",
     "Verification": "shrinkship.compression.tasks.verification",
     "compress": "shrinkship.compression.compress",
     "distill": "shrinkship.compression.steps",
@@ -29,17 +29,17 @@ if TYPE_CHECKING:
     from shrinkship.client import Client as Client
     from shrinkship.compression.compress import compress as compress
     from shrinkship.compression.errors import ExportError as ExportError
-    from shrinkship.compression.errors import UnmetTierError as UnmetTierError
     from shrinkship.compression.steps import distill as distill
     from shrinkship.compression.steps import export as export
     from shrinkship.compression.steps import prune as prune
     from shrinkship.compression.steps import quantize as quantize
     from shrinkship.compression.student import Student as Student
-    from shrinkship.compression.tasks.base import Classification as Classification
-    from shrinkship.compression.tasks.base import NextWord as NextWord
     from shrinkship.compression.tasks.base import Task as Task
+    from shrinkship.compression.tasks.classification import Classification as Classification
+    from shrinkship.compression.tasks.next_word import NextWord as NextWord
     from shrinkship.compression.tasks.verification import Verification as Verification
     from shrinkship.family import Family as Family
+    from shrinkship.family import UnmetTierError as UnmetTierError
     from shrinkship_bridge.errors import ShrinkshipError as ShrinkshipError
     from shrinkship_registry.tiers import Tier as Tier
 else:

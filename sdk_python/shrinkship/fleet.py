@@ -10,8 +10,8 @@ from typing import Any, Self
 from shrinkship_bridge import Bridge, Model, UpdateResult
 from shrinkship_bridge.bridge import PathLike, read_config
 from shrinkship_bridge.local.device import Clock
-from shrinkship_bridge.protocol.config import DeviceConfig
 from shrinkship_bridge.protocol.basics import DAY_S
+from shrinkship_bridge.protocol.config import DeviceConfig
 from shrinkship_bridge.runtimes.inputs import Array
 
 

@@ -14,7 +14,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from shrinkship.family import Family
 from shrinkship_bridge.errors import InputError, ShrinkshipError
 from shrinkship_bridge.protocol.basics import MB, NAME_RULE, Count, Name, cause_of, matching
-from shrinkship_bridge.protocol.runtimes import RUNTIMES
+from shrinkship_bridge.protocol.runtimes import DEFAULT_RUNTIME, RUNTIMES
 from shrinkship_registry.tiers import Tier, check_tiers
 
 MAX_BYTES = MB
@@ -63,7 +63,7 @@ class Keys(Struct):
     assets: dict[str, str] = {}
     max_minutes: Annotated[float, Meta(gt=0, le=MAX_MINUTES)] = 10
     max_deviation: Annotated[float, Meta(gt=0)] | None = None
-    runtimes: Annotated[tuple[str, ...], Meta(min_length=1)] = ("executorch",)
+    runtimes: Annotated[tuple[str, ...], Meta(min_length=1)] = (DEFAULT_RUNTIME,)
     dynamic_shapes: list[dict[int, tuple[Count, Count]]] | None = None
     device: Annotated[str, matching(r"^(cpu|mps|cuda(:\d+)?)$", "cpu, mps, cuda or cuda:N")] = "cpu"
     seed: Count = 0

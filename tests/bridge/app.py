@@ -12,9 +12,8 @@ from shrinkship.family import Family
 from shrinkship.keys import public_pem
 from shrinkship_bridge import Bridge, runtimes
 from shrinkship_bridge.local.device import Clock
-from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.basics import DAY_S, File
 from shrinkship_bridge.protocol.config import DeviceConfig
-from shrinkship_bridge.protocol.basics import DAY_S
 from tests.families import CONTRACT, LAB_SPEED, SPECS, make_family
 
 X = np.linspace(0, 1, 64, dtype=np.float32).reshape(1, 64)

@@ -6,14 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from shrinkship_bridge.protocol.basics import EMPTY, File
+from shrinkship_bridge.protocol.basics import DAY_S, EMPTY, File
 from shrinkship_bridge.protocol.offer import COHORTS, Patch
-from shrinkship_bridge.rules.journal import Draws
-from shrinkship_bridge.rules.releases import cohort
 from shrinkship_bridge.rules.backoff import next_check_s
+from shrinkship_bridge.rules.journal import Draws
 from shrinkship_bridge.rules.patch_chain import cheapest_chain
+from shrinkship_bridge.rules.releases import cohort
 from shrinkship_bridge.rules.state import ModelSet, State, run_order
-from shrinkship_bridge.protocol.basics import DAY_S
 from shrinkship_bridge.rules.transitions import after_failure
 
 FILES = [EMPTY, *(File(str(n) * 64, 1000) for n in range(1, 5))]

@@ -158,7 +158,7 @@ def test_an_unrolled_lstm_runs_almost_wholly_inside_the_delegate(tmp_path):
     )
     x, path = torch.randn(48, 3, 4), tmp_path / "model.pte"
     network = ss.quantize(model, train=x).network
-    assert write_model(network, contract_of(network, [x[:1]], None, [{}], ss.Task()), [x], path) > 0.95
+    assert write_model(network, contract_of(network, [x[:1]], None, [{}], ss.Task()), [x], path).delegated > 0.95
     assert error(*run_file(path, x), model(x)) < 0.05
 
 

@@ -12,7 +12,7 @@ from torch import nn
 
 import shrinkship as ss
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.model_files import describe
+from shrinkship.compression.export import describe
 from shrinkship.compression.from_files.input_order import bind, shared_order
 from shrinkship_bridge import Bridge, runtimes
 from shrinkship_bridge.errors import InputError

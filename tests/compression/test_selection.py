@@ -7,8 +7,9 @@ from hypothesis import given
 import shrinkship as ss
 from shrinkship.compression.outputs.agreement import Deviation
 from shrinkship.compression.search.forecast import Goal
+from shrinkship.compression.search.next_file import Next, fewest, what_next
 from shrinkship.compression.variants.certify import judge
-from shrinkship.compression.variants.choose import Candidate, TierTarget, Next, choose, fewest, knee, what_next
+from shrinkship.compression.variants.choose import Candidate, TierTarget, choose, knee
 from shrinkship_registry.records import Score, Stage
 
 
@@ -61,7 +62,8 @@ def test_a_tier_falls_when_anything_it_may_be_served_is_clearly_under_its_floor_
 def test_each_tier_takes_the_smallest_that_it_accepts():
     small, middle, large = candidate(10, 0.8), candidate(20, 0.9), candidate(40, 0.91)
     chosen = choose(
-        [TierTarget(ss.Tier("a"), 0.75), TierTarget(ss.Tier("b"), 0.85), TierTarget(ss.Tier("c"), 1)], [large, small, middle]
+        [TierTarget(ss.Tier("a"), 0.75), TierTarget(ss.Tier("b"), 0.85), TierTarget(ss.Tier("c"), 1)],
+        [large, small, middle],
     )
     assert [own for _, own in chosen] == [[small], [middle], []]
     assert knee([small, middle, large]) is middle

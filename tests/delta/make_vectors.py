@@ -2,7 +2,7 @@
 
     python -m tests.delta.make_vectors
 
-All but the model vectors are assembled byte by byte from `docs/patches.md`, with no help from the encoder.
+All but the model vectors are assembled byte by byte from `docs/reference/patches.md`, with no help from the encoder.
 """
 
 import hashlib

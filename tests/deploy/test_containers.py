@@ -30,7 +30,7 @@ FOLDERS = [backends.WEED, DEPLOY.parent / "build/deploy-tools/bin", os.environ["
 
 def tool(name):
     found = shutil.which(name, path=os.pathsep.join(map(str, FOLDERS)))
-    assert found, f"{name} is not installed; docs/deployment.md says how to get it"
+    assert found, f"{name} is not installed; docs/reference/deployment.md says how to get it"
     return found
 
 

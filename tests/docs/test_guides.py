@@ -52,7 +52,7 @@ def test_an_app_team_ships_a_model_and_its_update_and_then_does_as_the_readme_do
     with serving(tmp_path) as server:
         Path("shrinkship-home").symlink_to(server.home)
         names = {}
-        follow("docs/apps.md", server.url, names)
+        follow("docs/guides/apps.md", server.url, names)
         assert (names["result"].status, names["scores"].argmax()) == ("activated", names["labels"][0])
         assert names["model"].release == 2
         assert names["update"].record.parent
@@ -69,7 +69,7 @@ def test_an_app_team_ships_a_model_and_its_update_and_then_does_as_the_readme_do
 
 
 def test_the_recipe_on_its_page_is_valid():
-    [recipe] = (each.content for each in tokens("docs/recipes.md") if each.info == "toml")
+    [recipe] = (each.content for each in tokens("docs/reference/recipes.md") if each.info == "toml")
     Path("recipe.toml").write_text(recipe)
     Path("model.py").write_text("def load_teacher(): ...\ndef validation_loader(): ...\n")
     Path("data").mkdir()
@@ -78,8 +78,8 @@ def test_the_recipe_on_its_page_is_valid():
 
 
 def test_ops_stage_halt_and_roll_back_by_tier(staged):
-    printed, names = follow_as("operator", "docs/ops.md", staged)
-    page = (ROOT / "docs/ops.md").read_text("utf-8")
+    printed, names = follow_as("operator", "docs/guides/ops.md", staged)
+    page = (ROOT / "docs/guides/ops.md").read_text("utf-8")
     assert "entry: stable 1, withdrawn 2\nflagship: stable 2\n" in printed["shrinkship status digits"]
     assert re.sub(r"(?<=contract )\w+", "34d7f117deca", printed["shrinkship status digits"]) in page
     assert printed["shrinkship tiers edit digits flagship --min-ram-mb 3000"].partition("digits, contract")[0] in page
@@ -96,7 +96,7 @@ def test_an_analyst_finds_the_chip_that_got_slower(staged):
             where = cell(model="digits", release=release, chip=chip)
             add_usage(registry, timings(rng, 50, ms), where)
             add_trials(registry, 20, where)
-    printed, names = follow_as("analyst", "docs/analysts.md", staged)
+    printed, names = follow_as("analyst", "docs/guides/analysts.md", staged)
     first = printed["shrinkship compare digits 1 2 --by chip"].splitlines()[1].split()
     assert (first[0], "slower" in first) == ("mt6765", True)
     assert names["slower"].chip.tolist() == ["mt6765"]

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from shrinkship_bridge import Bridge, FormatError, StorageError
 from shrinkship_bridge.bridge import read_config
 from shrinkship_bridge.disk import read_json
-from shrinkship_bridge.protocol.manifest import manifest_in
 from shrinkship_bridge.local.device import Device
 from shrinkship_bridge.patch import apply_patch
 from shrinkship_bridge.protocol import signatures
+from shrinkship_bridge.protocol.manifest import manifest_in
 from shrinkship_bridge.rules.journal import Journal
 from shrinkship_bridge.rules.state import State
 from tests.bridge.app import PROFILE, X

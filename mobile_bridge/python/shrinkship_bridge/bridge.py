@@ -15,9 +15,8 @@ from shrinkship_bridge.local.context import ModelContext
 from shrinkship_bridge.local.device import Clock, Device
 from shrinkship_bridge.local.space_note import SpaceNote, note_path
 from shrinkship_bridge.model import Model
-from shrinkship_bridge.protocol.basics import decode
+from shrinkship_bridge.protocol.basics import DAY_S, decode
 from shrinkship_bridge.protocol.config import DeviceConfig
-from shrinkship_bridge.protocol.basics import DAY_S
 
 PathLike = str | os.PathLike[str]
 

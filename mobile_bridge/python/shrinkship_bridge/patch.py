@@ -1,4 +1,4 @@
-"""Apply a patch, from disk to disk and in bounded memory. `docs/patches.md` gives the format."""
+"""Apply a patch, from disk to disk and in bounded memory. `docs/reference/patches.md` gives the format."""
 
 import hashlib
 import io

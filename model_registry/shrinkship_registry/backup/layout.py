@@ -1,4 +1,4 @@
-"""A backup on disk. Every later Shrinkship must read what this one writes: `docs/backup.md` states the layout."""
+"""A backup on disk, which every later Shrinkship must read. `docs/reference/backup.md` states the layout."""
 
 import gzip
 import os

@@ -1,4 +1,4 @@
-"""Make patches that know tensors. `docs/patches.md` gives the format, and `shrinkship_bridge.patch` applies it."""
+"""Make patches that know tensors, which `shrinkship_bridge.patch` applies. See `docs/reference/patches.md`."""
 
 import os
 from pathlib import Path

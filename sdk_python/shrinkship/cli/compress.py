@@ -19,7 +19,7 @@ REPORT = "report.html"
 @click.option("--check", is_flag=True, help="Only check the recipe. None of its code is run.")
 def compress(path: Path, minutes: float | None, output: Path | None, check: bool) -> None:
     """Compress a model as a TOML recipe says, and save the family with a report."""
-    from shrinkship.compression.errors import UnmetTierError
+    from shrinkship.family import UnmetTierError
     from shrinkship.family.report import write_report
     from shrinkship.recipe import read_recipe
 

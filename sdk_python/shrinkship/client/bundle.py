@@ -7,9 +7,8 @@ from tempfile import TemporaryDirectory
 from shrinkship_bridge.disk import write_file
 from shrinkship_bridge.errors import FormatError, InputError
 from shrinkship_bridge.local.cache import BUNDLE_MANIFEST
-from shrinkship_bridge.protocol.manifest import manifest_in
 from shrinkship_bridge.protocol.basics import File
-from shrinkship_bridge.protocol.manifest import Manifest
+from shrinkship_bridge.protocol.manifest import Manifest, manifest_in
 
 
 def bundled_files(manifest: Manifest, variants: Collection[str]) -> list[File]:

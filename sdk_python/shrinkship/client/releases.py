@@ -119,7 +119,8 @@ class ReleaseCalls(Calls):
 
     def download(self, model: str, release: int) -> Family:
         """A release's whole family, with its teacher and training state. `Family.save` keeps it past this process."""
-        from shrinkship.family import Family, layout, scratch_folder
+        from shrinkship.family import Family, layout
+        from shrinkship.family_files import scratch_folder
 
         record, folder = self.release(model, release).family, scratch_folder()
         paths = {file.sha256: self._server.download(file, folder / name) for name, file in layout(record).items()}

@@ -4,19 +4,20 @@ import math
 from collections.abc import Sequence
 from numbers import Real
 
-from shrinkship.compression.tasks.base import Classification, Task
-from shrinkship.family import Family
+from shrinkship.compression.tasks.base import Task
+from shrinkship.compression.tasks.classification import Classification
+from shrinkship.family_files import FamilyFiles
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.tiers import Tier, check_tiers
 
 
 def checked(
-    task: Task | None, tiers: Sequence[Tier], previous: Family | None, max_deviation: float | None
+    task: Task | None, tiers: Sequence[Tier], previous: FamilyFiles | None, max_deviation: float | None
 ) -> tuple[Task, tuple[Tier, ...]]:
     """The task, or the default one, and the tiers from lowest to highest."""
     if not isinstance(task, Task | None):
         raise InputError("task must be an instance of ss.Task, such as ss.Classification()")
-    if not isinstance(previous, Family | None):
+    if not isinstance(previous, FamilyFiles | None):
         raise InputError(f"previous must be a Family, not a {type(previous).__name__}; Family.load opens a saved one")
     limit: object = max_deviation
     if limit is not None and not (isinstance(limit, Real) and (0 < float(limit) < 1 or float(limit) == math.inf)):

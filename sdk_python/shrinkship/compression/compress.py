@@ -17,7 +17,7 @@ from shrinkship.compression.arguments import checked
 from shrinkship.compression.capture.eager import as_module
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.export import import_exporter
+from shrinkship.compression.export import import_writer
 from shrinkship.compression.export.contract import contract_of, read_dynamic
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.run import Forward, pick_device, seeded
@@ -29,16 +29,17 @@ from shrinkship.compression.search.resume import work_folder
 from shrinkship.compression.search.students import Search
 from shrinkship.compression.search.update import update_shipped
 from shrinkship.compression.student import as_student_of, network_of, with_window
-from shrinkship.compression.tasks.base import Task, gather_assets
+from shrinkship.compression.tasks.assets import gather_assets
+from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.variants.build_family import FamilyBuilder
 from shrinkship.compression.variants.certify import Certifier
 from shrinkship.compression.variants.choose import targets_of
 from shrinkship.compression.variants.compare import check_follows
 from shrinkship.compression.variants.evaluate import Evaluator
-from shrinkship.family import Family
+from shrinkship.family import Family, family_of
 from shrinkship_bridge.errors import InputError
-from shrinkship_bridge.protocol.runtimes import RUNTIMES
+from shrinkship_bridge.protocol.runtimes import DEFAULT_RUNTIME, RUNTIMES
 from shrinkship_registry.records import Score, Stage, TeacherRecord
 from shrinkship_registry.tiers import Tier
 
@@ -58,7 +59,7 @@ def compress(
     students: Sequence[nn.Module] = (),
     unlabeled: Any = None,
     previous: Family | None = None,
-    runtimes: Sequence[str] = ("executorch",),
+    runtimes: Sequence[str] = (DEFAULT_RUNTIME,),
     assets: Mapping[str, str | Path] | None = None,
     example_inputs: Any = None,
     dynamic_shapes: Any = None,
@@ -66,7 +67,7 @@ def compress(
     seed: int = 0,
     progress: bool = True,
 ) -> Family:
-    """Find, for each tier, the smallest and fastest student that still reaches its floor. See docs/compression.md."""
+    """Find, for each tier, the smallest and fastest student that still reaches its floor."""
     started = time.monotonic()
     task, tiers = checked(task, tiers, previous, max_deviation)
     if not 0 < max_minutes < float("inf"):
@@ -131,7 +132,8 @@ def compress(
             certifier = None
             for rows in test_rows:
                 certifier = Certifier(job.evaluator, rows, (answers, job.answers(network, rows)))
-            return builder.family(targets, workshop.made, job.notes, record, previous, runtimes, certifier=certifier)
+            built = builder.build(targets, workshop.made, job.notes, record, previous, runtimes, certifier=certifier)
+            return family_of(built)
 
 
 def _run(workshop: Workshop, students: Sequence[Network], runtimes: Sequence[str], previous: Family | None) -> Stage:
@@ -150,7 +152,9 @@ def _run(workshop: Workshop, students: Sequence[Network], runtimes: Sequence[str
     if previous:
         seconds = max(job.seconds_left / len(targets) - exporting * len(runtimes), job.seconds_left / len(targets) / 2)
         open_targets = [
-            d for d in open_targets if not update_shipped(workshop, previous, d, goals[d.floor], runtimes, max(seconds, 3))
+            d
+            for d in open_targets
+            if not update_shipped(workshop, previous, d, goals[d.floor], runtimes, max(seconds, 3))
         ]
         if not open_targets:
             return stage
@@ -179,7 +183,7 @@ def _teacher_stage(workshop: Workshop, score: Score, runtime: str, needed: bool)
     untimed = Stage("teacher", "not timed", score, job.teacher.parameters, job.macs(job.teacher))
     if guess > 30 and guess > 0.2 * job.seconds_left:
         return untimed, guess
-    import_exporter(runtime)
+    import_writer(runtime)
     started = time.monotonic()
     try:
         return workshop.stage("teacher", "fp32", job.teacher.copy(), runtime, score)[0], time.monotonic() - started

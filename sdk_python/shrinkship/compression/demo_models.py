@@ -8,7 +8,7 @@ from torch import nn
 
 from shrinkship.compression.compress import compress
 from shrinkship.compression.graph.run import seeded
-from shrinkship.compression.tasks.base import Classification
+from shrinkship.compression.tasks.classification import Classification
 from shrinkship.family import Family
 from shrinkship_bridge.runtimes.inputs import Array
 from shrinkship_registry.tiers import Tier

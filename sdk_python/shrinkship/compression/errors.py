@@ -2,13 +2,8 @@
 
 import re
 import textwrap
-from typing import TYPE_CHECKING
 
 from shrinkship_bridge.errors import ShrinkshipError
-
-if TYPE_CHECKING:
-    from shrinkship.family import Family
-
 
 _MISSING = re.compile(  # as ExecuTorch's exporter and runtime say it, and then ONNX's
     r"Missing out variants: \{'([\w:]+)|kernel '([\w:]+)[\w.]*' not found"
@@ -28,14 +23,6 @@ class MissingOperatorError(ExportError):
             f"the runtime has no operator for {operator}. "
             "Write that step with other torch functions, do it in the app, or try the other runtime."
         )
-
-
-class UnmetTierError(ShrinkshipError):
-    """No candidate meets some tier. `family` serves the tiers that were met, if any were."""
-
-    def __init__(self, message: str, family: "Family | None") -> None:
-        super().__init__(message)
-        self.family = family
 
 
 def missing_operator(error: BaseException) -> MissingOperatorError | None:

@@ -15,7 +15,9 @@ import numpy as np
 import torch
 
 from shrinkship.compression.compress import compress
-from shrinkship.compression.tasks.base import Classification, NextWord, Task
+from shrinkship.compression.tasks.base import Task
+from shrinkship.compression.tasks.classification import Classification
+from shrinkship.compression.tasks.next_word import NextWord
 from shrinkship.compression.tasks.verification import Verification
 from shrinkship.family import Family
 from shrinkship.recipe import SPLITS, Function, Recipe

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from shrinkship.compression.capture import squeezed_like_teacher
 from shrinkship.compression.data import Rows, Split
-from shrinkship.compression.export import check_other_shape, naming_selections, runtime_of, write_model
+from shrinkship.compression.export import check_other_shape, naming_selections, write_model
 from shrinkship.compression.export.contract import contract_of, read_dynamic
 from shrinkship.compression.graph.dynamic_shapes import Dynamic
 from shrinkship.compression.graph.network import Network, as_tuple
@@ -22,7 +22,8 @@ from shrinkship.compression.graph.run import Forward, pick_device, seeded
 from shrinkship.compression.outputs.agreement import MOST_ELEMENTS
 from shrinkship.compression.outputs.parts import parts_of
 from shrinkship.compression.student import Student, as_student_of, network_of
-from shrinkship.compression.tasks.base import Classification, Task
+from shrinkship.compression.tasks.base import Task
+from shrinkship.compression.tasks.classification import Classification
 from shrinkship.compression.techniques.architectures import STUDENTS, derive
 from shrinkship.compression.techniques.pruning import Importance, prune_share, prune_weights
 from shrinkship.compression.techniques.quantization import by_sensitivity, grid_for, natural_precision, quantized
@@ -30,6 +31,7 @@ from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.training.loop import RATE, Cycle
 from shrinkship.compression.training.loop import train as train_cycle
 from shrinkship_bridge.errors import InputError, refuse_secrets
+from shrinkship_bridge.protocol.runtimes import runtime_of
 
 CALIBRATION_ROWS = 256
 

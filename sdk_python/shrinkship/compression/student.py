@@ -13,7 +13,7 @@ from shrinkship.compression.errors import ExportError
 from shrinkship.compression.graph.dynamic_shapes import Dynamic
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.run import Forward, widened
-from shrinkship.compression.tasks.base import Classification, NextWord, Task
+from shrinkship.compression.tasks.base import Task
 from shrinkship_bridge.errors import InputError
 
 
@@ -65,8 +65,8 @@ def network_of(
         if any(set(asked) - {0, *free} for asked, free in zip(dynamic or (), model.dynamic, strict=False)):
             raise InputError(f"the {role}'s shapes are fixed by now: give dynamic_shapes to the first stage")
         return model.network
-    network = capture(model, rows.inputs, rows.keywords, dynamic, isinstance(task, NextWord), role)
-    if isinstance(task, Classification):
+    network = capture(model, rows.inputs, rows.keywords, dynamic, task.reads_sequence, role)
+    if task.wants_logits:
         split_off_softmax(network)
     return network
 
@@ -74,7 +74,7 @@ def network_of(
 def with_window(model: nn.Module, rows: Rows, task: Task, dynamic: Dynamic, window: int) -> Network | None:
     """A word model that reads only its last tokens. None for any other, and for one that needs them all."""
     sequences = all(each.ndim == 2 and each.shape == rows.inputs[0].shape for each in rows.inputs)
-    if not isinstance(task, NextWord) or isinstance(model, Student) or not sequences or any(map(any, dynamic)):
+    if not task.reads_sequence or isinstance(model, Student) or not sequences or any(map(any, dynamic)):
         return None
     try:
         network = capture(model, rows.inputs, rows.keywords, dynamic, last_position=True, window=window)

@@ -1,74 +1,34 @@
 """A family: the variants made from one teacher, as files beside their record."""
 
-import atexit
 import re
-import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from shrinkship.family.summary import summarise
+from shrinkship.family_files import Built, FamilyFiles
 from shrinkship_bridge.disk import newer_format, write_file
-from shrinkship_bridge.errors import FormatError, InputError, refuse_secrets
+from shrinkship_bridge.errors import FormatError, InputError, ShrinkshipError, refuse_secrets
 from shrinkship_bridge.protocol.basics import File, decode
-from shrinkship_bridge.protocol.contract import Contract
+from shrinkship_bridge.protocol.contract import Contract as Contract
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_registry.extras import needs_extra
-from shrinkship_registry.records import FamilyRecord, Score, Stage, VariantRecord
+from shrinkship_registry.records import FamilyRecord
+from shrinkship_registry.records import Score as Score
+from shrinkship_registry.records import Stage as Stage
+from shrinkship_registry.records import VariantRecord as VariantRecord
 from shrinkship_registry.tiers import Tier
 
 if TYPE_CHECKING:
     from shrinkship.compression.tasks.base import Task
 
 RECORD = "family.json"
-SUFFIXES = {"executorch": ".pte", "onnxruntime": ".onnx"}
 
 
-@dataclass(frozen=True)
-class Variant:
-    """One compressed student as one runnable file, and what was measured on that file."""
-
-    name: str
-    path: Path
-    runtime: str
-    size_bytes: int
-    download_bytes: int
-    patch_bytes: int | None
-    metric: float
-    test: Score | None
-    peak_memory_bytes: int
-    p50_ms: float
-    p95_ms: float
-    macs: int | None
-    threshold: float | None
-    stages: tuple[Stage, ...]
-
-
-class Family:
-    """`record` describes it, and `paths` says where each of the record's files is, by hash."""
-
-    def __init__(self, record: FamilyRecord, paths: Mapping[str, Path]) -> None:
-        self.record = record
-        self.paths = dict(paths)
-
-    @property
-    def variants(self) -> list[Variant]:
-        return [self._variant(each) for each in self.record.variants]
-
-    @property
-    def contract(self) -> Contract:
-        return self.record.contract
-
-    @property
-    def tiers(self) -> tuple[Tier, ...]:
-        return self.record.tiers
-
-    @property
-    def assets(self) -> dict[str, Path]:
-        return {name: self.paths[file.sha256] for name, file in self.record.assets.items()}
+class Family(FamilyFiles):
+    """The variants that were made from one teacher, as `compress` returns them."""
 
     def summary(self) -> str:
         return summarise(self.record)
@@ -141,26 +101,23 @@ class Family:
         with needs_extra("compress"):
             from shrinkship.compression.from_files import from_files
 
-        return from_files(paths, val, task, tiers, ranges, assets, previous, max_deviation)
+        return family_of(from_files(paths, val, task, tiers, ranges, assets, previous, max_deviation))
 
-    def _variant(self, record: VariantRecord) -> Variant:
-        signed = record.signed
-        return Variant(
-            name=signed.name,
-            path=self.paths[signed.file.sha256],
-            runtime=signed.runtime,
-            size_bytes=signed.file.size,
-            download_bytes=record.download_bytes,
-            patch_bytes=record.patch_bytes,
-            metric=signed.metric,
-            test=record.test,
-            peak_memory_bytes=signed.peak_memory_bytes,
-            p50_ms=signed.p50_ms,
-            p95_ms=signed.p95_ms,
-            macs=record.macs,
-            threshold=signed.threshold,
-            stages=record.stages,
-        )
+
+class UnmetTierError(ShrinkshipError):
+    """No candidate meets some tier. `family` serves the tiers that were met, if any were."""
+
+    def __init__(self, message: str, family: Family | None) -> None:
+        super().__init__(message)
+        self.family = family
+
+
+def family_of(built: Built) -> Family:
+    """Raises UnmetTierError if a tier has no variant."""
+    family = Family(built.files.record, built.files.paths) if built.files else None
+    if built.unmet or family is None:
+        raise UnmetTierError(built.unmet, family)
+    return family
 
 
 def layout(record: FamilyRecord) -> dict[str, File]:
@@ -177,7 +134,8 @@ def _plain_layout(record: FamilyRecord) -> dict[str, File]:
     files = {f"assets/{file.sha256[:12]}-{name}": file for name, file in record.assets.items()}
     for variant in record.variants:
         signed = variant.signed
-        files[f"variants/{signed.name}-{signed.file.sha256[:12]}{SUFFIXES.get(signed.runtime, '')}"] = signed.file
+        suffix = RUNTIMES[signed.runtime].suffix if signed.runtime in RUNTIMES else ""  # a later release may add one
+        files[f"variants/{signed.name}-{signed.file.sha256[:12]}{suffix}"] = signed.file
     return files | {f"private/{file.sha256[:12]}.safetensors": file for file in record.private_files}
 
 
@@ -187,10 +145,3 @@ def _saved_names(folder: Path) -> set[str]:
         return set(layout(decode((folder / RECORD).read_bytes(), FamilyRecord, RECORD)))
     except (FileNotFoundError, FormatError):
         return set()
-
-
-def scratch_folder() -> Path:
-    """A folder for a family that is not saved yet. It lasts as long as the process, so paths outlive the family."""
-    folder = tempfile.mkdtemp(prefix="shrinkship-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)

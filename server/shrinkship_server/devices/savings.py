@@ -1,4 +1,4 @@
-"""What a patch saved a device, which reports only the total that it fetched. docs/analysts.md has the rule. No I/O."""
+"""What a patch saved a device, which reports only the total that it fetched. No I/O."""
 
 import gzip
 import threading

@@ -10,7 +10,7 @@ from shrinkship_bridge import runtimes
 from shrinkship_bridge.errors import EngineError
 from shrinkship_bridge.local.context import ModelContext
 from shrinkship_bridge.local.exits import noting_exit, was_orderly
-from shrinkship_bridge.local.installed import Installed, installed_to_retry, installed_sets, label
+from shrinkship_bridge.local.installed import Installed, installed_sets, installed_to_retry, label
 from shrinkship_bridge.protocol.report import TrialReport, Verdict, bucket_of
 from shrinkship_bridge.rules.journal import Subject, with_trial
 from shrinkship_bridge.rules.state import (
@@ -29,7 +29,7 @@ from shrinkship_bridge.rules.transitions import (
     after_manifest,
     before_trial,
 )
-from shrinkship_bridge.rules.variants import conditions, should_report, judge_trial, runtime_stamp
+from shrinkship_bridge.rules.variants import conditions, judge_trial, runtime_stamp, should_report
 from shrinkship_bridge.runtimes.sample import passes, sample_inputs
 
 _UNFINISHED = {

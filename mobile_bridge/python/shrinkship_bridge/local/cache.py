@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from shrinkship_bridge.cancellation import stop_if_cancelled
@@ -15,7 +14,7 @@ from shrinkship_bridge.disk import newer_format, read_json, size_of, write_file,
 from shrinkship_bridge.errors import FormatError, StorageError
 from shrinkship_bridge.local.recalls import Recalls
 from shrinkship_bridge.local.space_note import SpaceNote
-from shrinkship_bridge.protocol.basics import MB, File, decode
+from shrinkship_bridge.protocol.basics import MB, File
 from shrinkship_bridge.protocol.manifest import manifest_in
 from shrinkship_bridge.rules.journal import Journal
 from shrinkship_bridge.rules.state import ModelSet, State
@@ -25,8 +24,6 @@ BUNDLE_MANIFEST = "manifest.json"
 # The system may suspend a process that holds a lock, for any length of time.
 EDIT_WAIT_S = 4
 _POLL_S = 0.05
-
-
 
 
 class NoRoomError(StorageError):
@@ -182,5 +179,3 @@ class Cache:
             if refusal := self.refusal():
                 raise PermissionError(refusal)
             yield
-
-

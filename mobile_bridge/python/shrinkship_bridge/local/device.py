@@ -18,9 +18,8 @@ from msgspec import Struct
 from shrinkship_bridge import runtimes
 from shrinkship_bridge.disk import newer_format, read_json, write_json
 from shrinkship_bridge.errors import EngineError, InputError
-from shrinkship_bridge.protocol.basics import FORMAT, cause_of
+from shrinkship_bridge.protocol.basics import DAY_S, FORMAT, cause_of
 from shrinkship_bridge.protocol.profile import Profile, Runtime
-from shrinkship_bridge.protocol.basics import DAY_S
 from shrinkship_bridge.runtimes.speed import measure_speed
 
 _BLANK = Profile(chip="", ram_mb=0, os="", abi="", runtimes=(), speed=0)

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_bridge.local.cache import BUNDLE_MANIFEST
-from shrinkship_bridge.protocol.manifest import manifest_in
 from shrinkship_bridge.local.context import ModelContext
 from shrinkship_bridge.protocol.basics import File
-from shrinkship_bridge.protocol.manifest import Manifest, SignedVariant
+from shrinkship_bridge.protocol.manifest import Manifest, SignedVariant, manifest_in
 from shrinkship_bridge.rules.releases import check_manifest
-from shrinkship_bridge.rules.state import ModelSet, State, crash_retries, run_order, needs_consent, waives_consent
-from shrinkship_bridge.rules.variants import why_unfit, why_not_try
+from shrinkship_bridge.rules.state import ModelSet, State, crash_retries, needs_consent, run_order, waives_consent
+from shrinkship_bridge.rules.variants import why_not_try, why_unfit
 
 
 @dataclass(frozen=True)

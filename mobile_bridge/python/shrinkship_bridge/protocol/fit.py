@@ -1,10 +1,9 @@
 """Does a variant fit a device? The server and the device ask the same questions here."""
 
 from shrinkship_bridge.protocol.basics import MB
-from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_bridge.protocol.manifest import SignedVariant
 from shrinkship_bridge.protocol.profile import Profile, major_minor
-
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 
 
 def cannot_load(variant: SignedVariant, profile: Profile) -> str | None:

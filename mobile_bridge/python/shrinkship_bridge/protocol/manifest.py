@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from shrinkship_bridge.protocol.basics import decode, FORMAT, Count, File, Name, Sha256
+from shrinkship_bridge.protocol.basics import FORMAT, Count, File, Name, Sha256, decode
 from shrinkship_bridge.protocol.contract import Contract
 
 PAYLOAD_TYPE = "application/vnd.shrinkship.manifest+json"
@@ -96,6 +96,7 @@ class Manifest(Struct, frozen=True):
 
 class _Envelope(Struct):
     payload: bytes
+
 
 def manifest_in(signed: bytes) -> Manifest:
     """Read a manifest that was verified when it arrived, or came inside the app. Needs no crypto library."""

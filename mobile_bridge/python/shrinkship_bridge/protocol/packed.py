@@ -1,4 +1,4 @@
-"""A signed manifest as it travels. docs/protocol.md has the format. No I/O."""
+"""A signed manifest as it travels. docs/reference/protocol.md has the format. No I/O."""
 
 import base64
 import zlib

@@ -1,19 +1,13 @@
 """Which patches lead to a file in the fewest bytes. No I/O."""
 
-import hashlib
 import heapq
 from collections.abc import Collection, Sequence
-from shrinkship_bridge.errors import TrustError
-from shrinkship_bridge.protocol.basics import EMPTY, File
-from shrinkship_bridge.protocol.fit import over_latency
-from shrinkship_bridge.protocol.manifest import Manifest
-from shrinkship_bridge.protocol.offer import COHORTS, Offer, OfferedRelease, Patch
-from shrinkship_bridge.protocol.profile import Profile
-from shrinkship_bridge.rules.state import MAX_SLOW_DAYS, ModelSet, State, is_allowed, with_budgets
-from shrinkship_bridge.protocol.basics import DAY_S
 
+from shrinkship_bridge.protocol.basics import EMPTY, File
+from shrinkship_bridge.protocol.offer import Patch
 
 _PATCH_OVERHEAD = 4096
+
 
 def cheapest_chain(patches: Sequence[Patch], held: Collection[str], target: File) -> list[Patch] | None:
     """The patches with the fewest bytes that lead from a held file, or from nothing, to `target`.

@@ -1,18 +1,13 @@
 """Which releases of an offer a device looks into, and whether a manifest is the one that it asked for. No I/O."""
 
 import hashlib
-import heapq
-from collections.abc import Collection, Sequence
 
 from shrinkship_bridge.errors import TrustError
-from shrinkship_bridge.protocol.basics import EMPTY, File
 from shrinkship_bridge.protocol.fit import over_latency
 from shrinkship_bridge.protocol.manifest import Manifest
-from shrinkship_bridge.protocol.offer import COHORTS, Offer, OfferedRelease, Patch
+from shrinkship_bridge.protocol.offer import COHORTS, Offer, OfferedRelease
 from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_bridge.rules.state import MAX_SLOW_DAYS, ModelSet, State, is_allowed, with_budgets
-from shrinkship_bridge.protocol.basics import DAY_S
-
 
 
 def cohort(secret: str, model: str, release: int) -> int:
@@ -62,7 +57,3 @@ def is_too_slow(held: ModelSet, state: State, profile: Profile) -> bool:
     """Whether to look for a faster variant of the same release."""
     budget = with_budgets(state, profile).max_p95_ms
     return held.slow_days >= MAX_SLOW_DAYS or over_latency(held.p95_ms, budget) is not None
-
-
-
-

@@ -2,13 +2,24 @@
 
 from msgspec.structs import replace
 
-from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.basics import DAY_S, File
 from shrinkship_bridge.protocol.manifest import Manifest, SignedVariant
 from shrinkship_bridge.protocol.offer import MAX_DENIED, Offer
 from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_bridge.protocol.report import Verdict
-from shrinkship_bridge.rules.state import BUDGET_MISSES, MAX_SLOW_DAYS, Block, ModelSet, OnTrial, Period, State, block_on, is_allowed, is_recalled, selection_terms
-from shrinkship_bridge.protocol.basics import DAY_S
+from shrinkship_bridge.rules.state import (
+    BUDGET_MISSES,
+    MAX_SLOW_DAYS,
+    Block,
+    ModelSet,
+    OnTrial,
+    Period,
+    State,
+    block_on,
+    is_allowed,
+    is_recalled,
+    selection_terms,
+)
 
 MAX_BLOCKS = 32
 MAX_BLOCK_DAYS = 32

@@ -6,15 +6,15 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
 import numpy as np
+
 from shrinkship_bridge.errors import EngineError
 from shrinkship_bridge.protocol.profile import Runtime, major_minor
-from shrinkship_bridge.runtimes.inputs import Array
-
-from shrinkship_bridge.runtimes.inputs import Engine
+from shrinkship_bridge.runtimes.inputs import Array, Engine
 
 _BINDINGS = "executorch.extension.pybindings.portable_lib"
 _TENSOR_OUTPUT = "EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT"
@@ -27,6 +27,7 @@ def start() -> Runtime:
     # Desktop builds register backends for hardware that may not be there. XNNPACK needs only a CPU.
     return Runtime("executorch", major_minor(__version__), ("xnnpack",) if "XnnpackBackend" in names else ())
 
+
 def load(path: Path) -> Engine:
     program = _executorch().load_program(path)
     method = program.load_method("forward")
@@ -38,6 +39,7 @@ def load(path: Path) -> Engine:
             raise EngineError(f"executorch could not run the model: {error}") from error
 
     return run
+
 
 @functools.cache
 def _executorch() -> Any:
@@ -63,6 +65,7 @@ def _executorch() -> Any:
             ctypes.CDLL(str(library))
     return ExecuTorch.get()
 
+
 @contextlib.contextmanager
 def _muted_stderr() -> Iterator[None]:
     with Path(os.devnull).open("wb") as nowhere:
@@ -73,4 +76,3 @@ def _muted_stderr() -> Iterator[None]:
         finally:
             os.dup2(saved, 2)
             os.close(saved)
-

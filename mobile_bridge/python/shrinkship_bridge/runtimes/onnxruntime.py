@@ -1,24 +1,16 @@
 """The ONNX Runtime engine."""
 
-import contextlib
-import ctypes
-import functools
-import os
-import sys
-import warnings
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-import numpy as np
+
 from shrinkship_bridge.errors import EngineError
 from shrinkship_bridge.protocol.profile import Runtime, major_minor
-from shrinkship_bridge.runtimes.inputs import Array
-
-from shrinkship_bridge.runtimes.inputs import Engine
+from shrinkship_bridge.runtimes.inputs import Array, Engine
 
 
 def start() -> Runtime:
     return Runtime("onnxruntime", major_minor(_onnxruntime().__version__))
+
 
 def load(path: Path) -> Engine:
     onnxruntime = _onnxruntime()
@@ -37,9 +29,9 @@ def load(path: Path) -> Engine:
 
     return run
 
+
 def _onnxruntime() -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     return onnxruntime
-

@@ -10,12 +10,11 @@ from msgspec.structs import replace
 from shrinkship_bridge.disk import size_of
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_bridge.local.cache import NoRoomError
-from shrinkship_bridge.protocol.manifest import manifest_in
 from shrinkship_bridge.local.context import ModelContext
 from shrinkship_bridge.local.installed import Installed
 from shrinkship_bridge.protocol import signatures
 from shrinkship_bridge.protocol.basics import File
-from shrinkship_bridge.protocol.manifest import Manifest, SignedVariant
+from shrinkship_bridge.protocol.manifest import Manifest, SignedVariant, manifest_in
 from shrinkship_bridge.protocol.offer import Choice, OfferedRelease
 from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_bridge.rules.releases import check_manifest

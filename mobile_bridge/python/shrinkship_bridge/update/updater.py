@@ -14,8 +14,8 @@ from shrinkship_bridge.protocol.basics import MB, decode
 from shrinkship_bridge.protocol.manifest import SignedVariant
 from shrinkship_bridge.protocol.offer import Denied, Offer, OfferedRelease
 from shrinkship_bridge.protocol.profile import Profile
-from shrinkship_bridge.rules.releases import wanted_releases
 from shrinkship_bridge.rules.backoff import next_check_s
+from shrinkship_bridge.rules.releases import wanted_releases
 from shrinkship_bridge.rules.state import (
     ModelSet,
     State,
@@ -40,7 +40,11 @@ class Update:
     """`running` is the set in use. `ensure_loaded` activates the best one if there is none, and returns that in use."""
 
     def __init__(
-        self, context: ModelContext, hooks: Hooks, running: Installed | None, ensure_loaded: Callable[[], Installed | None]
+        self,
+        context: ModelContext,
+        hooks: Hooks,
+        running: Installed | None,
+        ensure_loaded: Callable[[], Installed | None],
     ) -> None:
         self._context = context
         self._cache = context.cache

@@ -1,22 +1,28 @@
-"""A network to a file, for either runtime."""
+"""Writing a network as a file for a runtime, reading such a file, and checking it against the network."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from shrinkship.compression.errors import ExportError, first_line, missing_operator
+from shrinkship.compression.export.executorch import EXECUTORCH
+from shrinkship.compression.export.exporter import ModelFile, Writer, Written
+from shrinkship.compression.export.onnx import ONNX
 from shrinkship.compression.graph.dynamic_shapes import resized
 from shrinkship.compression.graph.network import Network, as_tuple
 from shrinkship.compression.graph.run import Forward
 from shrinkship.compression.outputs.parts import parts_of
 from shrinkship.compression.quiet import quietly
-from shrinkship.family import SUFFIXES
 from shrinkship.isolated_runtime import running
-from shrinkship_bridge.errors import EngineError, InputError
+from shrinkship_bridge.errors import EngineError
+from shrinkship_bridge.errors import InputError as InputError
 from shrinkship_bridge.protocol.contract import Contract
+from shrinkship_bridge.protocol.runtimes import runtime_of
+
+EXPORTERS = {"executorch": EXECUTORCH, "onnxruntime": ONNX}
 
 _DISAGREEMENT = 0.3  # of an output's size: more than int8 activations explain
 _PART_ROWS = 8  # that show which columns of an output differ in size, and not just by chance
@@ -24,32 +30,23 @@ _SELECTIONS = ("where.default", "nonzero.default", "nonzero_numpy.default")
 _EMPTY = ". An input was empty: start dynamic_shapes at 1, and mask a placeholder entry."
 
 
-def runtime_of(path: Path) -> str:
-    for runtime, suffix in SUFFIXES.items():
-        if path.suffix.lower() == suffix:
-            return runtime
-    raise InputError(f"{path.name} must end in {' or '.join(SUFFIXES.values())}")
-
-
-def import_exporter(runtime: str) -> Callable[[Network, Contract, Sequence[Tensor], Path], float | None]:
-    """Each takes seconds to import, so only when it is needed."""
+def import_writer(runtime: str) -> Writer:
     with quietly():
-        if runtime == "onnxruntime":
-            from shrinkship.compression.export.onnx.write import write_onnx
-
-            return write_onnx
-        from shrinkship.compression.export.executorch.write import write_pte
-
-        return write_pte
+        return EXPORTERS[runtime].import_writer()
 
 
-def write_model(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> float | None:
-    """Returns the share of the operators that were delegated, where the runtime has delegates."""
+def describe(path: Path) -> ModelFile:
+    """What a model file says of itself. Raises ExportError if it is damaged."""
+    return EXPORTERS[runtime_of(path)].describe(path)
+
+
+def write_model(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> Written:
+    """Write the file for the runtime that the suffix of `path` names. Raises ExportError."""
     runtime = runtime_of(path)
-    exporter = import_exporter(runtime)
+    write = import_writer(runtime)
     try:
         with quietly(), torch.no_grad():
-            return exporter(network, contract, calibration, path)
+            return write(network, contract, calibration, path)
     except Exception as error:
         path.unlink(missing_ok=True)
         cause = missing_operator(error) or first_line(error)

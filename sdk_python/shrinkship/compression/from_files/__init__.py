@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,21 +17,22 @@ import numpy as np
 from shrinkship.compression.arguments import checked
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.export import runtime_of
+from shrinkship.compression.export import EXPORTERS, describe
 from shrinkship.compression.export.contract import numbered
-from shrinkship.compression.model_files import describe
+from shrinkship.compression.export.onnx.imports import write_self_contained as write_self_contained
 from shrinkship.compression.from_files.input_order import bind, shared_order
-from shrinkship.compression.export.onnx.imports import write_self_contained
 from shrinkship.compression.outputs.agreement import Agreement, default_limit
-from shrinkship.compression.tasks.base import Task, gather_assets
+from shrinkship.compression.tasks.assets import gather_assets
+from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.variants.build_family import FamilyBuilder
 from shrinkship.compression.variants.choose import Candidate, TierTarget, targets_of
 from shrinkship.compression.variants.compare import check_follows, swapped_outputs
 from shrinkship.compression.variants.evaluate import Evaluator, alone, as_outputs, for_task
-from shrinkship.family import Family
+from shrinkship.family_files import Built, FamilyFiles
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_bridge.protocol.contract import Contract, TensorSpec
+from shrinkship_bridge.protocol.runtimes import runtime_of
 from shrinkship_bridge.runtimes.inputs import Array
 from shrinkship_bridge.runtimes.sample import sample_inputs
 from shrinkship_registry.meaning import moved_name
@@ -60,9 +60,9 @@ def from_files(
     tiers: Sequence[Tier],
     ranges: Sequence[Range] | Mapping[str, Range] | None,
     assets: Mapping[str, str | Path] | None,
-    previous: Family | None,
+    previous: FamilyFiles | None,
     max_deviation: float | None,
-) -> Family:
+) -> Built:
     task, tiers = checked(task, tiers, previous, max_deviation)
     sources = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if (missing := [str(path) for path in sources if not path.is_file()]) or not sources:
@@ -85,7 +85,7 @@ def from_files(
         check_follows(evaluator, previous)
         notes = _compared(evaluator, candidates, best, targets)
         names = {candidate: _variant_name(file.source) for candidate, file in candidates.items()}
-        return FamilyBuilder(evaluator, asset_files).family(targets, list(names), notes, previous=previous, names=names)
+        return FamilyBuilder(evaluator, asset_files).build(targets, list(names), notes, previous=previous, names=names)
 
 
 @contextlib.contextmanager
@@ -96,7 +96,9 @@ def _about(path: Path) -> Iterator[None]:
         raise type(error)(f"{path.name}: {error}") from error
 
 
-def _bound(sources: Sequence[Path], given: Rows, folder: Path, previous: Family | None) -> tuple[Rows, list[_Import]]:
+def _bound(
+    sources: Sequence[Path], given: Rows, folder: Path, previous: FamilyFiles | None
+) -> tuple[Rows, list[_Import]]:
     """The data with its inputs in the contract's order, and each file as it is stored, taking them in that order."""
     described, orders = {}, {}
     for path in sources:
@@ -106,8 +108,9 @@ def _bound(sources: Sequence[Path], given: Rows, folder: Path, previous: Family 
             # Without names in the data, the first file that has some says what each position is.
             keywords = given.keywords or next((each.inputs for each in described.values() if each.inputs), ())
             orders[path] = bind(keywords, names) if given.keywords or set(names) == set(keywords) else None
-    fixed = [own for path, own in orders.items() if runtime_of(path) == "executorch"]
-    free = [own for path, own in orders.items() if runtime_of(path) != "executorch"]
+    exporters = {path: EXPORTERS[runtime_of(path)] for path in sources}
+    fixed = [own for path, own in orders.items() if not exporters[path].reorders_inputs]
+    free = [own for path, own in orders.items() if exporters[path].reorders_inputs]
     shipped = tuple(spec.name for spec in previous.contract.inputs) if previous else ()
     if given.keywords:
         order = shared_order(fixed, free, given.keywords, shipped)
@@ -119,11 +122,8 @@ def _bound(sources: Sequence[Path], given: Rows, folder: Path, previous: Family 
         with _about(path):
             if own and (set(own) != set(order) or (own != order and own in fixed)):
                 raise InputError(f"it takes {', '.join(own)}, and another of the files takes {', '.join(order)}")
-            if runtime_of(path) == "executorch":
-                shutil.copyfile(path, stored)
-            else:
-                inputs = described[path].inputs
-                write_self_contained(path, stored, [inputs[own.index(key)] for key in order] if own else ())
+            inputs = described[path].inputs
+            exporters[path].copy(path, stored, [inputs[own.index(key)] for key in order] if own else ())
         files.append(
             _Import(path, stored, described[path].inputs, described[path].outputs, by_name=bool(own and given.keywords))
         )

@@ -14,11 +14,12 @@ from shrinkship.compression.graph.precision import Quantization
 from shrinkship.compression.graph.weight_grid import on_grid
 from shrinkship.compression.search.context import SearchContext
 from shrinkship.compression.search.forecast import Goal
+from shrinkship.compression.search.next_file import Next, fewest, what_next
 from shrinkship.compression.search.students import GRID, Search
 from shrinkship.compression.techniques.quantization import by_sensitivity, natural_precision, quantized
-from shrinkship.compression.variants.choose import Candidate, TierTarget, Next, fewest, what_next
+from shrinkship.compression.variants.choose import Candidate, TierTarget
 from shrinkship.compression.variants.evaluate import Measured
-from shrinkship.family import SUFFIXES
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_registry.records import Score, Stage
 
 COARSER_BITS = (3, 2.5)
@@ -40,13 +41,14 @@ class Workshop:
     ) -> tuple[Stage, Measured]:
         job, contract = self.job, self.job.evaluator.contract
         self._files += 1
-        path: Path = job.folder / f"file-{self._files}{SUFFIXES[runtime]}"
+        path: Path = job.folder / f"file-{self._files}{RUNTIMES[runtime].suffix}"
         with naming_selections(network):
-            delegated = write_model(network, contract, job.sample(512), path)
+            written = write_model(network, contract, job.sample(512), path)
+            network.ranges = written.ranges
             if any(spec.min_shape for spec in contract.inputs):
                 check_other_shape(network, contract, job.sample(8), path)
             measured = job.evaluator.measure(path, known)
-        return measured.stage(name, detail, network.parameters, job.macs(network), delegated), measured
+        return measured.stage(name, detail, network.parameters, job.macs(network), written.delegated), measured
 
     def candidate(
         self, network: Network, runtime: str, before: Sequence[Stage], name: str, detail: str

@@ -13,7 +13,6 @@ from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.weight_grid import Grid, on_grid
 from shrinkship.compression.search.context import SearchContext
 from shrinkship.compression.search.forecast import FIRST_FLOOR, LATER_FLOOR, Goal, Progress, plan
-from shrinkship.compression.tasks.base import NextWord
 from shrinkship.compression.techniques import refit, word_models
 from shrinkship.compression.techniques.architectures import derive
 from shrinkship.compression.techniques.pruning import prune_to_cost
@@ -122,7 +121,7 @@ class Search:
     def _trim(self, goal: Goal, seconds: float) -> tuple[Network, Checkpoint] | None:
         """A word model has cuts that cost it little, with no need to learn its vocabulary again."""
         job, end = self.job, time.monotonic() + seconds
-        if not isinstance(job.evaluator.task, NextWord):
+        if not job.evaluator.task.reads_sequence:
             return None
 
         def good_enough(network: Network) -> bool:

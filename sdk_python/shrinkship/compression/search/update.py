@@ -8,15 +8,15 @@ from pathlib import Path
 from msgspec import structs
 
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.export import runtime_of
+from shrinkship.compression.export import describe
 from shrinkship.compression.graph.network import Network
-from shrinkship.compression.model_files import describe
 from shrinkship.compression.search.files_for_tier import Workshop
 from shrinkship.compression.search.forecast import Goal
 from shrinkship.compression.techniques.sparse_update import train_sparse_update
 from shrinkship.compression.variants.choose import Candidate, TierTarget
 from shrinkship.compression.variants.evaluate import patch_bytes
-from shrinkship.family import Family
+from shrinkship.family_files import FamilyFiles
+from shrinkship_bridge.protocol.runtimes import runtime_of
 from shrinkship_registry.meaning import declared
 from shrinkship_registry.records import VariantRecord
 
@@ -25,7 +25,7 @@ FEWER, USUAL, MORE = (0.01, 0.3), (0.035, 0.36), ((0.15, 0.14), (1.0, 0.12))
 
 
 def update_shipped(
-    workshop: Workshop, previous: Family, target: TierTarget, goal: Goal, runtimes: Sequence[str], seconds: float
+    workshop: Workshop, previous: FamilyFiles, target: TierTarget, goal: Goal, runtimes: Sequence[str], seconds: float
 ) -> bool:
     """Whether the tier now has a candidate for each runtime. If not, a note says why."""
     job, tier = workshop.job, target.tier.name
@@ -43,7 +43,7 @@ def update_shipped(
     return True
 
 
-def _shipped(previous: Family, target: TierTarget, runtime: str) -> VariantRecord | None:
+def _shipped(previous: FamilyFiles, target: TierTarget, runtime: str) -> VariantRecord | None:
     """What the tier was served. A new tier starts from the shipped tier whose floor is nearest its own."""
     floors = previous.record.floors
     floor = floors.get(target.tier.name, min(floors.values(), key=lambda each: abs(each - target.floor)))
@@ -54,7 +54,7 @@ def _shipped(previous: Family, target: TierTarget, runtime: str) -> VariantRecor
 
 
 def _renew(
-    workshop: Workshop, previous: Family, shipped: VariantRecord, target: TierTarget, goal: Goal, seconds: float
+    workshop: Workshop, previous: FamilyFiles, shipped: VariantRecord, target: TierTarget, goal: Goal, seconds: float
 ) -> bool:
     assert shipped.state
     job, base = workshop.job, previous.paths[shipped.signed.file.sha256]

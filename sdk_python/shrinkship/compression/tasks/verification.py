@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from shrinkship.compression.tasks.base import RESAMPLES, Task, interval
+from shrinkship.compression.tasks.base import RESAMPLES, Certificate, Task, interval
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.records import Score
 
@@ -24,7 +24,7 @@ class Verification(Task):
     """
 
     embeddings = (0,)
-    is_share = scores_first_output = True
+    is_share = scores_first_output = has_templates = True
 
     def __init__(self, far: float = 1e-3) -> None:
         if not 0 < far < 1:
@@ -82,12 +82,14 @@ class Verification(Task):
 
         return interval(self.metric(outputs, labels), map(resampled, _draws(people)))
 
-    def at_threshold(self, outputs: Tensor, labels: Tensor, threshold: float) -> tuple[Score, float]:
-        """The true-accept rate with its interval, and the false-accept rate, at a threshold that was set elsewhere."""
-        similarity, same, people = _compare(outputs, outputs, labels)
+    def test_score(self, on_val: Tensor, val_labels: Tensor, on_test: Tensor, test_labels: Tensor) -> Certificate:
+        """The true-accept and false-accept rates on `test`, at the threshold that `val` gives."""
+        threshold, _ = self.operating_point(on_val, on_val, val_labels)
+        similarity, same, people = _compare(on_test, on_test, test_labels)
         accepted, owners = (similarity[same] >= threshold).double(), people[0, same]
         resampled = (float(drawn[owners] @ accepted / drawn[owners].sum()) for drawn in _draws(people))
-        return interval(float(accepted.mean()), resampled), float((similarity[~same] >= threshold).double().mean())
+        false_accepts = float((similarity[~same] >= threshold).double().mean())
+        return Certificate(interval(float(accepted.mean()), resampled), false_accepts)
 
 
 def _draws(people: Tensor) -> Iterator[Tensor]:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from msgspec import structs
 
-from shrinkship.compression.errors import UnmetTierError
 from shrinkship.compression.variants.certify import Certifier, judge
 from shrinkship.compression.variants.choose import ADVICE, Candidate, TierTarget, choose, explain_unmet
 from shrinkship.compression.variants.evaluate import Evaluator
 from shrinkship.compression.variants.spaces import Spaces
-from shrinkship.family import Family, scratch_folder
+from shrinkship.family_files import Built, FamilyFiles, scratch_folder
 from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_registry.records import FamilyRecord, Score, TeacherRecord, VariantRecord
 
 Chosen = list[tuple[TierTarget, list[Candidate]]]
@@ -36,18 +36,18 @@ class FamilyBuilder:
         self.paths[file.sha256] = Path(shutil.move(path, self.folder / f"{file.sha256[:16]}{path.suffix}"))
         return file
 
-    def family(
+    def build(
         self,
         targets: Sequence[TierTarget],
         candidates: Sequence[Candidate],
         notes: Sequence[str] = (),
         teacher: TeacherRecord | None = None,
-        previous: Family | None = None,
+        previous: FamilyFiles | None = None,
         runtimes: Sequence[str] = (),
         names: Mapping[Candidate, str] | None = None,
         certifier: Certifier | None = None,
-    ) -> Family:
-        """With `names`, every named candidate that reaches a floor is kept. Raises UnmetTierError."""
+    ) -> Built:
+        """With `names`, every named candidate that reaches a floor is kept."""
         chosen, notes = choose(targets, candidates), list(notes)
         unmet = self._unmet(chosen, candidates, runtimes)
         served = [(target, own) for target, own in chosen if own]
@@ -79,11 +79,8 @@ class FamilyBuilder:
                 input_names=self.evaluator.agreement.input_names,
                 output_names=self.evaluator.agreement.output_names,
             )
-            family = Family(record, self.paths)
-        if unmet:
-            raise UnmetTierError("\n".join([*unmet, *notes, ADVICE]), family)
-        assert family is not None
-        return family
+            family = FamilyFiles(record, self.paths)
+        return Built(family, "\n".join([*unmet, *notes, ADVICE]) if unmet else "")
 
     def _unmet(self, chosen: Chosen, candidates: Sequence[Candidate], runtimes: Sequence[str]) -> list[str]:
         unmet = [explain_unmet(target, candidates, self.evaluator.task.name) for target, own in chosen if not own]
@@ -138,5 +135,5 @@ def _certified(
 
 def _name(target: TierTarget, candidate: Candidate) -> str:
     precision = candidate.network.quantization.precision if candidate.network else "file"
-    runtime = "-onnx" if candidate.measured.signed.runtime == "onnxruntime" else ""
-    return f"{target.tier.name[:50]}-{'int8' if precision == 'dynamic' else precision}{runtime}"
+    tag = RUNTIMES[candidate.measured.signed.runtime].name_tag
+    return f"{target.tier.name[:50]}-{'int8' if precision == 'dynamic' else precision}{tag}"

@@ -6,18 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from shrinkship.compression.data import Rows
-from shrinkship.compression.tasks.verification import Verification
+from shrinkship.compression.tasks.base import Certificate
 from shrinkship.compression.variants.evaluate import Evaluator, Measured
 from shrinkship_registry.records import Score
 from shrinkship_registry.tiers import Tier
-
-
-@dataclass(frozen=True)
-class Certificate:
-    """`false_accepts` is a face model's rate at its signed threshold."""
-
-    score: Score
-    false_accepts: float | None = None
 
 
 @dataclass(frozen=True)
@@ -40,12 +32,11 @@ class Certifier:
 
     def _certificate(self, on_val: Any, on_test: Any) -> Certificate:
         task, labels = self.evaluator.task, self.evaluator.val.labels
-        if not isinstance(task, Verification):
-            return Certificate(self.evaluator.score(on_test, self.test))
         assert labels is not None
         assert self.test.labels is not None
-        threshold, _ = task.operating_point(on_val, on_val, labels)
-        return Certificate(*task.at_threshold(on_test, self.test.labels, threshold))
+        certificate = task.test_score(on_val, labels, on_test, self.test.labels)
+        self.evaluator.check_finite(certificate.score)
+        return certificate
 
 
 def judge(tier: Tier, floor: float, scores: Sequence[Score]) -> tuple[bool, str | None]:

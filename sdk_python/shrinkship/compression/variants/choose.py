@@ -1,12 +1,10 @@
 """Which measured files make up the family, and what to tell the user about a tier that none of them meets."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 
 from shrinkship.compression.graph.network import Network
-from shrinkship.compression.search.forecast import Goal
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.variants.evaluate import Measured
 from shrinkship_bridge.errors import InputError
@@ -86,40 +84,6 @@ def targets_of(tiers: Sequence[Tier], task: Task, metric: float) -> list[TierTar
                 "check the model and the labels of val, or give a smaller max_drop"
             )
     return [TierTarget(tier, tier.floor(metric)) for tier in tiers]
-
-
-class Next(Enum):
-    """Where the making of files for a tier goes from here."""
-
-    WIDER_NUMBERS = auto()
-    ANOTHER_STUDENT = auto()
-    A_CHEAPER_STUDENT = auto()
-    STOP = auto()
-
-
-def what_next(
-    target: TierTarget, goal: Goal, made: Candidate | None, *, served: bool, trained: bool, out_of_time: bool
-) -> Next:
-    """After one more try. `made` is None if it gave no file, and came from the teacher itself unless `trained`."""
-    if served:
-        return Next.STOP
-    if made and target.meets_floor(made):  # and so is over a budget
-        return Next.A_CHEAPER_STUDENT
-    if trained:
-        return Next.ANOTHER_STUDENT if out_of_time else Next.WIDER_NUMBERS
-    # The teacher is the last resort, so it goes on whatever the time, unless the floor is well over it.
-    return Next.STOP if made and target.floor > goal.teacher + goal.noise else Next.WIDER_NUMBERS
-
-
-def fewest(options: Sequence[float], passes: Callable[[float], bool], may_try: Callable[[], bool]) -> float | None:
-    """The first of the rising `options` that passes, by bisection. Cut short, the least that has, or the last."""
-    low, high = 0, len(options)
-    while low < high:
-        if not may_try():
-            return options[min(high, len(options) - 1)]
-        middle = (low + high) // 2
-        low, high = (low, middle) if passes(options[middle]) else (middle + 1, high)
-    return options[low] if low < len(options) else None
 
 
 def choose(targets: Sequence[TierTarget], candidates: Sequence[Candidate]) -> list[tuple[TierTarget, list[Candidate]]]:

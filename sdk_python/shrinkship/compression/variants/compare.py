@@ -4,11 +4,11 @@ import contextlib
 import itertools
 
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.model_files import describe
+from shrinkship.compression.export import describe
 from shrinkship.compression.outputs.agreement import Outputs
 from shrinkship.compression.outputs.parts import Part
 from shrinkship.compression.variants.evaluate import Evaluator
-from shrinkship.family import Family
+from shrinkship.family_files import FamilyFiles
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.meaning import declared, moved_name
 
@@ -24,7 +24,7 @@ def swapped_outputs(ours: Outputs, theirs: Outputs) -> tuple[int, int] | None:
     return None
 
 
-def check_follows(evaluator: Evaluator, previous: Family | None) -> None:
+def check_follows(evaluator: Evaluator, previous: FamilyFiles | None) -> None:
     """Raise InputError if the apps that run `previous` would get the evaluator's reference model, and misread it."""
     agreement = evaluator.agreement
     assert agreement

@@ -16,10 +16,9 @@ from torch.utils._pytree import tree_map
 
 from shrinkship.compression.data import Rows
 from shrinkship.compression.errors import ExportError, missing_operator
-from shrinkship.compression.export import runtime_of
+from shrinkship.compression.export import describe
 from shrinkship.compression.export.contract import calls
 from shrinkship.compression.graph.run import widened
-from shrinkship.compression.model_files import describe
 from shrinkship.compression.outputs.agreement import MOST_ELEMENTS, Agreement, Deviation, Outputs
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.variants.trial_bounds import TOLERANCE
@@ -29,6 +28,7 @@ from shrinkship_bridge.errors import EngineError, InputError
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_bridge.protocol.contract import Contract
 from shrinkship_bridge.protocol.manifest import Sample, SignedVariant
+from shrinkship_bridge.protocol.runtimes import runtime_of
 from shrinkship_bridge.runtimes.inputs import Array
 from shrinkship_bridge.runtimes.sample import passes, sample_inputs
 from shrinkship_registry.delta import make_patch
@@ -98,7 +98,9 @@ class Evaluator:
 
     def score(self, answers: Any, rows: Rows) -> Score:
         assert rows.labels is not None
-        score = self.task.score(answers, rows.labels)
+        return self.check_finite(self.task.score(answers, rows.labels))
+
+    def check_finite(self, score: Score) -> Score:
         if not np.isfinite(score.value):
             raise InputError(f"the task's metric, {self.task.name}, is {score.value}: no floor can be set in that")
         return score

@@ -12,10 +12,9 @@ from torch.nn import functional as F
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.outputs.agreement import MOST_LIMIT, Outputs
 from shrinkship.compression.outputs.parts import Part, worst_part
-from shrinkship.compression.tasks.verification import Verification
 from shrinkship.compression.variants.choose import Candidate
 from shrinkship.compression.variants.evaluate import Evaluator
-from shrinkship.family import Family
+from shrinkship.family_files import FamilyFiles
 from shrinkship_bridge.protocol.manifest import SignedVariant
 
 UNCHANGED = 0.01  # a deviation that moves no face model's threshold; past it, another space gets a threshold of its own
@@ -38,10 +37,10 @@ class _Member:
 class Spaces:
     """Puts each of a family's files in the space of an earlier file that it agrees with, or in a new one."""
 
-    def __init__(self, evaluator: Evaluator, candidates: Sequence[Candidate], previous: Family | None) -> None:
+    def __init__(self, evaluator: Evaluator, candidates: Sequence[Candidate], previous: FamilyFiles | None) -> None:
         assert evaluator.agreement
         self._evaluator, self._agreement = evaluator, evaluator.agreement
-        self._faces = evaluator.task if isinstance(evaluator.task, Verification) else None
+        self._faces = evaluator.task if evaluator.task.has_templates else None
         self._members: list[_Member] = []
         self._placed: dict[Candidate, _Member] = {}
         if not self._agreement.embeddings:
@@ -72,7 +71,7 @@ class Spaces:
         cross.pop(own.space, None)
         return structs.replace(signed, threshold=threshold, space=own.space, cross_thresholds=cross)
 
-    def _add_shipped(self, previous: Family) -> None:
+    def _add_shipped(self, previous: FamilyFiles) -> None:
         ours, theirs = self._evaluator.contract, previous.contract
         if [(each.dtype, each.shape) for each in (*ours.inputs, *ours.outputs)] != [
             (each.dtype, each.shape) for each in (*theirs.inputs, *theirs.outputs)

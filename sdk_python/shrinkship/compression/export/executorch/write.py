@@ -21,6 +21,7 @@ from shrinkship.compression.export.contract import example, varying
 from shrinkship.compression.export.executorch.calibration import calibrate
 from shrinkship.compression.export.executorch.shared_segments import without_repeats
 from shrinkship.compression.export.executorch.xnnpack import for_xnnpack
+from shrinkship.compression.export.exporter import Written
 from shrinkship.compression.export.half import in_float16, out_of_range
 from shrinkship.compression.export.module import INT8_SCOPE, ExportModule
 from shrinkship.compression.export.rewrites.substitutes import FOR_EXECUTORCH
@@ -34,22 +35,21 @@ _READ_INT8_WELL = (
 )
 
 
-def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> float:
-    """Returns the share of the operators that XNNPACK took. Leaves calibrated ranges in `network.ranges`."""
+def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> Written:
     how, inputs, dims = network.quantization, example(contract), varying(contract)
     graph = for_xnnpack(network, inputs, fixed=not any(dims) and how.precision != "int8")
     int8 = int8_nodes(network, calibration) if how.integer else ()
     if how.precision == "fp16":
         graph = in_float16(graph, inputs, out_of_range(network, calibration))
     module: nn.Module = ExportModule(graph, FOR_EXECUTORCH, int8)
+    ranges = network.ranges
     if how.integer:
         rows, shapes = inputs, dims
         if how.precision == "int8":  # calibrated in batches, whatever the file will take
             rows = tuple(resized(each, {0: max(len(each), 2)}) for each in inputs)
             shapes = tuple(dict.fromkeys((0, *(each or ())), Dim.AUTO) for each in dims)
-        graph.ranges = network.ranges
-        module = _quantized(torch.export.export(module, rows, dynamic_shapes=(shapes,)), graph, calibration)
-        network.ranges = graph.ranges
+        exported = torch.export.export(module, rows, dynamic_shapes=(shapes,))
+        module, ranges = _quantized(exported, graph, ranges, calibration)
     program = torch.export.export(module, inputs, dynamic_shapes=dims if how.integer else (dims,))
     # The copy that keeps dimension order walks index by index, which for a table's rows takes as long as a GRU step.
     plain_copies = all(layer.kind not in CONVOLUTIONS for layer in network.layers)
@@ -57,18 +57,21 @@ def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor
     edge = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()], compile_config=config)
     counts = get_delegation_info(edge.exported_program().graph_module)
     path.write_bytes(without_repeats(edge.to_executorch().buffer))
-    return float(counts.num_delegated_nodes / max(counts.num_delegated_nodes + counts.num_non_delegated_nodes, 1))
+    operators = counts.num_delegated_nodes + counts.num_non_delegated_nodes
+    return Written(ranges, float(counts.num_delegated_nodes / max(operators, 1)))
 
 
-def _quantized(program: ExportedProgram, network: Network, calibration: Sequence[Tensor]) -> nn.Module:
+def _quantized(
+    program: ExportedProgram, network: Network, ranges: list[tuple[float, float]], calibration: Sequence[Tensor]
+) -> tuple[nn.Module, list[tuple[float, float]]]:
     prepared = prepare_pt2e(program.module(check_guards=False), _quantizer(network))
     observed = [
         (node.args[0], prepared.get_submodule(node.target)) for node in prepared.graph.find_nodes(op="call_module")
     ]
     activations = list(dict.fromkeys(each for _, each in observed if isinstance(each, MinMaxObserver)))
-    if len(network.ranges) != len(activations):  # an update keeps the shipped ranges, or every int32 bias would change
-        network.ranges = calibrate(prepared, activations, calibration)
-    for observer, bounds in zip(activations, network.ranges, strict=True):
+    if len(ranges) != len(activations):  # an update keeps the shipped ranges, or every int32 bias would change
+        ranges = calibrate(prepared, activations, calibration)
+    for observer, bounds in zip(activations, ranges, strict=True):
         observer.reset_min_max_vals()
         observer(torch.tensor(bounds))
     for source, observer in observed:
@@ -76,7 +79,7 @@ def _quantized(program: ExportedProgram, network: Network, calibration: Sequence
             observer.steps = network.scales[source.target]
     converted: fx.GraphModule = convert_pt2e(prepared)
     _separate_float_steps(converted)
-    return converted
+    return converted, ranges
 
 
 def _separate_float_steps(module: fx.GraphModule) -> None:

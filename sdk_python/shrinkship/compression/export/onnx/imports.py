@@ -8,7 +8,7 @@ import onnx
 from onnx.external_data_helper import load_external_data_for_model
 
 from shrinkship.compression.errors import ExportError, first_line
-from shrinkship.compression.model_files import onnx_graphs, read_onnx
+from shrinkship.compression.export.onnx.read import onnx_graphs, read_onnx
 
 
 def write_self_contained(source: Path, target: Path, inputs: Sequence[str]) -> None:

@@ -12,14 +12,15 @@ from torch.onnx.ops import symbolic, symbolic_multi_out
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.export.activations import int8_nodes
 from shrinkship.compression.export.contract import calls, example, varying
+from shrinkship.compression.export.exporter import Written
 from shrinkship.compression.export.half import in_float16, out_of_range
 from shrinkship.compression.export.module import INT8_SCOPE, ExportModule, quantized_parts
+from shrinkship.compression.export.onnx.imports import strip_notes
 from shrinkship.compression.export.rewrites.attention_masks import with_masked_rows_zeroed
 from shrinkship.compression.export.rewrites.masked_assignment import Selection
 from shrinkship.compression.export.rewrites.substitutes import FOR_ONNX
 from shrinkship.compression.graph.network import Network, Node
 from shrinkship.compression.graph.weight_grid import codes_of
-from shrinkship.compression.export.onnx.imports import strip_notes
 from shrinkship_bridge import runtimes
 from shrinkship_bridge.protocol.contract import Contract
 from shrinkship_bridge.runtimes.inputs import Array
@@ -29,7 +30,7 @@ _SAFE_CODE = 64
 _LAYERS = ("Conv", "Gemm", "MatMul")
 
 
-def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch.Tensor], path: Path) -> None:
+def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch.Tensor], path: Path) -> Written:
     how = network.quantization
     if how.precision == "int4":
         raise ExportError("4-bit weights are for ExecuTorch only")
@@ -54,6 +55,7 @@ def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch
         _calibrate(model, network, int8, feeds, path)
         model = onnx.load(path)
     onnx.save(_stripped(model), path)
+    return Written(network.ranges)
 
 
 def _calibrate(

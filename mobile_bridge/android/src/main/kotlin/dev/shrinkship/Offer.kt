@@ -35,7 +35,7 @@ internal data class Denied(val variant: String, val release: Long?) {
     fun toJson() = mapOf("variant" to variant, "release" to release)
 }
 
-/** The server's answer to a profile. It is not signed: it only points at what is. docs/protocol.md has the fields. */
+/** The server's answer to a profile. It is not signed: it only points at what is. docs/reference/protocol.md has the fields. */
 internal class Offer(json: Json) {
     val tier = json["tier"].orNull()?.name()
     val stable = json.nullable("stable")?.let(::OfferedRelease)

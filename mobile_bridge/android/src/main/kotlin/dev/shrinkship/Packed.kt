@@ -5,7 +5,7 @@ import java.io.ByteArrayOutputStream
 import java.util.zip.DataFormatException
 import java.util.zip.Inflater
 
-// A signed manifest as it travels. docs/protocol.md has the format. No I/O.
+// A signed manifest as it travels. docs/reference/protocol.md has the format. No I/O.
 
 /** The envelope, which has [size] bytes. [held] is the one that it was packed against, or is empty. */
 internal fun unpack(packed: ByteArray, held: ByteArray, size: Int): ByteArray {

@@ -13,7 +13,7 @@ internal const val PATCH_FORMAT = 1
 private const val MAX_LANES = 32
 
 /**
- * Writes the patch's target to [out], which appears whole and verified or not at all. `docs/patches.md` has the format.
+ * Writes the patch's target to [out], which appears whole and verified or not at all. `docs/reference/patches.md` has the format.
  *
  * A null [base] is the empty file. A bad patch or base is a [PatchException]. A failure to write is an [IOException],
  * since another patch would not cure it. The caller syncs the folder, if the new name has to outlast a power cut.

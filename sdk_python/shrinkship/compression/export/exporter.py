@@ -1,0 +1,53 @@
+"""What the compressor needs of each runtime's file format."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from shrinkship.compression.graph.network import Network
+from shrinkship_bridge.protocol.contract import Contract
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """Names are in the file's order, and empty if it has none. `runtime_version` is None if it does not say."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    backends: tuple[str, ...] = ()
+    runtime_version: str | None = None
+
+
+@dataclass(frozen=True)
+class Written:
+    """What writing a file found out.
+
+    `ranges` are the int8 ranges of the activations, which an update of the network reuses. `delegated` is the share of
+    the operators that a delegate took, where the runtime has delegates.
+    """
+
+    ranges: list[tuple[float, float]]
+    delegated: float | None = None
+
+
+Writer = Callable[[Network, Contract, Sequence[Tensor], Path], Written]
+
+
+@dataclass(frozen=True)
+class Exporter:
+    """One runtime's row in `EXPORTERS`.
+
+    Attributes:
+        import_writer: Gives the function that writes a network, with rows to calibrate on. Its libraries take seconds
+            to import, so it is called only when a file is wanted.
+        describe: Reads a file. Raises ExportError if it is damaged.
+        copy: Copies a file that was made elsewhere, as devices will get it, with the named inputs in the given order.
+        reorders_inputs: Whether `copy` can change that order.
+    """
+
+    import_writer: Callable[[], Writer]
+    describe: Callable[[Path], ModelFile]
+    copy: Callable[[Path, Path, Sequence[str]], None]
+    reorders_inputs: bool
