@@ -111,7 +111,7 @@ def test_a_float_model_takes_other_image_sizes(tmp_path):
 
 def test_a_length_cannot_be_freed_after_a_stage_has_fixed_it(tmp_path):
     student = ss.quantize(keyboard(), train=labelled(4, tokens=2000))
-    with pytest.raises(InputError, match="first stage"):
+    with pytest.raises(InputError, match="first step"):
         ss.export(student, tmp_path / "model.pte", dynamic_shapes=[{1: (2, 8)}])
 
 

@@ -1,4 +1,7 @@
-"""Keeps a model up to date on a device, and runs it offline."""
+"""Keeps a model up to date on a device, and runs it offline.
+
+Start with `Bridge.from_config`, whose `model` method gives a `Model`. Every error is a `ShrinkshipError`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""An app's way in: one server, one cache, any number of models."""
+"""The entry point for an app: one server, one cache, any number of models."""
 
 import json
 import numbers
@@ -22,10 +22,26 @@ PathLike = str | os.PathLike[str]
 
 
 class Bridge:
-    """`profile` overrides fields of the device's profile. With `reporting` off, no report or outcome is kept or sent.
+    """An app's connection to one server and one cache. Making one uses no network.
 
-    `max_cache_mb` is a quota on all models together. `timeout_s` is the longest wait for a reply's headers.
-    `clock`, and `durable=False` to skip waiting for the disk, are for simulations.
+        model = Bridge.from_config("device.json", cache_dir="models").model("digits")
+        if model.update().status == "pending":
+            model.reload()
+        [scores] = model.run(image)
+
+    Args:
+        config: The contents of a `device.json`. `from_config` reads one.
+        cache_dir: The folder for the models. Keep it private to the app, and out of backups.
+        profile: Overrides for any of the detected `chip`, `ram_mb`, `os`, `abi`, `runtimes` and `speed`.
+        reporting: With False, no report or outcome is kept or sent, and waiting ones are deleted.
+        max_cache_mb: A quota on the files of all models together.
+        allow_http: Whether plain HTTP is allowed to a server that is not on loopback.
+        timeout_s: The longest wait for a reply's headers, or for another process's update.
+        clock: For simulations: the date, and a factor on every timing.
+        durable: For simulations: False does not wait for writes to reach the disk.
+
+    Raises:
+        InputError: If an argument is out of range.
     """
 
     def __init__(
@@ -55,7 +71,17 @@ class Bridge:
 
     @classmethod
     def from_config(cls, path: PathLike, cache_dir: PathLike, **options: Any) -> "Bridge":
-        """Read a `device.json`. The options are those of `Bridge`."""
+        """Make a bridge from the file that `shrinkship device-config` wrote.
+
+        Args:
+            path: The `device.json`.
+            cache_dir: The folder for the models.
+            options: Any other argument of `Bridge`.
+
+        Raises:
+            InputError: If the file cannot be read, or an argument is out of range.
+            FormatError: If the file is damaged, or is from a newer Shrinkship.
+        """
         return cls(read_config(path), cache_dir, **options)
 
     def model(
@@ -67,9 +93,20 @@ class Bridge:
         bundled: PathLike | None = None,
         enrolled_space: str | None = None,
     ) -> Model:
-        """Open a model from the cache, offline. A budget left out is the tier's. `bundled` is a release's folder.
+        """Open a model from the cache, with no network. A release that is new on this device gets its trial now.
 
-        `enrolled_space` is the embedding space of the app's templates, for a device that has no note of it.
+        Args:
+            name: The model, as `device.json` names it.
+            max_memory_mb: The app's memory budget. By default it is the tier's.
+            max_p95_ms: The app's latency budget. By default it is the tier's.
+            bundled: A folder that `shrinkship bundle` wrote. Its release runs until a better one has been downloaded.
+            enrolled_space: The embedding space of the app's templates, for a device that has no note of it.
+
+        Returns:
+            The model. If there is nothing to run yet, it is not `ready` until an `update()` has succeeded.
+
+        Raises:
+            InputError: If `device.json` lacks the model, `bundled` is no folder, or a budget is not above zero.
         """
         refuse_secrets(name=name, bundled=bundled)
         if name not in self.config.contracts:

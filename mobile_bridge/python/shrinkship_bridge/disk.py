@@ -35,7 +35,7 @@ def read_json(path: Path, kind: type[T]) -> T | None:
 
 
 def newer_format(path: Path) -> str | None:
-    """The refusal, if a newer Shrinkship wrote the file."""
+    """Why the file must be left alone, if a newer Shrinkship wrote it."""
     with contextlib.suppress(OSError, FormatError):
         try:
             decode(path.read_bytes(), msgspec.Raw, path.name)
@@ -45,13 +45,13 @@ def newer_format(path: Path) -> str | None:
 
 
 def write_json(path: Path, value: Struct, durable: bool) -> None:
-    """Most check-ins change nothing, and write nothing."""
+    """Write `value`, unless the file has it already, as after most check-ins."""
     if read_json(path, type(value)) != value:
         write_file(path, msgspec.json.encode(value), durable)
 
 
 def write_file(path: Path, content: bytes | Path, durable: bool) -> None:
-    """The caller holds the file's lock, so the draft has one name, and a killed write leaves no more than one."""
+    """Write a file atomically. The caller holds its lock, so the draft has one name and kills leave no pile of them."""
     with atomic_write(path, durable=durable, draft=path.with_suffix(".tmp")) as stream:
         if isinstance(content, bytes):
             stream.write(content)

@@ -6,7 +6,7 @@ from shrinkship_bridge.redaction import redacted, secret_in
 
 
 class ShrinkshipError(Exception):
-    """The root of them all. A key, token or password that a message quotes is taken out of it."""
+    """The base of every error that Shrinkship raises. Any key, token or password is removed from the message."""
 
     def __init__(self, *args: object) -> None:
         super().__init__(*(redacted(each) if isinstance(each, str) else each for each in args))
@@ -17,7 +17,7 @@ class FormatError(ShrinkshipError):
 
 
 class NewerFormatError(FormatError):
-    """It comes from a newer version, so it is not damaged, and nothing may replace it."""
+    """A file or message is from a newer Shrinkship. It is not damaged, so nothing may overwrite it."""
 
 
 class PatchError(FormatError):
@@ -25,7 +25,7 @@ class PatchError(FormatError):
 
 
 class TrustError(ShrinkshipError):
-    """A signature or hash does not hold."""
+    """A signature or hash does not match, or a manifest is not the one that was asked for."""
 
 
 class InputError(ShrinkshipError, ValueError):
@@ -37,7 +37,13 @@ class EngineError(ShrinkshipError):
 
 
 class NetworkError(ShrinkshipError):
-    """The server could not be reached, or did not give what was asked. `status` is its HTTP status, if it answered."""
+    """The server could not be reached, or did not give what was asked.
+
+    Args:
+        message: The cause.
+        status: The HTTP status, or None if the server did not answer.
+        retry_after_s: The pause that the server asked for.
+    """
 
     def __init__(self, message: str, status: int | None = None, retry_after_s: float = 0) -> None:
         super().__init__(message)
@@ -59,11 +65,11 @@ class StorageError(ShrinkshipError):
 
 
 class NotReadyError(ShrinkshipError):
-    """No model is loaded."""
+    """No model is loaded. `Model.reason` says why."""
 
 
 def refuse_secrets(known_tokens: Iterable[str] = (), /, **arguments: object) -> None:
-    """Call this before arguments are used. Otherwise a misplaced secret ends up in an OSError or a file's name."""
+    """Raise InputError if an argument holds a key or token, before it can end up in an OSError or a file's name."""
     for name, value in arguments.items():
         if kind := secret_in(value, known_tokens):
             raise InputError(f"`{name}` holds {kind}, which does not belong there and is not shown")

@@ -28,7 +28,11 @@ _models: "weakref.WeakSet[Model]" = weakref.WeakSet()
 
 
 class Model:
-    """Made by `Bridge.model`. Safe to use from several threads, whose calls take turns, and after a fork."""
+    """A model that runs offline, and that `update` keeps current. `Bridge.model` makes one.
+
+    It is safe to use from several threads, whose calls take turns, and after a fork. As a context manager, it closes at
+    the end of the block.
+    """
 
     def __init__(self, context: ModelContext) -> None:
         self._context = context
@@ -47,6 +51,7 @@ class Model:
 
     @property
     def ready(self) -> bool:
+        """Whether a model is loaded, so that `run` can be called. If not, see `reason`."""
         return self._installed() is not None
 
     @property
@@ -60,10 +65,12 @@ class Model:
 
     @property
     def release(self) -> int | None:
+        """The number of the loaded release, or None."""
         return installed.set.release if (installed := self._installed()) else None
 
     @property
     def variant(self) -> str | None:
+        """The name of the loaded variant, or None."""
         return installed.variant.name if (installed := self._installed()) else None
 
     @property
@@ -78,6 +85,7 @@ class Model:
 
     @property
     def contract(self) -> Contract:
+        """The names, types, shapes and ranges of the inputs and outputs. Raises NotReadyError if none is loaded."""
         return self._require().installed.manifest.contract
 
     @property
@@ -102,12 +110,23 @@ class Model:
             return stale_space(loaded.enrolled_space, loaded.installed.variant) if loaded else None
 
     def threshold_for(self, space: str | None) -> float | None:
-        """The match threshold against templates enrolled in `space`, or None if they cannot be matched."""
+        """The match threshold against templates enrolled in `space`, or None if they cannot be matched.
+
+        Raises:
+            NotReadyError: If no model is loaded.
+        """
         variant = self._require().installed.variant
         return variant.threshold if variant.space in (space, None) else variant.cross_thresholds.get(space or "")
 
     def accept_space(self, space: str) -> None:
-        """Allow a variant of this embedding space, knowing that users must enrol again once it runs."""
+        """Allow variants of another embedding space. Once one runs, users must enrol again.
+
+        Args:
+            space: The `space` of a result whose status is "needs_consent".
+
+        Raises:
+            StorageError: If the consent cannot be saved.
+        """
         with self._lock:
             try:
                 state = self._context.cache.edit(lambda state: after_consent(state, str(space), self.space))
@@ -117,7 +136,19 @@ class Model:
                 self._loaded = dataclasses.replace(self._loaded, enrolled_space=state.space)
 
     def run(self, *inputs: object) -> list[Array]:
-        """One array for each of the contract's inputs in, and one for each output back. Uses no network."""
+        """Run the model, with no network.
+
+        Args:
+            inputs: One array for each of the contract's inputs, in its order.
+
+        Returns:
+            One NumPy array for each output. Later calls do not change them.
+
+        Raises:
+            InputError: If a shape, type or value is outside the contract.
+            NotReadyError: If no model is loaded.
+            EngineError: If the runtime fails.
+        """
         with self._lock:
             loaded = self._loaded or self._require()
             arrays = check_inputs(loaded.installed.manifest.contract, inputs)
@@ -128,7 +159,16 @@ class Model:
             return outputs
 
     def record_outcome(self, name: str, value: bool = True) -> None:
-        """Note whether one of the contract's outcomes, such as "accepted", came true."""
+        """Note whether an outcome came true. A sample of each day's values is reported.
+
+        Args:
+            name: One of the contract's `outcomes`, such as "accepted".
+            value: Whether it came true.
+
+        Raises:
+            InputError: If the contract has no such outcome.
+            NotReadyError: If no model is loaded.
+        """
         with self._lock:
             if name not in (declared := self.contract.outcomes):
                 raise InputError(f"the contract has no outcome {name!r}; it has {', '.join(declared) or 'none'}")
@@ -142,11 +182,21 @@ class Model:
         progress: Callable[[int, int], object] | None = None,
         cancel: threading.Event | None = None,
     ) -> UpdateResult:
-        """Check in, download what is new, and send reports. What goes wrong is in the result, and is not raised.
+        """Check in, download what is new, and send reports. This is the only call that uses the network.
 
-        `allow` gets a download's size in bytes beforehand, and may decline it on a metered connection. `progress` gets
-        the bytes done and the total. Setting `cancel` ends the update soon, and the next one resumes its download.
-        A new release waits for `reload()`, unless the one that runs has been withdrawn.
+        It blocks, and `run` goes on meanwhile. A new release waits for `reload()`, unless none is loaded or the one
+        that runs has been withdrawn.
+
+        Args:
+            allow: Gets a download's size in bytes beforehand, and returns False to decline it.
+            progress: Gets the bytes done and the total.
+            cancel: Setting it ends the update soon. The next one resumes the download.
+
+        Returns:
+            What happened. A failure of the network, a signature or the disk is in the result, and is not raised.
+
+        Raises:
+            NotReadyError: If the model was closed.
         """
         from shrinkship_bridge.update.download import Hooks  # these bring in the network and crypto libraries
         from shrinkship_bridge.update.updater import Update

@@ -52,9 +52,20 @@ def sign_bits(width: int) -> np.generic:
 
 
 def apply_patch(base: Path | None, patch: Path, out: Path, expected: File | None = None) -> File:
-    """Write the patch's target to `out`, which appears whole and verified or not at all.
+    """Apply a patch, in bounded memory.
 
-    A base of None is the empty file. A failure to write is an OSError, since another patch would not cure it.
+    Args:
+        base: The file that the patch was made from, or None for a full download.
+        patch: The patch.
+        out: Where to write the result, which appears whole and verified or not at all. It may be `base`.
+        expected: The hash and size that the result must have.
+
+    Returns:
+        The hash and size of the result.
+
+    Raises:
+        PatchError: If the patch is damaged, or is for another base or result.
+        OSError: If the result cannot be written.
     """
     with ExitStack() as stack:
         try:

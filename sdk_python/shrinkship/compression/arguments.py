@@ -14,7 +14,7 @@ from shrinkship_registry.tiers import Tier, check_tiers
 def checked(
     task: Task | None, tiers: Sequence[Tier], previous: FamilyFiles | None, max_deviation: float | None
 ) -> tuple[Task, tuple[Tier, ...]]:
-    """The task, or the default one, and the tiers from lowest to highest."""
+    """The task, or the default one, and the tiers from lowest to highest. Raises InputError."""
     if not isinstance(task, Task | None):
         raise InputError("task must be an instance of ss.Task, such as ss.Classification()")
     if not isinstance(previous, FamilyFiles | None):

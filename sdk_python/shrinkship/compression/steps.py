@@ -1,10 +1,11 @@
-"""Each technique on its own. They take a teacher or an earlier stage's `Student`, and never change it.
+"""Each technique on its own. They take a teacher or an earlier step's `Student`, and never change it.
 
-Give `dynamic_shapes` to the first stage. Its student remembers them.
+Give `dynamic_shapes` to the first step. Its student remembers them.
 """
 
 import math
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, get_args
 
 import numpy as np
@@ -13,13 +14,13 @@ from torch import Tensor, nn
 
 from shrinkship.compression.capture import squeezed_like_teacher
 from shrinkship.compression.data import Rows, Split
-from shrinkship.compression.export import check_other_shape, naming_selections, write_model
+from shrinkship.compression.export import check_other_shape, explain_nonzero_errors, write_model
 from shrinkship.compression.export.contract import contract_of, read_dynamic
 from shrinkship.compression.graph.dynamic_shapes import Dynamic
 from shrinkship.compression.graph.network import Network, as_tuple
 from shrinkship.compression.graph.precision import Precision, Quantization
 from shrinkship.compression.graph.run import Forward, pick_device, seeded
-from shrinkship.compression.outputs.agreement import MOST_ELEMENTS
+from shrinkship.compression.outputs.agreement import MAX_OUTPUT_ELEMENTS
 from shrinkship.compression.outputs.parts import parts_of
 from shrinkship.compression.student import Student, as_student_of, network_of
 from shrinkship.compression.tasks.base import Task
@@ -30,6 +31,7 @@ from shrinkship.compression.techniques.quantization import by_sensitivity, grid_
 from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.training.loop import RATE, Cycle
 from shrinkship.compression.training.loop import train as train_cycle
+from shrinkship_bridge.disk import atomic_write
 from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_bridge.protocol.runtimes import runtime_of
 
@@ -48,13 +50,30 @@ def distill(
     device: str | torch.device = "cpu",
     seed: int = 0,
 ) -> Student:
-    """Train `student` to answer as the teacher does. It is a module, or the kind of student to derive."""
+    """Train a student to give the teacher's outputs. The models that are given stay unchanged.
+
+    Args:
+        teacher: A module, or an earlier step's `Student`.
+        student: A module with the teacher's output shapes, or the kind to derive from the teacher: "narrower",
+            "shallower", "strided", "depthwise" or "low-rank".
+        train: A DataLoader, a Dataset or `(inputs, labels)`.
+        unlabeled: Inputs with no labels, beside `train` or in its place.
+        task: Sets the loss. The default is `Classification()`; give the same one to each step.
+        epochs: Passes over the data.
+        dynamic_shapes: The sizes that may vary, as `torch.export` takes them or as `(least, greatest)`.
+        device: Where to train, such as "cuda".
+        seed: The seed of all random choices. The caller's random state is left as it was.
+
+    Raises:
+        InputError: If an argument or the data does not fit.
+        ExportError: If a model cannot be captured as a graph.
+    """
     _check_epochs(epochs)
     with seeded(seed):
-        setting = _Setting(teacher, "teacher", train, unlabeled, task, dynamic_shapes)
-        network, rows = setting.network, setting.rows
+        given = _Inputs(teacher, "teacher", train, unlabeled, task, dynamic_shapes)
+        network, rows = given.network, given.rows
         if not isinstance(student, str):
-            start: Network | None = as_student_of(network, setting.capture(student, "student"), rows[:2].inputs)
+            start: Network | None = as_student_of(network, given.capture(student, "student"), rows[:2].inputs)
         elif student == "narrower":
             start = prune_share(network, rows.inputs, 0.5)
         elif student in STUDENTS:
@@ -65,8 +84,8 @@ def distill(
             raise InputError(f"the teacher has no layers from which to make a {student} student")
         if epochs:
             rate = RATE / 4 if isinstance(student, str) else RATE  # the full rate would undo a derived student's refit
-            start = train_cycle(start, setting.lessons(None, device), Cycle(epochs=epochs, rate=rate))
-        return setting.student(start)
+            start = train_cycle(start, given.batches(None, device), Cycle(epochs=epochs, rate=rate))
+        return given.student(start)
 
 
 def prune(
@@ -85,9 +104,26 @@ def prune(
     device: str | torch.device = "cpu",
     seed: int = 0,
 ) -> Student:
-    """Remove `amount` of each layer's channels, neurons or heads in each round, and distil for `epochs` after it.
+    """Remove channels, neurons and heads, or zero single weights. The model that is given stays unchanged.
 
-    With `sparsity` or `threshold`, zero single weights instead: a smaller download, but no smaller or faster file.
+    Args:
+        model: A module, or an earlier step's `Student`.
+        train: A DataLoader, a Dataset or `(inputs, labels)`.
+        amount: The share of each layer's channels, neurons or heads to remove in each round.
+        rounds: How many times to prune and then distil.
+        by: "l1" ranks by the size of the weights, and "bn" ranks channels by the spread of their outputs.
+        sparsity: In place of `amount`, the share of single weights to zero. That shrinks only the download.
+        threshold: In place of `sparsity`, the size under which weights are zeroed.
+        teacher: The model to distil from. By default it is `model`.
+        task: Sets the loss. The default is `Classification()`; give the same one to each step.
+        epochs: Passes over the data after each round.
+        dynamic_shapes: The sizes that may vary, as `torch.export` takes them or as `(least, greatest)`.
+        device: Where to train, such as "cuda".
+        seed: The seed of all random choices. The caller's random state is left as it was.
+
+    Raises:
+        InputError: If an argument or the data does not fit.
+        ExportError: If a model cannot be captured as a graph.
     """
     _check_epochs(epochs)
     if not (0 < amount < 1 and 0 <= (sparsity or 0) < 1 and _is_count(rounds, 1) and by in get_args(Importance)):
@@ -96,16 +132,16 @@ def prune(
         raise InputError("threshold is a size of weight, zero or more, to give in place of sparsity")
     sparse = sparsity is not None or threshold is not None
     with seeded(seed):
-        setting = _Setting(model, "model", train, None, task, dynamic_shapes)
-        network, lessons = setting.network, setting.lessons(teacher, device) if epochs else None
+        given = _Inputs(model, "model", train, None, task, dynamic_shapes)
+        network, batches = given.network, given.batches(teacher, device) if epochs else None
         for done in range(1, rounds + 1):
             if sparse:
                 network = prune_weights(network, *(each and each * done / rounds for each in (sparsity, threshold)))
             else:
-                network = prune_share(network, setting.rows.inputs, amount, by)
-            if lessons:
-                network = train_cycle(network, lessons, Cycle(epochs=epochs, rate=RATE / 2, sparse=sparse))
-        return setting.student(network)
+                network = prune_share(network, given.rows.inputs, amount, by)
+            if batches:
+                network = train_cycle(network, batches, Cycle(epochs=epochs, rate=RATE / 2, sparse=sparse))
+        return given.student(network)
 
 
 def quantize(
@@ -122,34 +158,64 @@ def quantize(
     device: str | torch.device = "cpu",
     seed: int = 0,
 ) -> Student:
-    """Quantize weights and embeddings, but leave the `keep_wide` most sensitive layers in float.
+    """Quantize weights and embedding tables. Do this last, since the other steps return float students.
 
-    `bits` under 8 coarsens the weights for a smaller download. `epochs` of quantization-aware training come first.
+    Args:
+        model: A module, or an earlier step's `Student`. It stays unchanged.
+        train: A DataLoader, a Dataset or `(inputs, labels)`, to calibrate and train on.
+        precision: "int8", "dynamic", "int4", "fp16" or "fp32". By default it is "int8" for convolutions, and "dynamic"
+            for tables, attention and recurrence.
+        bits: Under 8, weights are rounded to a coarser grid, so that each costs about this many bits to download.
+        keep_wide: How many of the most sensitive layers stay float.
+        epochs: Passes of quantization-aware training.
+        teacher: The model to distil from. By default it is `model`.
+        task: Sets the loss. The default is `Classification()`; give the same one to each step.
+        dynamic_shapes: The sizes that may vary, as `torch.export` takes them or as `(least, greatest)`.
+        device: Where to train, such as "cuda".
+        seed: The seed of all random choices. The caller's random state is left as it was.
+
+    Raises:
+        InputError: If an argument or the data does not fit.
+        ExportError: If a model cannot be captured as a graph.
     """
     _check_epochs(epochs)
     if precision not in (None, *get_args(Precision)) or not 1 <= bits <= 8 or not _is_count(keep_wide, 0):
         choices = ", ".join(get_args(Precision))
         raise InputError(f"precision is one of {choices}, bits runs from 1 to 8, and keep_wide counts layers")
     with seeded(seed):
-        setting = _Setting(model, "model", train, None, task, dynamic_shapes)
-        network, rows = setting.network, setting.rows
+        given = _Inputs(model, "model", train, None, task, dynamic_shapes)
+        network, rows = given.network, given.rows
         wide = by_sensitivity(network, rows[:16].inputs)[:keep_wide] if keep_wide else ()
         how = Quantization(precision or natural_precision(network), frozenset(wide))
         if epochs and how.integer:
             cycle = Cycle(epochs=epochs, rate=RATE / 8, grid=grid_for(how, bits), int8_activations=True, sparse=True)
-            network = train_cycle(network, setting.lessons(teacher, device), cycle)
-        return setting.student(quantized(network, how, bits, rows[:64].inputs, trained=epochs > 0))
+            network = train_cycle(network, given.batches(teacher, device), cycle)
+        return given.student(quantized(network, how, bits, rows[:64].inputs, trained=epochs > 0))
 
 
 def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dynamic_shapes: Any = None) -> Path:
-    """Write a `.pte` or `.onnx` file, and check it. Without `example_inputs`, a `Student`'s file takes one row."""
+    """Write a model file, and check its outputs against the model's on the real runtime.
+
+    Args:
+        model: A module, or an earlier step's `Student`.
+        path: Ends in `.pte` for ExecuTorch or `.onnx` for ONNX Runtime. A file there is replaced only by a good one.
+        example_inputs: The inputs of one call. A `Student` needs none, and its file then takes one row.
+        dynamic_shapes: The sizes that may vary, as `torch.export` takes them or as `(least, greatest)`.
+
+    Returns:
+        The path of the file.
+
+    Raises:
+        InputError: If an argument does not fit.
+        ExportError: If the model cannot be exported, or the file disagrees with it.
+    """
     refuse_secrets(path=path)
     path = Path(path).expanduser()
     runtime_of(path)
     given = None if example_inputs is None else Split(example_inputs, "example_inputs", labelled=False).first
     rows = model.sample if isinstance(model, Student) else given
     if rows is None:
-        raise InputError("export needs example_inputs for a model that came from no earlier stage")
+        raise InputError("export needs example_inputs for a model that came from no earlier step")
     call = given or rows[:1]
     dynamic = _dynamic(model, dynamic_shapes, call)
     network = network_of(model, rows, Task(), dynamic, role="model")
@@ -157,23 +223,22 @@ def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dy
         network = squeezed_like_teacher(network)
     contract = contract_of(network, call.inputs, rows.keywords, dynamic, Task())
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_stem(f"{path.stem}.part")
-    try:
-        with naming_selections(network):
-            write_model(network, contract, rows.inputs, draft)
-            check_other_shape(network, contract, rows.inputs, draft)
-        return draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with TemporaryDirectory() as folder, explain_nonzero_errors(network):
+        checked = Path(folder, path.name)
+        write_model(network, contract, rows.inputs, checked)
+        check_other_shape(network, contract, rows.inputs, checked)
+        with atomic_write(path) as stream:
+            stream.write(checked.read_bytes())
+    return path
 
 
-class _Setting:
-    """What each stage starts from: the data, and the model as a network."""
+class _Inputs:
+    """What each step starts from: the data, and the model as a network."""
 
     def __init__(self, model: nn.Module, role: str, train: Any, unlabeled: Any, task: Task | None, shapes: Any) -> None:
-        given = (("train", train, not isinstance(train, Tensor | np.ndarray)), ("unlabeled", unlabeled, False))
+        sources = (("train", train, not isinstance(train, Tensor | np.ndarray)), ("unlabeled", unlabeled, False))
         self.splits: list[Split] = []
-        for name, data, labelled in given:
+        for name, data, labelled in sources:
             if data is not None:
                 self.splits.append(Split(data, name, labelled, like=next(iter(self.splits), None)))
         if not self.splits:
@@ -185,19 +250,19 @@ class _Setting:
     def capture(self, model: nn.Module, role: str) -> Network:
         return network_of(model, self.rows, self.task, self.dynamic, role)
 
-    def lessons(self, teacher: nn.Module | None, device: str | torch.device) -> DistillationBatches:
+    def batches(self, teacher: nn.Module | None, device: str | torch.device) -> DistillationBatches:
         network = self.network if teacher is None else network_of(teacher, self.rows, self.task)
         as_student_of(network, self.network, self.rows[:2].inputs)  # refuses a teacher with other outputs
-        forward = Forward(network, pick_device(device), teaching=True)
-        outputs = forward(self.rows[: max(MOST_ELEMENTS // _output_size(network, self.rows), 2)].inputs)
-        if (labels := (self.splits[0].whole or self.rows).labels) is not None:
+        forward = Forward(network, pick_device(device), for_distillation=True)
+        outputs = forward(self.rows[: max(MAX_OUTPUT_ELEMENTS // _output_size(network, self.rows), 2)].inputs)
+        if (labels := (self.splits[0].in_memory or self.rows).labels) is not None:
             self.task.check(outputs, labels, "train")
-        # A stage has no metric to ask, so it holds all but a first output that the loss cannot overlook a part of.
+        # A step has no metric, so every part of the outputs is matched to the teacher's, unless the loss covers it.
         whole = self.task.scores_first_output
         held = [part for part in parts_of(as_tuple(outputs)) if part.output or not (whole or part.dim is None)]
-        lessons = DistillationBatches(network, forward.device, self.task, self.splits, held)
-        lessons.prepare(math.inf, timed=False)
-        return lessons
+        batches = DistillationBatches(network, forward.device, self.task, self.splits, held)
+        batches.prepare(math.inf, timed=False)
+        return batches
 
     def student(self, network: Network) -> Student:
         return Student(network, self.rows, self.dynamic)

@@ -1,4 +1,4 @@
-"""A model between stages, and the way in for any model."""
+"""`Student`, the model that passes between steps, and the capture of any model as a network."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -12,16 +12,21 @@ from shrinkship.compression.data import Rows
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.graph.dynamic_shapes import Dynamic
 from shrinkship.compression.graph.network import Network
-from shrinkship.compression.graph.run import Forward, widened
+from shrinkship.compression.graph.run import Forward, to_float32
 from shrinkship.compression.tasks.base import Task
 from shrinkship_bridge.errors import InputError
 
 
 class Student(nn.Module):
-    """What `distill`, `prune` and `quantize` return. Call it like the teacher, or hand it to the next stage.
+    """The module that `distill`, `prune` and `quantize` return. Call it like the teacher, or hand it to the next step.
 
     It simulates quantized weights, but not quantized activations: only the exported file shows those. Its
     `state_dict` has its weights and their quantization steps, and loads into a student of the same structure.
+
+    Args:
+        network: The graph and its weights, which are copied.
+        sample: Rows of real data, on which `export` calibrates.
+        dynamic: The sizes of each input that may vary.
     """
 
     def __init__(self, network: Network, sample: Rows, dynamic: Dynamic | None = None) -> None:
@@ -32,17 +37,20 @@ class Student(nn.Module):
 
     @property
     def network(self) -> Network:
+        """The graph with the present weights, in float32 on the CPU."""
         tensors, scales = (
-            {name: widened(value.detach().cpu()) for name, value in each.items()}
+            {name: to_float32(value.detach().cpu()) for name, value in each.items()}
             for each in (self.tensors, self.scales)
         )
         return dataclasses.replace(self._graph, tensors=tensors, scales=scales)
 
     @property
     def weight_count(self) -> int:
+        """The number of weights, with a tied table counted once."""
         return self.network.parameters
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
+        """Run the student on `inputs` by position, or `named` as in the data. Raises InputError if they do not fit."""
         keywords = self.sample.keywords or ()
         rest = keywords[len(inputs) :]
         if set(named) != set(rest) or len(inputs) + len(rest) != len(self.sample.inputs):
@@ -63,7 +71,7 @@ def network_of(
 ) -> Network:
     if isinstance(model, Student):
         if any(set(asked) - {0, *free} for asked, free in zip(dynamic or (), model.dynamic, strict=False)):
-            raise InputError(f"the {role}'s shapes are fixed by now: give dynamic_shapes to the first stage")
+            raise InputError(f"the {role}'s shapes are fixed by now: give dynamic_shapes to the first step")
         return model.network
     network = capture(model, rows.inputs, rows.keywords, dynamic, task.reads_sequence, role)
     if task.wants_logits:
@@ -90,5 +98,5 @@ def as_student_of(teacher: Network, student: Network, inputs: Sequence[Tensor]) 
     if ours != theirs:
         raise InputError(f"a student gives outputs of shape {ours}, and the teacher {theirs}")
     student = student.copy()
-    student.tail = teacher.tail
+    student.final_softmax = teacher.final_softmax
     return student

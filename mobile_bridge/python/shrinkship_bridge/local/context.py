@@ -1,4 +1,4 @@
-"""All that an app has said about one model."""
+"""What the bridge's parts share for one model: the app's options, the cache, the device and the clock."""
 
 from dataclasses import dataclass
 

@@ -96,7 +96,7 @@ class Device:
         return tuple(found)
 
     def _speed(self) -> int:
-        """The best yet on this chip and OS version. A busy moment or a slow core can only lower a probe."""
+        """The highest speed class measured so far on this chip and OS version, since a busy moment only lowers it."""
         probe, best = _Probe(_chip(), _os(), round(measure_speed())), read_json(self._probe_file, _Probe)
         if best and (best.chip, best.os) == (probe.chip, probe.os) and best.speed >= probe.speed:
             return best.speed
@@ -134,7 +134,7 @@ def _os() -> str:
 
 
 def _abi() -> str:
-    """The process's, which is 32-bit on many 64-bit chips. The names are Android's."""
+    """The ABI of this process, by Android's name. It is 32-bit on many 64-bit chips."""
     machine, wide = platform.machine().lower(), sys.maxsize > 2**32
     if machine.startswith(("arm", "aarch64")):
         return "arm64-v8a" if wide else "armeabi-v7a"

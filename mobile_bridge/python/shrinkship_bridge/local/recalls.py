@@ -1,4 +1,4 @@
-"""Withdrawals and denials that the state file could not take, because the disk was full or the lock was held."""
+"""Recalls, which are withdrawals and denials, that the state file could not take: on a full disk or a held lock."""
 
 import contextlib
 import re

@@ -19,7 +19,7 @@ _RULES: dict[str, str] = {}
 
 
 def matching(pattern: str, words: str, max_length: int | None = None) -> Meta:
-    """A rule for text. `cause_of` and the OpenAPI document give it in `words`."""
+    """A constraint that text matches a pattern. Errors and the OpenAPI document describe it with `words`."""
     _RULES[f"`str` matching regex {pattern!r}"] = words
     return Meta(pattern=pattern, max_length=max_length, description=words)
 
@@ -61,7 +61,7 @@ EMPTY = File.of_bytes(b"")
 
 
 def content_hash(value: Struct) -> str:
-    """The same in every release, so it leaves out what a later one may add: defaults, and the format's number."""
+    """A struct's hash. It leaves out default values and the format's number, so later releases give the same."""
     typed = msgspec.json.decode(msgspec.json.encode(value), type=type(value))  # so that 0 and 0.0 hash alike
     # Python promises how it spells a float, and msgspec does not.
     text = json.dumps(typed, default=_set_fields, sort_keys=True, separators=(",", ":"), ensure_ascii=False)

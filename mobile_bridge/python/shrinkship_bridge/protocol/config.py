@@ -16,5 +16,5 @@ class DeviceConfig(Struct, frozen=True):
 
     @property
     def origin(self) -> str:
-        """Stands for the server. One that is set up afresh has another app key, and a copy has another URL."""
+        """A hash that identifies the server: one set up afresh has another app key, and a copy has another URL."""
         return File.of_bytes(f"{self.server.rstrip('/').lower()} {self.app_key}".encode()).sha256

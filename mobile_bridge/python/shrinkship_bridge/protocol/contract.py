@@ -12,7 +12,16 @@ Shape = Annotated[tuple[Annotated[int, Meta(ge=0, le=2**31 - 1)], ...], Meta(max
 
 
 class TensorSpec(Struct, frozen=True, omit_defaults=True):
-    """One input or output. With `min_shape`, each dimension runs from there up to `shape`."""
+    """One input or output of a model.
+
+    Attributes:
+        name: Its name.
+        dtype: Its NumPy type.
+        shape: Its shape or, with `min_shape`, the greatest size of each dimension.
+        min_shape: The least size of each dimension, if any may vary.
+        low: The least value that an input may hold, if there is a limit.
+        high: The greatest.
+    """
 
     name: str
     dtype: DType
@@ -31,7 +40,14 @@ class TensorSpec(Struct, frozen=True, omit_defaults=True):
 
 
 class Contract(Struct, frozen=True, omit_defaults=True):
-    """`meaning` names what shapes cannot, such as a tokenizer. `outcomes` are those the app may record."""
+    """What an app's code relies on. A device takes only releases with the contract that its app pins.
+
+    Attributes:
+        inputs: In the order that `run` takes them.
+        outputs: In the order that `run` gives them.
+        meaning: What shapes cannot say, such as the tokenizer.
+        outcomes: The names that the app may give to `record_outcome`.
+    """
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]

@@ -37,10 +37,10 @@ class Check(Struct, frozen=True):
 
 
 class Sample(Struct, frozen=True, omit_defaults=True):
-    """The trial's synthetic inputs, as seeds, and what a sound runtime gives for them.
+    """The trial's synthetic inputs, as seeds, and what a correct runtime gives for them.
 
     `outputs` has evenly spaced values of each output for `seed`. They tell little of an output that is mostly zeros,
-    so `checks` bound the values that tell most. `ranges` has, for each input, the range of the probes' values, or
+    so `checks` bound the most distinctive values. `ranges` has, for each input, the range of the probes' values, or
     None to take the contract's.
     """
 

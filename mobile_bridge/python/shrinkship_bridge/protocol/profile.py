@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from shrinkship_bridge.errors import FormatError
 
 RAM_CLASSES_MB = (512, 1024, 1536, 2048, 3072, 4096, 6144, 8192, 12288, 16384, 24576, 32768)
-# Close enough that rounding down costs a fifth at most, and holding the round numbers that people choose.
+# Budgets are rounded down to these steps, which loses a fifth at most. They include the usual round numbers.
 _DECADE = (1, 1.2, 1.5, 1.8, 2, 2.5, 3, 3.2, 4, 5, 6, 6.4, 8)
 BUDGET_STEPS = tuple(round(step * 10.0**power, 6) for power in range(-3, 5) for step in _DECADE)
 MAX_SPEED = 31

@@ -1,4 +1,4 @@
-"""`fetched.json`: the bytes that were downloaded, and that no set has been charged with yet. No I/O."""
+"""`fetched.json`: the downloaded bytes that no trial report has counted yet. No I/O."""
 
 from msgspec import Struct
 
@@ -6,7 +6,7 @@ from shrinkship_bridge.protocol.basics import FORMAT, Count
 
 
 class Fetched(Struct, frozen=True):
-    """`whole` counts the files that arrived in full, and `cut` the rest."""
+    """Bytes of the files that arrived `whole`, and of downloads that were `cut` short."""
 
     whole: Count = 0
     cut: Count = 0
@@ -18,5 +18,5 @@ class Fetched(Struct, frozen=True):
 
     @property
     def reported(self) -> int:
-        """Where a download broke off is a device's own, so `cut` is rounded up to a power of two."""
+        """The total to report. `cut` is rounded up to a power of two, as its exact value could identify a device."""
         return self.whole + (self.cut and 1 << (self.cut - 1).bit_length())

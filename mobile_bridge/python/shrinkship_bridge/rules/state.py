@@ -1,4 +1,4 @@
-"""`state.json`: what a device holds and remembers about one model. `transitions.py` has each change to it. No I/O."""
+"""`state.json`: what a device holds and remembers about one model. `transitions` has each change to it. No I/O."""
 
 from collections.abc import Sequence
 
@@ -152,6 +152,7 @@ def is_recalled(by: State | Offer, held: ModelSet) -> bool:
 
 
 def is_allowed(state: State, held: ModelSet) -> bool:
+    """Whether a set may run: it is not recalled, below `min_release`, or signed only by a dropped key."""
     lowest = state.min_releases.get(held.contract, 0)
     return held.release >= lowest and not is_recalled(state, held) and not held.distrusted
 

@@ -86,7 +86,7 @@ def why_not_try(state: State, manifest: Manifest, variant: SignedVariant, profil
 
 
 def why_unfit(manifest: Manifest, variant: SignedVariant, profile: Profile) -> str | None:
-    """An why_not_try that no trial can remove."""
+    """Why the variant cannot run here whatever a trial would find, if there is a reason."""
     if variant.metric < manifest.lowest_floor:
         return f"scores {variant.metric:.4g}, under the lowest floor of {manifest.lowest_floor:.4g}"
     return over_memory(variant.peak_memory_bytes, profile.max_memory_mb) or cannot_load(variant, profile)

@@ -1,4 +1,4 @@
-"""The trial's sample. Its inputs are grown from seeds, so they cost no download and hold none of the user's data."""
+"""The trial's sample. Its inputs are generated from seeds, so they cost no download and hold no user data."""
 
 import itertools
 import math
@@ -35,7 +35,7 @@ def kept_values(output: Array) -> Array:
 
 
 def passes(sample: Sample, contract: Contract, outputs: list[Array], run: Callable[[list[Array]], list[Array]]) -> bool:
-    """Whether a model that gave `outputs` for the sample's seed is sound. `run` calls it on each probe."""
+    """Whether a model that gave `outputs` for the sample's seed is correct. `run` calls it on each probe."""
     return matches(sample, outputs, (run(probe_inputs(contract, each, sample.ranges)) for each in sample.probes))
 
 

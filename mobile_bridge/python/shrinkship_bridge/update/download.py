@@ -26,7 +26,7 @@ _TRIES = 4
 
 @dataclass(frozen=True)
 class Hooks:
-    """The app's say in a download. See `Model.update`."""
+    """The app's callbacks for a download. See `Model.update`."""
 
     allow: Callable[[int], bool] | None
     progress: Callable[[int, int], object] | None
@@ -57,7 +57,7 @@ class Downloader:
 
     @property
     def staged(self) -> set[str]:
-        """The offer's manifests, and the results of a fetch that was cut short."""
+        """The hashes of files to keep for the next update: the offer's manifests, and what a cut fetch completed."""
         return self._manifests | self._results
 
     def manifest(self, offered: OfferedRelease) -> bytes:
@@ -72,7 +72,7 @@ class Downloader:
         if File.of_bytes(signed) != file:
             raise TrustError("the downloaded manifest does not match its hash")
         signatures.verify(signed, self._context.config.trusted_keys)  # the cache keeps none that is not trusted
-        with contextlib.suppress(OSError):  # room may yet be made
+        with contextlib.suppress(OSError):  # on a full disk, the installer may still free room
             self._cache.put(file, signed)
         return signed
 
@@ -121,7 +121,7 @@ class Downloader:
 
     @contextlib.contextmanager
     def _counting(self, size_of_file: Callable[[int], int]) -> Iterator[None]:
-        """`size_of_file` takes the bytes that a download received, and gives the size of the file that they ended."""
+        """Add a download's bytes to `fetched.json`. `size_of_file` gives the size of the file that it completed."""
         before, completed = self._transport.received, 0
         try:
             yield
@@ -153,7 +153,7 @@ class Downloader:
         self.unfinished = {patch.file.sha256 for patch in steps}
         total = sum(patch.file.size for patch in steps)
         left = sum(max(patch.file.size - size_of(self._cache.partial / patch.file.sha256), 0) for patch in steps)
-        # A file on the way to another goes once the next is made, so there is one at most beside the results.
+        # Each intermediate file of a chain is deleted once the next is made, so at most one is on disk.
         passing = {patch.target.sha256: patch.target.size for chain in chains for patch in chain[:-1]}
         room = left + sum(chain[-1].target.size for chain in chains if chain) + max(passing.values(), default=0)
         self._cache.require_room(room, self._context.max_cache_mb)

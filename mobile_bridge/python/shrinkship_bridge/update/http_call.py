@@ -75,7 +75,7 @@ class HttpCall:
             except zlib.error as error:
                 raise connection_failed(error) from error
             left_s += len(chunk) / _SLOWEST_BYTES_PER_S - (time.monotonic() - started)
-            left_s = min(left_s, self._timeout_s)  # or a fast start would pay for hours of dripping
+            left_s = min(left_s, self._timeout_s)  # or a fast start would allow hours of stalling
             length += len(chunk)
             if length > max_bytes or self.received > max_bytes + CHUNK:  # gzip can be empty blocks without end
                 raise NetworkError(f"the reply is longer than the {max_bytes} bytes allowed", response.status)
@@ -89,7 +89,7 @@ class HttpCall:
         """Close the connection. A step that is still blocked is woken, or else closes it when it ends."""
         if self._socket:
             with contextlib.suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # TLS's own would go on in plain text
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # SSLSocket's would drop TLS
         if self._last_step:
             self._last_step.add_done_callback(lambda _: self._opened.close())
         else:

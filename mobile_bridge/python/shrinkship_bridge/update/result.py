@@ -10,11 +10,28 @@ Status = Literal["activated", "pending", "current", "needs_consent", "deferred",
 
 @dataclass(frozen=True)
 class UpdateResult:
-    """What an update did.
+    """What `Model.update` did.
 
-    `release` and `variant` name what is running, or for "pending" what `reload()` will try. `reason` says why the
-    update went no further, and `rejected` why each variant lost. `space` is the embedding space that needs consent.
-    `stale_space` is that of the enrolled templates, if a withdrawal has brought a variant that cannot match them.
+    Attributes:
+        status: One of these.
+            "activated": No model was loaded, and now one is.
+            "pending": Another release or variant is on disk, for the next `reload()` or launch.
+            "current": There is nothing to change.
+            "needs_consent": The release would void enrolled templates. See `Model.accept_space`.
+            "deferred": The app declined or cancelled, another process is updating, or the server asked for a pause.
+            "unavailable": Nothing on offer works on this device.
+            "failed": See `error`.
+        release: The release that is running or, for "pending", that `reload()` will try.
+        variant: The variant of that release.
+        tier: The device's tier, if the server answered.
+        downloaded_bytes: All that the update fetched, or 0 if it only checked in.
+        patched: Whether a file came as a patch from one that the device held.
+        reason: Why the update went no further.
+        rejected: For each variant that was passed over, why.
+        error: A NetworkError, TrustError, FormatError or StorageError.
+        space: The embedding space that needs consent.
+        check_after_s: When to update again. After failures it is a back-off.
+        stale_space: The space of the enrolled templates, if a withdrawal has brought a variant that cannot match them.
     """
 
     status: Status

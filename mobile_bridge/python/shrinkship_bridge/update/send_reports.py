@@ -17,7 +17,7 @@ _NOT_TAKEN = (408, 429, 503)
 
 
 def may_send_again(sent: bool, status: int | None) -> bool:
-    """With no identifier the server could not tell a resend from a new report, so it must not have the first."""
+    """Whether the server certainly did not take the reports. They have no identifier, so it would count a repeat."""
     return not sent or status in _NOT_TAKEN
 
 

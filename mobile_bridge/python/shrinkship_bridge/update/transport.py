@@ -23,9 +23,9 @@ _ADDRESS = re.compile(
 
 
 class Transport:
-    """Once `cancel` is set, any wait raises `Deferred`.
+    """The requests of one update. Once `cancel` is set, any wait raises `Deferred`.
 
-    `received` counts the bodies of all replies as they travelled. After `post_failed`, another is of no use for now.
+    `received` counts the bodies of all replies, before decompression. After `post_failed`, no more reports are sent.
     """
 
     def __init__(self, server: str, allow_http: bool, timeout_s: float, cancel: threading.Event | None = None) -> None:

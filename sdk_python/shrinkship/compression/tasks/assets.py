@@ -10,7 +10,7 @@ from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_bridge.protocol.basics import NAME_RULE, Name
 from shrinkship_bridge.redaction import KEY, secret_in
 
-MOST_KEY_BYTES = 20_000
+MAX_KEY_BYTES = 20_000
 
 # Names in the order of their numbers, or a mapping between names and numbers in either direction.
 Labels = Sequence[str] | Mapping[str, int] | Mapping[int, str]
@@ -27,13 +27,13 @@ def gather_assets(task: Task, files: Mapping[str, str | Path] | None) -> dict[st
         raise InputError(f"cannot read the asset {error.filename}: {error.strerror}") from error
     except msgspec.ValidationError as error:
         raise InputError(f"name assets and outcomes with {NAME_RULE}") from error
-    if keys := [name for name, each in assets.items() if len(each) < MOST_KEY_BYTES and secret_in(each) == KEY]:
+    if keys := [name for name, each in assets.items() if len(each) < MAX_KEY_BYTES and secret_in(each) == KEY]:
         raise InputError(f"the asset {keys[0]} holds a private key, and every device would get it")
     return assets
 
 
 def read_words(path: Path) -> list[str]:
-    """Blanks after a word or after the last line are an editor's. Those before a word, or alone, may be a token's."""
+    """The lines of a vocabulary file. Trailing blanks are dropped; leading or lone ones may be part of a token."""
     refuse_secrets(vocabulary=path)
     try:
         lines = path.read_text("utf-8-sig").rstrip(" \t\n").split("\n")

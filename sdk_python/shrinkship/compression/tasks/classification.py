@@ -15,7 +15,16 @@ from shrinkship_registry.records import Score
 
 
 class Classification(Task):
-    """Accuracy of the first output. The loss is `hard_weight` parts labels, and the rest the softened teacher."""
+    """A classifier, judged by the accuracy of its first output.
+
+    Args:
+        temperature: Softens the teacher's probabilities for distillation.
+        hard_weight: The share of the loss that is cross-entropy on the labels. The rest is divergence from the teacher.
+        labels: The names of the classes, as a list or a mapping between names and numbers. They ship as `labels.txt`.
+
+    Raises:
+        InputError: If an argument is out of range.
+    """
 
     name = "accuracy"
     is_share = scores_first_output = wants_logits = True
@@ -50,9 +59,9 @@ class Classification(Task):
             )
 
     def spare_columns(self, first: Tensor, labels: Tensor) -> Sequence[int]:
-        """Those before and after all the classes, such as a box that is joined to the scores.
+        """The columns of `first` before and after all the classes in `labels`, such as a box joined to the scores.
 
-        They are too many to be classes that the labels lack by chance, and no softmax ties them to the others.
+        There are none if a softmax ties them to the others, or if they could be classes that `labels` lacks by chance.
         """
         width = first.shape[1]
         spare = [*range(int(labels.min())), *range(int(labels.max()) + 1, width)]
@@ -61,9 +70,12 @@ class Classification(Task):
         return () if softmax or named == width or (1 - len(spare) / width) ** len(labels) > 1e-6 else spare
 
     def loss(self, student: Any, teacher: Any, labels: Tensor | None) -> Tensor:
-        heat = self.temperature
-        softened = F.log_softmax(first_output(student) / heat, 1), F.log_softmax(first_output(teacher) / heat, 1)
-        soft = heat**2 * F.kl_div(*softened, reduction="batchmean", log_target=True)
+        temperature = self.temperature
+        softened = (
+            F.log_softmax(first_output(student) / temperature, 1),
+            F.log_softmax(first_output(teacher) / temperature, 1),
+        )
+        soft = temperature**2 * F.kl_div(*softened, reduction="batchmean", log_target=True)
         return (
             soft
             if labels is None
@@ -78,7 +90,7 @@ class Classification(Task):
         return float((outputs == labels[:, None]).any(1).double().mean())
 
     def score(self, outputs: Tensor, labels: Tensor) -> Score:
-        """With Wilson's interval."""
+        """The accuracy of `outputs` against `labels`, with its 95% Wilson interval."""
         share, slack = self.metric(outputs, labels), 1.96**2 / len(labels)
         reach = math.sqrt(slack * share * (1 - share) + slack**2 / 4)
         return Score(share, (share + slack / 2 - reach) / (1 + slack), (share + slack / 2 + reach) / (1 + slack))

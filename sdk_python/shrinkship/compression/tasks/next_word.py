@@ -14,17 +14,25 @@ from shrinkship_bridge.protocol.basics import File
 
 
 class NextWord(Classification):
-    """How often the next token is among the `top_k` suggestions. A model that scores every position gives its last.
+    """A word model, judged by how often the next token is among its suggestions.
 
-    `vocabulary`, a list of words or a file with one on each line, ships as the asset `vocabulary.txt`. Its hash is the
-    contract's meaning, so an app never gets a model whose token numbers stand for other words. Where the app has its
-    own tokenizer, name it as `tokenizer`.
+    Of a model that scores every position, only the last position is used.
+
+    Args:
+        top_k: How many suggestions the app shows.
+        vocabulary: A list of words, or a file with one on each line. It ships as `vocabulary.txt`, and its hash is part
+            of the contract, so an app never gets a model whose token numbers stand for other words.
+        tokenizer: The name of the app's own tokenizer, which becomes part of the contract.
+        hard_weight: The share of the loss that is cross-entropy on the true word. The rest is that on the teacher's.
+
+    Raises:
+        InputError: If an argument is out of range, or the vocabulary cannot be read.
     """
 
     reads_sequence = True
     batch_size = 256
     outcomes = ("accepted",)
-    KEPT = 24  # of the teacher's probabilities for each row: all of them would not fit in memory
+    CACHED_WORDS = 24  # the teacher's probabilities of all words, for every row, would not fit in memory
 
     def __init__(
         self,
@@ -52,21 +60,21 @@ class NextWord(Classification):
             raise InputError(f"the vocabulary has {words} words, and the model scores {tokens}")
 
     def spare_columns(self, first: Tensor, labels: Tensor) -> Sequence[int]:
-        """Every column is a word, however rare."""
+        """No column of `first` is spare, since each is a word, even one that `labels` lacks."""
         return ()
 
     def lesson(self, teacher: Any) -> tuple[Tensor, ...]:
         logits = first_output(teacher)
-        likeliest, tokens = logits.softmax(1).topk(min(self.KEPT, logits.shape[1]))
+        likeliest, tokens = logits.softmax(1).topk(min(self.CACHED_WORDS, logits.shape[1]))
         return likeliest.half(), tokens.int()
 
     def loss(self, student: Any, teacher: Any, labels: Tensor | None) -> Tensor:
-        """Cross-entropy against the teacher's likeliest words, with all the other words as one more class."""
+        """Cross-entropy of `student` against the `labels` and the `teacher`'s top words, with the rest as one class."""
         wanted, tokens = teacher[0].float(), teacher[1].long()
         asked = tokens if labels is None else torch.cat([tokens, labels.long()[:, None]], 1)
         logs = (
             first_output(student).softmax(1).gather(1, asked).clamp(min=1e-30).log()
-        )  # a quarter of log_softmax's time
+        )  # four times as fast as log_softmax
         kept = logs[:, : tokens.shape[1]]
         rest = (1 - wanted.sum(1)).clamp(min=0) * (1 - kept.exp().sum(1)).clamp(min=1e-2).log()
         soft = -((wanted * kept).sum(1) + rest).mean()

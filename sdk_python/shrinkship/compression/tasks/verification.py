@@ -1,4 +1,4 @@
-"""Face unlock and its kin: an embedding model, judged on pairs."""
+"""Verification, as for face unlock: an embedding model, judged on pairs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,9 +18,15 @@ BLOCK = 3000  # rows are paired inside blocks of about this size, so the work gr
 
 
 class Verification(Task):
-    """The share of same-person pairs accepted, at the cosine threshold that accepts `far` of the other pairs.
+    """An embedding model, judged by the share of same-person pairs that it accepts at a fixed false-accept rate.
 
-    Labels are identities. The people in `val` should not be in `train`.
+    Labels are identities. The people in `val` should not be in `train`. Each variant gets its own cosine threshold.
+
+    Args:
+        far: The share of different-person pairs that the threshold accepts.
+
+    Raises:
+        InputError: If `far` is not between 0 and 1.
     """
 
     embeddings = (0,)
@@ -53,7 +59,7 @@ class Verification(Task):
         return F.normalize(outputs)
 
     def loss(self, student: Tensor, teacher: Tensor, labels: Tensor | None) -> Tensor:
-        """Point where the teacher points, and rank the batch's other faces as the teacher does."""
+        """Cosine distance of `student` from `teacher`, plus how differently they rank the batch. Needs no `labels`."""
         student = F.normalize(student.float())
         ranking = F.cross_entropy(16 * student @ teacher.T, (16 * teacher @ teacher.T).softmax(1))
         return 4 * (1 - (student * teacher).sum(1)).mean() + 0.25 * ranking
@@ -62,14 +68,14 @@ class Verification(Task):
         return self.operating_point(outputs, outputs, labels)[1]
 
     def operating_point(self, templates: Tensor, probes: Tensor, labels: Tensor) -> tuple[float, float]:
-        """The threshold and the true-accept rate, where one model enrols and another, or the same, probes."""
+        """The threshold and the true-accept rate, matching `probes` with `templates`. `labels` are the identities."""
         similarity, same, _ = _compare(templates, probes, labels)
         others = similarity[~same]
         threshold = others.topk(int(self.far * len(others)) + 1).values[-1].nextafter(torch.tensor(2.0))
         return float(threshold), float((similarity[same] >= threshold).double().mean())
 
     def score(self, outputs: Tensor, labels: Tensor) -> Score:
-        """The interval resamples people, not pairs: one person's pairs rise and fall together."""
+        """The true-accept rate of `outputs`. Its interval resamples the people in `labels`, not their pairs."""
         similarity, same, people = _compare(outputs, outputs, labels)
         total = int((~same).sum())
         hardest = similarity.masked_fill(same, -2).topk(min(total, int(8 * self.far * total) + 100)).indices
@@ -83,7 +89,7 @@ class Verification(Task):
         return interval(self.metric(outputs, labels), map(resampled, _draws(people)))
 
     def test_score(self, on_val: Tensor, val_labels: Tensor, on_test: Tensor, test_labels: Tensor) -> Certificate:
-        """The true-accept and false-accept rates on `test`, at the threshold that `val` gives."""
+        """The true- and false-accept rates `on_test` by `test_labels`, at the threshold `on_val` by `val_labels`."""
         threshold, _ = self.operating_point(on_val, on_val, val_labels)
         similarity, same, people = _compare(on_test, on_test, test_labels)
         accepted, owners = (similarity[same] >= threshold).double(), people[0, same]
