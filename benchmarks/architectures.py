@@ -21,7 +21,7 @@ from torch.nn import functional as F
 import shrinkship as ss
 from shrinkship.compression.data import Split
 from shrinkship.compression.export import write_model
-from shrinkship.compression.export.contract import calls, contract_of
+from shrinkship.compression.export.contract import as_calls, contract_of
 from shrinkship.compression.graph.cost import Costs
 from shrinkship.compression.student import Student, network_of
 from shrinkship.compression.techniques.architectures import STUDENTS, derive
@@ -125,7 +125,7 @@ def run(name: str, folder: Path) -> str:
         student = ss.distill(Student(teacher, rows), pruned, train=data, task=task, epochs=2)
     network = ss.quantize(student, train=data, task=task).network
     contract = contract_of(network, rows[:1].inputs, rows.keywords, [{} for _ in rows.inputs], task)
-    path, inputs = folder / f"{name}.pte", list(calls(contract, rows.inputs))
+    path, inputs = folder / f"{name}.pte", list(as_calls(contract, rows.inputs))
     delegated = write_model(network, contract, rows.inputs, path).delegated
     with running("executorch", path, inputs[0]) as file:
         got = np.concatenate([outputs[0] for outputs in file.run(inputs)])

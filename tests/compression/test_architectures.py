@@ -129,7 +129,7 @@ def test_a_keras_model_is_pruned_and_still_gives_probabilities(tmp_path):
     data = labelled(8, 8, 1)
     student = ss.prune(model, train=data, amount=0.5)
     assert [len(each) for each in student.network.weights.values()] == [4, 8, 10]
-    assert student.network.tail == "softmax"
+    assert student.network.final_softmax == "softmax"
     assert torch.allclose(student(data[0]).sum(1), torch.ones(48))
     assert exported(student, data[0], tmp_path) < 0.05
 

@@ -130,7 +130,11 @@ def test_a_network_comes_back_from_its_file_unchanged(saved, tmp_path):
     network, x, path = saved
     loaded = Network.load(path)
     assert torch.equal(loaded(x), network(x))
-    assert (loaded.tail, loaded.ranges, loaded.quantization) == ("softmax", network.ranges, network.quantization)
+    assert (loaded.final_softmax, loaded.ranges, loaded.quantization) == (
+        "softmax",
+        network.ranges,
+        network.quantization,
+    )
     loaded.save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == path.read_bytes()
 

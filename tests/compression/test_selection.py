@@ -8,7 +8,7 @@ import shrinkship as ss
 from shrinkship.compression.outputs.agreement import Deviation
 from shrinkship.compression.search.forecast import Goal
 from shrinkship.compression.search.next_file import Next, fewest, what_next
-from shrinkship.compression.variants.certify import judge
+from shrinkship.compression.variants.certify import judge_on_test
 from shrinkship.compression.variants.choose import Candidate, TierTarget, choose, knee
 from shrinkship_registry.records import Score, Stage
 
@@ -54,7 +54,7 @@ def test_a_search_for_bits_that_runs_out_of_time_errs_on_the_safe_side(needed, t
     ("values", "stands", "said"), [([0.91], True, ""), ([0.91, 0.89], True, "chance"), ([0.91, 0.87], False, "0.8700")]
 )
 def test_a_tier_falls_when_anything_it_may_be_served_is_clearly_under_its_floor_on_test(values, stands, said):
-    verdict, remark = judge(ss.Tier("all"), 0.9, [Score(each, each - 0.02, each + 0.02) for each in values])
+    verdict, remark = judge_on_test(ss.Tier("all"), 0.9, [Score(each, each - 0.02, each + 0.02) for each in values])
     assert (verdict, bool(remark)) == (stands, bool(said))
     assert said in (remark or "")
 

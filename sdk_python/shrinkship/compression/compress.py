@@ -35,7 +35,7 @@ from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.variants.build_family import FamilyBuilder
 from shrinkship.compression.variants.certify import Certifier
 from shrinkship.compression.variants.choose import targets_of
-from shrinkship.compression.variants.compare import check_follows
+from shrinkship.compression.variants.compare import check_compatible
 from shrinkship.compression.variants.evaluate import Evaluator
 from shrinkship.family import Family, family_of
 from shrinkship_bridge.errors import InputError
@@ -99,10 +99,10 @@ def compress(
         targets = targets_of(tiers, task, score.value)
         limit = max_deviation or default_limit(score.value, max(each.floor for each in targets))
         names = network.output_names, () if call.keywords else _parameter_names(teacher, len(call.inputs))
-        run, labels = functools.partial(outputs_of, forward), (first.whole or first.first).labels
+        run, labels = functools.partial(outputs_of, forward), (first.in_memory or first.first).labels
         agreement = Agreement.find(task, val_rows, run, limit, names, labels)
         builder = FamilyBuilder(dataclasses.replace(evaluator, agreement=agreement), files)
-        check_follows(builder.evaluator, previous)
+        check_compatible(builder.evaluator, previous)
         lessons = DistillationBatches(network, forward.device, task, splits, agreement.held, limit)
         data = [split.fingerprint for split in splits], val_rows.fingerprint
         settings = {key: value for key, value in vars(task).items() if isinstance(value, int | float | str)}
@@ -197,10 +197,10 @@ def _checked(teacher: Forward, task: Task, splits: Sequence[Split], held: Sequen
     """All the rows of the held-out splits, once every split is known to suit the teacher and the task."""
     train = splits[0]
     for name, rows in [*((split.name, split.first) for split in (*splits[1:], *held)), ("example_inputs", call)]:
-        if rows.form != train.first.form:
-            raise InputError(f"{name} has rows of {rows.form}, and train has {train.first.form}")
+        if rows.signature != train.first.signature:
+            raise InputError(f"{name} has rows of {rows.signature}, and train has {train.first.signature}")
     outputs, whole = teacher(train.first[:2].inputs), [split.read() for split in held]
-    for split, rows in zip([train, *held], [train.whole or train.first, *whole], strict=True):
+    for split, rows in zip([train, *held], [train.in_memory or train.first, *whole], strict=True):
         assert rows.labels is not None
         task.check(outputs, rows.labels, split.name)
     return whole

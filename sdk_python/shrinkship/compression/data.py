@@ -54,7 +54,7 @@ class Rows:
         return [zlib.crc32(b"".join(each[row].tobytes() for each in columns)) for row in range(len(self))]
 
     @property
-    def form(self) -> str:
+    def signature(self) -> str:
         return ", ".join(f"{str(each.dtype).removeprefix('torch.')}{list(each.shape[1:])}" for each in self.inputs)
 
 
@@ -65,7 +65,7 @@ class Split:
         """Named inputs are put in the order that they have in `like`."""
         self.name, self.labelled = name, labelled
         self.keywords: tuple[str, ...] | None = like.keywords if like else None
-        self.whole: Rows | None = None
+        self.in_memory: Rows | None = None
         self.loader: Iterable[Any] = ()
         if isinstance(data, DataLoader):
             self.loader = data
@@ -75,8 +75,8 @@ class Split:
         elif isinstance(data, str) or not isinstance(data, _IN_MEMORY):
             raise InputError(f"{name} must be a DataLoader, a Dataset or arrays, not {type(data).__name__}")
         else:
-            self.whole = self._rows(data)
-        first = self.whole[:READ_ROWS] if self.whole is not None else next(map(self._rows, self.loader), None)
+            self.in_memory = self._rows(data)
+        first = self.in_memory[:READ_ROWS] if self.in_memory is not None else next(map(self._rows, self.loader), None)
         if first is None or not len(first):
             raise InputError(f"{name} is empty")
         self.first = first
@@ -84,21 +84,21 @@ class Split:
     @property
     def fingerprint(self) -> tuple[int, int]:
         """The size, and a checksum of evenly spaced rows or of a loader's first batch, whose shuffle is seeded."""
-        if self.whole is not None:
-            return len(self.whole), self.whole[:: len(self.whole) // 20_000 + 1].fingerprint
+        if self.in_memory is not None:
+            return len(self.in_memory), self.in_memory[:: len(self.in_memory) // 20_000 + 1].fingerprint
         dataset = getattr(self.loader, "dataset", None)
         return len(dataset) if isinstance(dataset, Sized) else 0, self.first.fingerprint
 
     def __iter__(self) -> Iterator[Rows]:
         """One pass. Rows held in memory come shuffled, so that any part of a pass is a fair sample."""
-        if self.whole is not None:
-            return map(self.whole.__getitem__, torch.randperm(len(self.whole)).split(READ_ROWS))
+        if self.in_memory is not None:
+            return map(self.in_memory.__getitem__, torch.randperm(len(self.in_memory)).split(READ_ROWS))
         return (self._like_first(self._rows(batch)) for batch in self.loader)
 
     def read(self, enough: float = math.inf) -> Rows:
         """All the rows, or the first batches of a pass that hold `enough`."""
-        if self.whole is not None and len(self.whole) <= enough:
-            return self.whole
+        if self.in_memory is not None and len(self.in_memory) <= enough:
+            return self.in_memory
         batches, count = [], 0
         for batch in self:
             batches.append(batch)
@@ -115,8 +115,10 @@ class Split:
             raise InputError(f"the rows of {self.name} must be arrays of one shape: {first_line(error)}") from error
 
     def _like_first(self, rows: Rows) -> Rows:
-        if rows.form != self.first.form:
-            raise InputError(f"{self.name} has rows of {self.first.form} and of {rows.form}: pad them to one shape")
+        if rows.signature != self.first.signature:
+            raise InputError(
+                f"{self.name} has rows of {self.first.signature} and of {rows.signature}: pad them to one shape"
+            )
         return rows
 
     def _rows(self, batch: Any) -> Rows:

@@ -18,7 +18,7 @@ from shrinkship.compression.capture.simplify import simplify
 from shrinkship.compression.capture.traceable import traceable_encoders, traceable_math
 from shrinkship.compression.errors import ExportError, first_line
 from shrinkship.compression.graph.dynamic_shapes import Dynamic, resized
-from shrinkship.compression.graph.network import TAILS, Network, Ref, as_tuple
+from shrinkship.compression.graph.network import SOFTMAXES, Network, Ref, as_tuple
 from shrinkship.compression.quiet import quietly
 from shrinkship_bridge.errors import InputError
 
@@ -124,8 +124,8 @@ def traceable(rows: Tensor, sizes: Mapping[int, tuple[int, int]]) -> Tensor:
 def split_off_softmax(network: Network) -> None:
     """Distillation needs logits: a softmax of a softmax is nearly flat."""
     last = network.producer(Ref(network.outputs[0]))
-    if last and last.kind.lstrip("_") in TAILS and last.args["dim"] in (1, -1):
-        network.tail, network.outputs[0] = last.kind.lstrip("_"), last.args["self"]
+    if last and last.kind.lstrip("_") in SOFTMAXES and last.args["dim"] in (1, -1):
+        network.final_softmax, network.outputs[0] = last.kind.lstrip("_"), last.args["self"]
         network.drop_unused()
 
 

@@ -54,7 +54,7 @@ def write_model(network: Network, contract: Contract, calibration: Sequence[Tens
 
 
 @contextlib.contextmanager
-def naming_selections(network: Network) -> Iterator[None]:
+def explain_nonzero_errors(network: Network) -> Iterator[None]:
     """Around writing and running a file. A runtime's own errors do not say that it lost track of such a shape."""
     try:
         yield

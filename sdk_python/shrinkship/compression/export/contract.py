@@ -108,7 +108,7 @@ def example(contract: Contract, least: bool = False) -> tuple[Tensor, ...]:
     )
 
 
-def calls(contract: Contract, rows: Sequence[Tensor]) -> Iterator[list[Array]]:
+def as_calls(contract: Contract, rows: Sequence[Tensor]) -> Iterator[list[Array]]:
     """The rows as checked inputs. A call that takes several rows is filled up with repeats."""
     count, total = (contract.inputs[0].min_shape or contract.inputs[0].shape)[0], len(rows[0])
     arrays = [each.numpy() for each in rows]
@@ -134,7 +134,7 @@ def _dtype(tensor: Tensor) -> Any:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def varying(contract: Contract) -> tuple[dict[int, Any] | None, ...]:
+def dynamic_dims(contract: Contract) -> tuple[dict[int, Any] | None, ...]:
     """The contract's dynamic dimensions, as `torch.export` takes them."""
     return tuple(
         {

@@ -29,8 +29,8 @@ class ExportModule(nn.Module):
         graph = self.network = network.copy()
         self.substitutes, self.int8 = substitutes, int8
         self.add_module(INT8_SCOPE, _Scope())
-        if graph.tail:
-            graph.outputs[0] = graph.insert(None, f"{graph.tail}.int", self=Ref(graph.outputs[0]), dim=-1)
+        if graph.final_softmax:
+            graph.outputs[0] = graph.insert(None, f"{graph.final_softmax}.int", self=Ref(graph.outputs[0]), dim=-1)
         for table in [n for n in graph.layers if n.kind == "embedding" and n.args["weight"] in network.scales]:
             codes, steps = (
                 graph.insert(table, table.op, weight=self.stored(name, rows), indices=table.args["indices"])

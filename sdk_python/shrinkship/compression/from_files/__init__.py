@@ -26,8 +26,8 @@ from shrinkship.compression.tasks.assets import gather_assets
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.variants.build_family import FamilyBuilder
 from shrinkship.compression.variants.choose import Candidate, TierTarget, targets_of
-from shrinkship.compression.variants.compare import check_follows, swapped_outputs
-from shrinkship.compression.variants.evaluate import Evaluator, alone, as_outputs, for_task
+from shrinkship.compression.variants.compare import check_compatible, swapped_outputs
+from shrinkship.compression.variants.evaluate import Evaluator, as_outputs, for_task, run_isolated
 from shrinkship.family_files import Built, FamilyFiles
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.basics import File
@@ -79,10 +79,10 @@ def from_files(
         best = max(candidates, key=lambda each: (each.metric, each.measured.signed.file.size))
         targets = targets_of(tiers, task, best.metric)
         limit = max_deviation or default_limit(best.metric, max(each.floor for each in targets))
-        with alone(best.measured.path, sample_inputs(evaluator.contract, 0)) as model:
+        with run_isolated(best.measured.path, sample_inputs(evaluator.contract, 0)) as model:
             agreement = Agreement.find(task, rows, functools.partial(evaluator.run, model), limit, own_names)
         evaluator = dataclasses.replace(evaluator, agreement=agreement)
-        check_follows(evaluator, previous)
+        check_compatible(evaluator, previous)
         notes = _compared(evaluator, candidates, best, targets)
         names = {candidate: _variant_name(file.source) for candidate, file in candidates.items()}
         return FamilyBuilder(evaluator, asset_files).build(targets, list(names), notes, previous=previous, names=names)
@@ -171,10 +171,12 @@ def _contract(file: _Import, rows: Rows, task: Task, ranges: Sequence[Range]) ->
     """One row of `val` in, and whatever the first file makes of it out."""
     call = [np.ascontiguousarray(each.numpy()) for each in rows[:1].inputs]
     try:
-        with alone(file.stored, call) as model:
+        with run_isolated(file.stored, call) as model:
             outputs = model.first_outputs
     except ExportError as error:
-        raise ExportError(f"{file.source.name} does not run alone on one row of val, {rows.form}: {error}") from error
+        raise ExportError(
+            f"{file.source.name} does not run alone on one row of val, {rows.signature}: {error}"
+        ) from error
     assert rows.labels is not None
     task.check(for_task(as_outputs([outputs])), rows.labels, "val")
     inputs = map(_spec, rows.keywords or numbered("input", len(call)), call, ranges)

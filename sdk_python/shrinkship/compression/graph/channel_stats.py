@@ -11,7 +11,7 @@ from shrinkship.compression.graph.network import CONVOLUTIONS, Network, Node
 Moments = dict[str, tuple[Tensor, Tensor]]  # by node: variance, mean
 
 
-def own_convolutions(network: Network) -> list[Node]:
+def unshared_convolutions(network: Network) -> list[Node]:
     """Those that share their weights with no other node, and so can be rescaled."""
     layers = [node for node in network.layers if node.kind in CONVOLUTIONS and node.name not in network.outputs]
     return [
@@ -21,7 +21,7 @@ def own_convolutions(network: Network) -> list[Node]:
 
 @torch.no_grad()
 def measure_moments(network: Network, inputs: Sequence[Tensor]) -> Moments:
-    layers, moments = own_convolutions(network), {}
+    layers, moments = unshared_convolutions(network), {}
 
     def note(node: Node, value: Any) -> Any:
         if node in layers:
@@ -36,7 +36,7 @@ def measure_moments(network: Network, inputs: Sequence[Tensor]) -> Moments:
 @torch.no_grad()
 def restore_moments(network: Network, inputs: Sequence[Tensor], wanted: Mapping[str, tuple[Tensor, Tensor]]) -> None:
     """Rescale and shift each channel in place. With its inputs pruned, many a channel would never fire again."""
-    layers = [layer for layer in own_convolutions(network) if layer.name in wanted]
+    layers = [layer for layer in unshared_convolutions(network) if layer.name in wanted]
     fixes: dict[Node, tuple[Tensor, Tensor]] = {}
 
     def fix(node: Node, value: Any) -> Any:
@@ -57,7 +57,7 @@ def restore_moments(network: Network, inputs: Sequence[Tensor], wanted: Mapping[
 @torch.no_grad()
 def restore_means(network: Network, inputs: Sequence[Tensor], wanted: Mapping[str, tuple[Tensor, Tensor]]) -> None:
     """Shift the biases alone. Inputs after a ReLU are all positive, so a row's rounding errors add up to an offset."""
-    layers = [layer for layer in own_convolutions(network) if layer.name in wanted]
+    layers = [layer for layer in unshared_convolutions(network) if layer.name in wanted]
 
     def shift(node: Node, value: Any) -> Any:
         if node not in layers:

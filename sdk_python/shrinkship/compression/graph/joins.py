@@ -77,7 +77,7 @@ def find_mixtures(network: Network, inputs: Sequence[Tensor]) -> Mixtures:
 
 
 @torch.no_grad()
-def evened(network: Network, inputs: Sequence[Tensor]) -> tuple[Network, set[str]]:
+def equalize_channels(network: Network, inputs: Sequence[Tensor]) -> tuple[Network, set[str]]:
     """The same function, with the large channels of a join scaled down ahead of each layer that they would ruin.
 
     The layer's weights for them are scaled up to match, which also keeps those from being rounded to zero. Also

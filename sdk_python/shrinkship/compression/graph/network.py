@@ -45,7 +45,7 @@ _DIFFERENTIABLE: dict[str, Callable[..., Tensor]] = {
     "floor_divide.default": lambda self, other: torch.div(self, other, rounding_mode="floor"),
 }
 _REACH_OUTSIDE = ("from_file", "_print")
-TAILS = ("softmax", "log_softmax")
+SOFTMAXES = ("softmax", "log_softmax")
 
 
 class Ref(str):
@@ -102,7 +102,7 @@ class Network:
     outputs: list[str]
     nodes: list[Node]
     tensors: dict[str, Tensor]
-    tail: str | None = None
+    final_softmax: str | None = None
     scales: dict[str, Tensor] = field(default_factory=dict)
     ranges: list[tuple[float, float]] = field(default_factory=list)
     quantization: Quantization = field(default_factory=Quantization)
@@ -136,7 +136,13 @@ class Network:
         nodes = [Node(node.name, node.op, dict(node.args)) for node in self.nodes]
         tensors, names = dict(self.tensors), list(self.output_names)
         return Network(
-            self.inputs, list(self.outputs), nodes, tensors, self.tail, output_names=names, squeezed=self.squeezed
+            self.inputs,
+            list(self.outputs),
+            nodes,
+            tensors,
+            self.final_softmax,
+            output_names=names,
+            squeezed=self.squeezed,
         )
 
     def shapes(self, inputs: Sequence[Tensor]) -> Shapes:
@@ -168,7 +174,7 @@ class Network:
         return sum(tensor.numel() for tensor in self.tensors.values() if tensor.is_floating_point())
 
     @property
-    def attends(self) -> bool:
+    def has_attention(self) -> bool:
         return any(node.kind in ("scaled_dot_product_attention", "softmax") for node in self.nodes)
 
     def producer(self, name: object) -> Node | None:
@@ -221,7 +227,7 @@ class Network:
             "format": FORMAT,
             "inputs": self.inputs,
             "outputs": self.outputs,
-            "tail": self.tail,
+            "tail": self.final_softmax,
             "ranges": self.ranges,
             "quantization": msgspec.to_builtins(self.quantization, order="sorted", enc_hook=str),
             "nodes": [[node.name, node.op, {k: _to_json(v) for k, v in node.args.items()}] for node in self.nodes],
@@ -258,7 +264,7 @@ class Network:
             if not known.issuperset(node.refs):
                 raise ValueError(f"{node.name} reads a value that nothing gives")
             known.add(node.name)
-        if not known.issuperset([*self.outputs, *self.scales]) or self.tail not in (None, *TAILS):
+        if not known.issuperset([*self.outputs, *self.scales]) or self.final_softmax not in (None, *SOFTMAXES):
             raise ValueError("its outputs or steps belong to nothing")
 
     def _unused(self, hint: str) -> Ref:

@@ -45,14 +45,14 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def placed(tensor: Tensor, device: torch.device) -> Tensor:
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """On the device, and channels last, where convolutions are fastest."""
     if tensor.ndim == 4 and tensor.shape[3] > 4:
         return tensor.to(device, memory_format=torch.channels_last)
     return tensor.to(device)
 
 
-def widened(outputs: Any) -> Any:
+def to_float32(outputs: Any) -> Any:
     return tree_map(lambda each: each.float() if each.is_floating_point() else each, outputs)
 
 
@@ -62,18 +62,20 @@ class Forward:
     For teaching, it leaves a final softmax off and, unless `exact`, trades a little precision for speed.
     """
 
-    def __init__(self, network: Network, device: torch.device, teaching: bool = False, exact: bool = False) -> None:
-        self.network, self.device, self.teaching, self.exact = network, device, teaching, exact
-        self.tensors = {name: placed(tensor, device) for name, tensor in network.tensors.items()}
+    def __init__(
+        self, network: Network, device: torch.device, for_distillation: bool = False, exact: bool = False
+    ) -> None:
+        self.network, self.device, self.for_distillation, self.exact = network, device, for_distillation, exact
+        self.tensors = {name: to_device(tensor, device) for name, tensor in network.tensors.items()}
 
     @torch.no_grad()
     def __call__(self, inputs: Sequence[Tensor]) -> Any:
         rows = max(CHUNK_ELEMENTS * (1 if self.device.type == "cpu" else 32) // max(inputs[0][0].numel(), 1), 4)
         parts = []
         for chunk in zip(*(each.split(rows) for each in inputs), strict=True):
-            with half_precision(self.device, self.teaching and not self.exact):
-                parts.append(self.network(*(placed(each, self.device) for each in chunk), tensors=self.tensors))
-        first, *others = as_tuple(widened(tree_map(lambda *pieces: torch.cat(pieces).cpu(), *parts)))
-        if self.network.tail and not self.teaching:
-            first = getattr(first, self.network.tail)(-1)
+            with half_precision(self.device, self.for_distillation and not self.exact):
+                parts.append(self.network(*(to_device(each, self.device) for each in chunk), tensors=self.tensors))
+        first, *others = as_tuple(to_float32(tree_map(lambda *pieces: torch.cat(pieces).cpu(), *parts)))
+        if self.network.final_softmax and not self.for_distillation:
+            first = getattr(first, self.network.final_softmax)(-1)
         return (first, *others) if others else first

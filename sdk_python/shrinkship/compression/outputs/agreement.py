@@ -14,9 +14,9 @@ from shrinkship.compression.tasks.base import Task
 from shrinkship_bridge.errors import InputError
 
 MOST_ROWS = 512  # of `val`, that models are compared on
-MOST_ELEMENTS = 2**24  # of a model's outputs, held at one time
+MAX_OUTPUT_ELEMENTS = 2**24  # of a model's outputs, held at one time
 NEIGHBOURS = 8  # rows are taken in runs, so that a split that is sorted by person still gives pairs
-LEAST_LIMIT, MOST_LIMIT = 0.05, 0.25  # int8 activations alone cost up to about the first
+MIN_LIMIT, MAX_LIMIT = 0.05, 0.25  # int8 activations alone cost up to about the first
 
 Outputs = tuple[Tensor, ...]
 
@@ -65,7 +65,9 @@ class Agreement:
         """`run` gives the reference model's outputs, and `names` are those of its outputs and of its inputs."""
         assert val.labels is not None
         first, labels = run(val[:1]), val.labels if train_labels is None else torch.cat([val.labels, train_labels])
-        rows = val.sample(min(MOST_ELEMENTS // max(sum(each.numel() for each in first), 1), MOST_ROWS), NEIGHBOURS)
+        rows = val.sample(
+            min(MAX_OUTPUT_ELEMENTS // max(sum(each.numel() for each in first), 1), MOST_ROWS), NEIGHBOURS
+        )
         if any(index not in range(len(first)) for index in task.embeddings or ()):
             raise InputError(f"the task's embeddings must be positions among the model's {len(first)} output(s)")
         output_names, input_names = map(tuple, names)
@@ -98,7 +100,7 @@ def default_limit(reference_metric: float, highest_floor: float) -> float:
     """
     drop = max(reference_metric - highest_floor, 0)
     share = drop if 0 <= reference_metric <= 1 else drop / abs(reference_metric)
-    return min(max(math.sqrt(share) / 2, LEAST_LIMIT), MOST_LIMIT)
+    return min(max(math.sqrt(share) / 2, MIN_LIMIT), MAX_LIMIT)
 
 
 def capped_metric(metric: float, deviation: Deviation, lowest_floor: float, span: float) -> float:

@@ -18,7 +18,7 @@ from shrinkship.compression.outputs.agreement import Outputs, capped_metric
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.variants.choose import TierTarget
-from shrinkship.compression.variants.evaluate import ROWS_AT_ONCE, Evaluator, joined
+from shrinkship.compression.variants.evaluate import ROWS_AT_ONCE, Evaluator, concatenate
 from shrinkship_registry.records import Score
 
 CALIBRATION_ELEMENTS = 2**23
@@ -88,7 +88,7 @@ class SearchContext:
 
 
 def answers_of(forward: Forward, task: Task, rows: Rows) -> Any:
-    return joined(task.answer(forward(chunk.inputs)) for chunk in rows.chunks(ROWS_AT_ONCE))
+    return concatenate(task.answer(forward(chunk.inputs)) for chunk in rows.chunks(ROWS_AT_ONCE))
 
 
 def outputs_of(forward: Forward, rows: Rows) -> Outputs:

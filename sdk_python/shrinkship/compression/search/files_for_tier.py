@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.export import check_other_shape, naming_selections, write_model
+from shrinkship.compression.export import check_other_shape, explain_nonzero_errors, write_model
 from shrinkship.compression.graph.channel_stats import measure_moments, restore_moments
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.precision import Quantization
@@ -42,7 +42,7 @@ class Workshop:
         job, contract = self.job, self.job.evaluator.contract
         self._files += 1
         path: Path = job.folder / f"file-{self._files}{RUNTIMES[runtime].suffix}"
-        with naming_selections(network):
+        with explain_nonzero_errors(network):
             written = write_model(network, contract, job.sample(512), path)
             network.ranges = written.ranges
             if any(spec.min_shape for spec in contract.inputs):

@@ -131,7 +131,7 @@ class Search:
         if found is None:
             return None
         kind, network = found
-        rate = GENTLE_RATE if network.attends else HURRIED_RATE
+        rate = GENTLE_RATE if network.has_attention else HURRIED_RATE
         cycle = Cycle(max(end - time.monotonic(), seconds / 2), rate=LEAST_CALM * rate)
         return self._cycle(network, Checkpoint(self.rungs[0].reached, rate, (kind,)), math.inf, cycle)
 
@@ -154,7 +154,7 @@ class Search:
         if students:
             yield from ((f"given student {number}", each, RATE) for number, each in enumerate(students, 1))
             return
-        rate = GENTLE_RATE if teacher.attends else RATE if self.job.lessons.read_through else HURRIED_RATE
+        rate = GENTLE_RATE if teacher.has_attention else RATE if self.job.lessons.read_through else HURRIED_RATE
         deep = len(teacher.weights) >= DEEP
         for kinds in sorted(STUDENT_KINDS, key=lambda kinds: not (deep and "shallower" in kinds)):
             network: Network | None = teacher
@@ -162,7 +162,7 @@ class Search:
                 network = network and derive(network, self.job.sample(refit.ROWS), kind)
             if network:
                 yield " and ".join(kinds) or "narrower", network, rate
-        yield "narrower", teacher, RATE if teacher.attends else GENTLE_RATE
+        yield "narrower", teacher, RATE if teacher.has_attention else GENTLE_RATE
 
     def _cycle(self, network: Network, parent: Checkpoint, cost: float, cycle: Cycle) -> tuple[Network, Checkpoint]:
         job, started, rounds = self.job, time.monotonic(), 0

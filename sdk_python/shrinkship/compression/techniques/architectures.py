@@ -60,7 +60,7 @@ def shallower(network: Network, shapes: Shapes) -> Network | None:
         (node, skip) for node in student.nodes if node.op == "add.Tensor" and (skip := _skip(student, node, shapes))
     ]
     # A transformer's branches alternate between attention and feed-forward, and go in pairs.
-    run = 2 if student.attends else 1
+    run = 2 if student.has_attention else 1
     for index, (node, skip) in enumerate(branches):
         if (len(branches) - 1 - index) // run % 2 == 0 and (run == 1 or len(branches) > 2):
             student.redirect(node.name, node.args[skip])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from shrinkship.compression.graph.channel_stats import measure_moments, restore_means
-from shrinkship.compression.graph.joins import evened
+from shrinkship.compression.graph.joins import equalize_channels
 from shrinkship.compression.graph.network import CONVOLUTIONS, LAYERS, Network, Node, as_tuple
 from shrinkship.compression.graph.precision import Precision, Quantization
 from shrinkship.compression.graph.weight_grid import Grid, on_grid
@@ -21,7 +21,7 @@ def quantized(network: Network, how: Quantization, bits: float, inputs: Sequence
 
     One that was `trained` for its grid has already made up for the rounding.
     """
-    network, uneven = evened(network, inputs) if how.integer else (network, set())
+    network, uneven = equalize_channels(network, inputs) if how.integer else (network, set())
     if how.precision in ("dynamic", "int4"):
         network = balanced(network, inputs)
     result = on_grid(network, grid_for(how, bits), how.wide) if how.integer else network.copy()

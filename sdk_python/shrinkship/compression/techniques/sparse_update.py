@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from shrinkship.compression.graph.network import Network
-from shrinkship.compression.graph.run import placed
+from shrinkship.compression.graph.run import to_device
 from shrinkship.compression.graph.weight_grid import codes_of
 from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.training.loop import Cycle, Gradients, batch_loss, batch_size, steps_of, trainable
@@ -50,7 +50,7 @@ class _Moves:
 
     def __init__(self, shipped: Network, device: torch.device) -> None:
         self.shipped, self.names = shipped, trainable(shipped)
-        self.tensors = {name: placed(tensor, device) for name, tensor in shipped.tensors.items()}
+        self.tensors = {name: to_device(tensor, device) for name, tensor in shipped.tensors.items()}
         self.base = torch.cat([shipped.tensors[name].flatten() for name in self.names]).to(device)
         paces, steps = zip(*map(self._pace_and_step, self.names), strict=True)
         self.paces = torch.cat(paces).to(device)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from shrinkship.compression.graph.network import as_tuple
 from shrinkship.compression.graph.run import Forward
-from shrinkship.compression.outputs.agreement import LEAST_LIMIT
+from shrinkship.compression.outputs.agreement import MIN_LIMIT
 from shrinkship.compression.outputs.parts import Part, parts_of, worst_part
 from shrinkship.compression.tasks.base import Task
 
@@ -32,7 +32,7 @@ def find_augmentations(
         if moves.mean() < (0.2 if augmentation is _flip else 0.1):  # only half of a batch is flipped
             suitable.append(augmentation)
             # A few rows that move as far as another image would are a class whose mirror image is another class.
-            if moves.max() < 1 and (not exact or worst_part(exact, changed, plain)[0] < LEAST_LIMIT / 2):
+            if moves.max() < 1 and (not exact or worst_part(exact, changed, plain)[0] < MIN_LIMIT / 2):
                 invariant.append(augmentation)
     return suitable, invariant
 

@@ -11,7 +11,7 @@ from torch.utils import _pytree
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.graph.network import Network, as_tuple
 from shrinkship.compression.graph.run import Forward
-from shrinkship.compression.outputs.agreement import LEAST_LIMIT
+from shrinkship.compression.outputs.agreement import MIN_LIMIT
 from shrinkship.compression.outputs.parts import Part
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.training.augmentation import Augmentation, find_augmentations
@@ -73,10 +73,10 @@ class DistillationBatches:
         task: Task,
         splits: Sequence[Split],
         held: Sequence[Part] = (),
-        limit: float = LEAST_LIMIT,
+        limit: float = MIN_LIMIT,
     ) -> None:
         # bfloat16 rounds a pixel coordinate by about as much as it may be off in all.
-        self.teacher = Forward(teacher, device, teaching=True, exact=bool(held))
+        self.teacher = Forward(teacher, device, for_distillation=True, exact=bool(held))
         self.task, self._held, self._limit = task, [part for part in held if not part.discrete], limit
         self.pools = [_Pool(self._passes(split), self._teach) for split in splits]
         self.rows = 0  # in one pass over the data, as far as it has been read
@@ -161,11 +161,11 @@ class DistillationBatches:
         for rows in split:
             self.rows += len(rows)
             size += sum(each.nbytes for each in rows.inputs)
-            if split.whole is None and size < CACHE_BYTES:
+            if split.in_memory is None and size < CACHE_BYTES:
                 seen.update(rows.checksums())
             yield rows
         self._passing -= 1
-        while split.whole is None or size > CACHE_BYTES:
+        while split.in_memory is None or size > CACHE_BYTES:
             empty = True  # as a stream is, the second time
             for rows in split:
                 if size < CACHE_BYTES and seen.issuperset(checksums := rows.checksums()):

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils._pytree import tree_map
 
-from shrinkship.compression.graph.channel_stats import measure_moments, own_convolutions, rescale
+from shrinkship.compression.graph.channel_stats import measure_moments, rescale, unshared_convolutions
 from shrinkship.compression.graph.cost import count_macs
 from shrinkship.compression.graph.network import LAYERS, Network, Node
-from shrinkship.compression.graph.run import half_precision, placed, widened
+from shrinkship.compression.graph.run import half_precision, to_device, to_float32
 from shrinkship.compression.graph.weight_grid import Grid
 from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship_bridge.errors import InputError
@@ -61,11 +61,11 @@ def batch_size(network: Network, lessons: DistillationBatches) -> int:
 def batch_loss(lessons: DistillationBatches, batch: int, weights: int, forward: Callable[..., Any]) -> Tensor:
     device = lessons.teacher.device
     inputs, answer, labels = tree_map(
-        lambda each: each if each is None else placed(each, device), lessons.draw(batch, weights)
+        lambda each: each if each is None else to_device(each, device), lessons.draw(batch, weights)
     )
     with half_precision(device, not lessons.teacher.exact):
         outputs = forward(*inputs)
-    return lessons.loss(widened(outputs), answer, labels)
+    return lessons.loss(to_float32(outputs), answer, labels)
 
 
 class Gradients:
@@ -161,7 +161,7 @@ class _Student:
         self.layer_inputs = {node.args["input"] for node in network.nodes if node.kind in LAYERS}
         self.norms: dict[str, tuple[Tensor, ...]] = {}
         self._add_norms(sample, device)
-        self.constants = {name: placed(tensor, device) for name, tensor in self.network.tensors.items()}
+        self.constants = {name: to_device(tensor, device) for name, tensor in self.network.tensors.items()}
         self.leaves = {name: self._leaf(name).to(device).clone().requires_grad_() for name in trainable(self.network)}
         self.masks = {name: self.leaves[name] != 0 for name in self.weights if cycle.sparse and name in self.leaves}
 
@@ -205,7 +205,7 @@ class _Student:
     @torch.no_grad()
     def _add_norms(self, sample: Sequence[Tensor], device: torch.device) -> None:
         network, moments = self.network, measure_moments(self.network, sample)
-        for layer in own_convolutions(network):
+        for layer in unshared_convolutions(network):
             (variance, mean), weight = moments[layer.name], network.tensors[layer.args["weight"]]
             length = weight.flatten(1).norm(dim=1).clamp(min=1e-8)  # the same length, so the same rate suits every row
             network.tensors[layer.args["weight"]] = weight / length.view(-1, *[1] * (weight.ndim - 1))

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from shrinkship.compression.variants.certify import Certifier, judge
+from shrinkship.compression.variants.certify import Certifier, judge_on_test
 from shrinkship.compression.variants.choose import ADVICE, Candidate, TierTarget, choose, explain_unmet
 from shrinkship.compression.variants.evaluate import Evaluator
-from shrinkship.compression.variants.spaces import Spaces
+from shrinkship.compression.variants.spaces import EmbeddingSpaces
 from shrinkship.family_files import Built, FamilyFiles, scratch_folder
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_bridge.protocol.runtimes import RUNTIMES
@@ -62,7 +62,7 @@ class FamilyBuilder:
         family = None
         if met:
             floors = {target.tier.name: target.floor for target in met}
-            spaces = Spaces(self.evaluator, list(kept), previous)
+            spaces = EmbeddingSpaces(self.evaluator, list(kept), previous)
             assert self.evaluator.agreement
             record = FamilyRecord(
                 contract=self.evaluator.contract,
@@ -91,7 +91,7 @@ class FamilyBuilder:
         return unmet
 
     def _variant(
-        self, candidate: Candidate, name: str, spaces: Spaces, floors: Mapping[str, float], test: Score | None
+        self, candidate: Candidate, name: str, spaces: EmbeddingSpaces, floors: Mapping[str, float], test: Score | None
     ) -> VariantRecord:
         measured, state = candidate.measured, None
         self.keep(Path(shutil.copy(measured.path, self.folder / f"variant{measured.path.suffix.lower()}")))
@@ -121,7 +121,9 @@ def _certified(
     for target, own in sorted(served, key=lambda pair: -pair[0].floor):
         # The server knows only `val` metrics, so it may also offer this tier the files of the higher ones.
         offered = [*own, *(each for _, others in standing for each in others)]
-        stands, remark = judge(target.tier, certifier.floor(target.tier), [certify(each).score for each in offered])
+        stands, remark = judge_on_test(
+            target.tier, certifier.floor(target.tier), [certify(each).score for each in offered]
+        )
         if remark:
             (notes if stands else unmet).append(remark)
         if stands:

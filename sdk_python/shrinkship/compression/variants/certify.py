@@ -39,7 +39,7 @@ class Certifier:
         return certificate
 
 
-def judge(tier: Tier, floor: float, scores: Sequence[Score]) -> tuple[bool, str | None]:
+def judge_on_test(tier: Tier, floor: float, scores: Sequence[Score]) -> tuple[bool, str | None]:
     """Whether a tier stands, given the `test` scores of what it may be served, and what there is to say about it.
 
     A file chosen for just clearing the floor on `val` lands under it on other data about half the time. So a tier

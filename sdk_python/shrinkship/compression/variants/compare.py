@@ -24,7 +24,7 @@ def swapped_outputs(ours: Outputs, theirs: Outputs) -> tuple[int, int] | None:
     return None
 
 
-def check_follows(evaluator: Evaluator, previous: FamilyFiles | None) -> None:
+def check_compatible(evaluator: Evaluator, previous: FamilyFiles | None) -> None:
     """Raise InputError if the apps that run `previous` would get the evaluator's reference model, and misread it."""
     agreement = evaluator.agreement
     assert agreement

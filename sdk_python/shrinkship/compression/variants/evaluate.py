@@ -17,9 +17,9 @@ from torch.utils._pytree import tree_map
 from shrinkship.compression.data import Rows
 from shrinkship.compression.errors import ExportError, missing_operator
 from shrinkship.compression.export import describe
-from shrinkship.compression.export.contract import calls
-from shrinkship.compression.graph.run import widened
-from shrinkship.compression.outputs.agreement import MOST_ELEMENTS, Agreement, Deviation, Outputs
+from shrinkship.compression.export.contract import as_calls
+from shrinkship.compression.graph.run import to_float32
+from shrinkship.compression.outputs.agreement import MAX_OUTPUT_ELEMENTS, Agreement, Deviation, Outputs
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.variants.trial_bounds import TOLERANCE
 from shrinkship.compression.variants.trial_sample import make_sample
@@ -67,7 +67,7 @@ class Evaluator:
     def measure(self, path: Path, known: Score | None = None) -> Measured:
         """A `known` score is for a file that is only timed. It gets no sample, and so cannot be shipped."""
         sample, answers, deviation = Sample(0, (), ()), None, Deviation()
-        with alone(path, sample_inputs(self.contract, 0)) as model:
+        with run_isolated(path, sample_inputs(self.contract, 0)) as model:
             if not known:
                 sample, answers = self._sample(model), self._answers(model, self.val)
             if not known and self.agreement:
@@ -89,11 +89,11 @@ class Evaluator:
         return Measured(path, signed, score, patch_bytes(None, path), answers, deviation)
 
     def answers(self, path: Path, rows: Rows) -> Any:
-        with alone(path, sample_inputs(self.contract, 0)) as model:
+        with run_isolated(path, sample_inputs(self.contract, 0)) as model:
             return self._answers(model, rows)
 
     def outputs(self, path: Path, rows: Rows) -> Outputs:
-        with alone(path, sample_inputs(self.contract, 0)) as model:
+        with run_isolated(path, sample_inputs(self.contract, 0)) as model:
             return self.run(model, rows)
 
     def score(self, answers: Any, rows: Rows) -> Score:
@@ -106,7 +106,7 @@ class Evaluator:
         return score
 
     def run(self, model: Running, rows: Rows) -> Outputs:
-        results = model.run(list(calls(self.contract, rows.inputs)))
+        results = model.run(list(as_calls(self.contract, rows.inputs)))
         forms = {tuple((each.dtype.name, each.shape) for each in result) for result in results}
         if len(forms) > 1:
             raise ExportError("the shape of the file's outputs depends on the data: pad them to a fixed shape")
@@ -117,12 +117,12 @@ class Evaluator:
         return tuple(each[: len(rows)] for each in as_outputs(results, batch))
 
     def _answers(self, model: Running, rows: Rows) -> Any:
-        return joined(self.task.answer(for_task(self.run(model, chunk))) for chunk in rows.chunks(ROWS_AT_ONCE))
+        return concatenate(self.task.answer(for_task(self.run(model, chunk))) for chunk in rows.chunks(ROWS_AT_ONCE))
 
     def _sample(self, model: Running) -> Sample:
         """A sample that the file has passed as it will on a device, which runs it fewer times beforehand."""
         size = sum(math.prod(spec.shape) for spec in self.contract.outputs)
-        rows = self.val.sample(min(SAMPLE_ROWS, MOST_ELEMENTS // max(size, 1)))
+        rows = self.val.sample(min(SAMPLE_ROWS, MAX_OUTPUT_ELEMENTS // max(size, 1)))
         real_inputs, real_outputs = ([each.numpy() for each in side] for side in (rows.inputs, self.run(model, rows)))
         [again] = model.run([sample_inputs(self.contract, 0)])
         if not all(map(_repeats, model.first_outputs, again)):
@@ -138,7 +138,7 @@ class Evaluator:
 
 
 @contextlib.contextmanager
-def alone(path: Path, inputs: list[Array]) -> Iterator[Running]:
+def run_isolated(path: Path, inputs: list[Array]) -> Iterator[Running]:
     """Run the file as a device stores it: with no suffix, and with no neighbour that it could read weights from."""
     with TemporaryDirectory() as folder:
         try:
@@ -154,7 +154,7 @@ def as_outputs(results: list[list[Array]], batch: int = 1) -> Outputs:
     arrays = [np.concatenate(each) if each[0].shape[:1] == (batch,) else np.stack(each) for each in columns]
     if not all(np.isfinite(each).all() for each in arrays):
         raise ExportError("the file gives NaN or infinity on real data")
-    outputs: Outputs = widened(tuple(map(torch.from_numpy, arrays)))
+    outputs: Outputs = to_float32(tuple(map(torch.from_numpy, arrays)))
     return outputs
 
 
@@ -163,7 +163,7 @@ def for_task(outputs: Outputs) -> Any:
     return outputs if len(outputs) > 1 else outputs[0]
 
 
-def joined(parts: Iterable[Any]) -> Any:
+def concatenate(parts: Iterable[Any]) -> Any:
     return tree_map(lambda *pieces: torch.cat(pieces), *parts)
 
 

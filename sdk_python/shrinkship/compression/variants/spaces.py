@@ -10,7 +10,7 @@ from msgspec import structs
 from torch.nn import functional as F
 
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.outputs.agreement import MOST_LIMIT, Outputs
+from shrinkship.compression.outputs.agreement import MAX_LIMIT, Outputs
 from shrinkship.compression.outputs.parts import Part, worst_part
 from shrinkship.compression.variants.choose import Candidate
 from shrinkship.compression.variants.evaluate import Evaluator
@@ -34,7 +34,7 @@ class _Member:
     cross_thresholds: dict[str, float]
 
 
-class Spaces:
+class EmbeddingSpaces:
     """Puts each of a family's files in the space of an earlier file that it agrees with, or in a new one."""
 
     def __init__(self, evaluator: Evaluator, candidates: Sequence[Candidate], previous: FamilyFiles | None) -> None:
@@ -89,7 +89,7 @@ class Spaces:
         measured, vectors = candidate.measured, self._vectors(candidate.measured.path)
         parts = [Part.measured(vectors, index) for index in range(len(vectors))]
         drifts = [(each.drift + worst_part(parts, vectors, each.vectors)[0], each) for each in self._members]
-        limit = UNCHANGED if self._faces else min(self._agreement.limit, MOST_LIMIT)
+        limit = UNCHANGED if self._faces else min(self._agreement.limit, MAX_LIMIT)
         # A file that a shipped one vouches for stays in its space, even if it drifted there under a wider limit.
         close = [(drift, each) for drift, each in drifts if drift <= max(limit, each.drift + 1e-6)]
         if not close:

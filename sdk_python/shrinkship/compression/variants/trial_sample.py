@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from shrinkship.compression.errors import ExportError
-from shrinkship.compression.outputs.agreement import MOST_ELEMENTS
+from shrinkship.compression.outputs.agreement import MAX_OUTPUT_ELEMENTS
 from shrinkship.compression.outputs.parts import parts_of
 from shrinkship.compression.variants.trial_bounds import TOLERANCE, Proof, Responses, make_check, margins
 from shrinkship_bridge.protocol.contract import Contract, TensorSpec
@@ -96,7 +96,7 @@ def _attempt(
 def _probes(contract: Contract, ranges: Ranges) -> Iterator[Probe]:
     """Noise, stripes and flat fields. To many a model all noise looks alike, and these do not."""
     size = sum(math.prod(spec.shape) for spec in contract.outputs)
-    count = min(TRIED_IF_NARROW if size <= NARROW else TRIED, max(MOST_ELEMENTS // max(size, 1), 6))
+    count = min(TRIED_IF_NARROW if size <= NARROW else TRIED, max(MAX_OUTPUT_ELEMENTS // max(size, 1), 6))
     longest = max((math.prod(s.shape) for s, span in zip(contract.inputs, ranges, strict=True) if span), default=1)
     runs = [max(round(longest**power), 1) for power in (0, 0.2, 0, 0.4, 0.6, 0.8)]
     return (Probe(100 + number * len(contract.inputs), runs[number % len(runs)]) for number in range(count))

@@ -17,7 +17,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from shrinkship.compression.export.activations import int8_nodes
-from shrinkship.compression.export.contract import example, varying
+from shrinkship.compression.export.contract import dynamic_dims, example
 from shrinkship.compression.export.executorch.calibration import calibrate
 from shrinkship.compression.export.executorch.shared_segments import without_repeats
 from shrinkship.compression.export.executorch.xnnpack import for_xnnpack
@@ -36,7 +36,7 @@ _READ_INT8_WELL = (
 
 
 def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> Written:
-    how, inputs, dims = network.quantization, example(contract), varying(contract)
+    how, inputs, dims = network.quantization, example(contract), dynamic_dims(contract)
     graph = for_xnnpack(network, inputs, fixed=not any(dims) and how.precision != "int8")
     int8 = int8_nodes(network, calibration) if how.integer else ()
     if how.precision == "fp16":

@@ -11,7 +11,7 @@ from torch.onnx.ops import symbolic, symbolic_multi_out
 
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.export.activations import int8_nodes
-from shrinkship.compression.export.contract import calls, example, varying
+from shrinkship.compression.export.contract import as_calls, dynamic_dims, example
 from shrinkship.compression.export.exporter import Written
 from shrinkship.compression.export.half import in_float16, out_of_range
 from shrinkship.compression.export.module import INT8_SCOPE, ExportModule, quantized_parts
@@ -44,14 +44,14 @@ def write_onnx(network: Network, contract: Contract, calibration: Sequence[torch
         inputs,
         input_names=names,
         output_names=[spec.name for spec in contract.outputs],
-        dynamic_shapes=(varying(contract),),
+        dynamic_shapes=(dynamic_dims(contract),),
         opset_version=18,
         verbose=False,
     )
     assert program is not None
     model = program.model_proto
     if how.precision == "int8":
-        feeds = (dict(zip(names, call, strict=True)) for call in calls(contract, calibration))
+        feeds = (dict(zip(names, call, strict=True)) for call in as_calls(contract, calibration))
         _calibrate(model, network, int8, feeds, path)
         model = onnx.load(path)
     onnx.save(_stripped(model), path)
