@@ -18,7 +18,8 @@ from shrinkship.compression.capture.simplify import simplify
 from shrinkship.compression.capture.traceable import traceable_encoders, traceable_math
 from shrinkship.compression.errors import ExportError, first_line
 from shrinkship.compression.graph.dynamic_shapes import Dynamic, resized
-from shrinkship.compression.graph.network import SOFTMAXES, Network, Ref, as_tuple
+from shrinkship.compression.graph.network import Network, as_tuple
+from shrinkship.compression.graph.node import SOFTMAXES, Ref
 from shrinkship.compression.quiet import quietly
 from shrinkship_bridge.errors import InputError
 

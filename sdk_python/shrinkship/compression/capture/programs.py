@@ -8,7 +8,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 
 from shrinkship.compression.capture.eager import identity
-from shrinkship.compression.graph.network import PYTHON_OPERATORS, Network, Node, Ref, defaults, renamed
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.node import PYTHON_OPERATORS, Node, Ref, defaults, renamed
 
 
 class UnsupportedError(Exception):

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from shrinkship.compression.graph.network import Network, Node, Ref, Shapes
+from shrinkship.compression.graph.network import Network, Shapes
+from shrinkship.compression.graph.node import Node, Ref
 
 RECURRENT = ("gru.input", "lstm.input", "rnn_tanh.input", "rnn_relu.input")
 

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from shrinkship.compression.capture.recurrent import open_cell, unroll
-from shrinkship.compression.graph.network import CONVOLUTIONS, LAYERS, LOGARITHMS, Network, Node, Ref, Shapes
+from shrinkship.compression.graph.network import CONVOLUTIONS, LAYERS, LOGARITHMS, Network, Shapes
+from shrinkship.compression.graph.node import Node, Ref
 
 _SYNONYMS = {"subtract.Tensor": "sub.Tensor", "multiply.Tensor": "mul.Tensor", "divide.Tensor": "div.Tensor"}
 _FIRST_ALONE = {

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkship.compression.graph.joins import find_mixtures, is_layer
-from shrinkship.compression.graph.network import Network, Node
+from shrinkship.compression.graph.mixed_scales import find_mixtures, is_layer
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.node import Node
 
 UNEVEN_OUTPUTS = 32  # the largest channel of a last layer, over its smaller ones
 _FUSED = ("relu", "relu6", "hardtanh")

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkship.compression.graph.joins import has_huge_constant, is_layer
-from shrinkship.compression.graph.network import LOGARITHMS, Network, Node, Ref, renamed
+from shrinkship.compression.graph.mixed_scales import has_huge_constant, is_layer
+from shrinkship.compression.graph.network import LOGARITHMS, Network
+from shrinkship.compression.graph.node import Node, Ref, renamed
 
 _LARGEST, _SMALLEST = 6e4, 6e-5  # smaller numbers lose digits, and are zero from 3e-8
 _HEADROOM = 4  # for rows that have not been seen

@@ -12,7 +12,8 @@ from shrinkship.compression.export.rewrites.complex_numbers import call_complex,
 from shrinkship.compression.export.rewrites.masked_assignment import call_on_selections
 from shrinkship.compression.export.rewrites.sizes import call_on_sizes, with_tensors_for_sizes
 from shrinkship.compression.export.rewrites.substitutes import Substitutes
-from shrinkship.compression.graph.network import Network, Node, Ref, apply, as_tuple
+from shrinkship.compression.graph.network import Network, as_tuple
+from shrinkship.compression.graph.node import Node, Ref, apply
 from shrinkship.compression.graph.weight_grid import codes_of
 
 INT8_SCOPE = "in_int8"

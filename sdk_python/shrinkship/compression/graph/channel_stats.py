@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkship.compression.graph.network import CONVOLUTIONS, Network, Node
+from shrinkship.compression.graph.network import CONVOLUTIONS, Network
+from shrinkship.compression.graph.node import Node
 
 Moments = dict[str, tuple[Tensor, Tensor]]  # by node: variance, mean
 

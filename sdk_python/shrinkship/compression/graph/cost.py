@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shrinkship.compression.graph.network import Network, Node, Shapes
+from shrinkship.compression.graph.network import Network, Shapes
+from shrinkship.compression.graph.node import Node
 
 Floats = NDArray[np.float64]
 

@@ -4,83 +4,20 @@ Every teacher is captured into this form, whatever library made it, so each tech
 as safetensors with the calls as JSON, so a student can be trained further without its Python class or a pickle.
 """
 
-import functools
 import itertools
-import json
-import math
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-import msgspec
-import safetensors.torch
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from shrinkship.compression.graph.precision import Quantization
-from shrinkship_bridge.errors import FormatError
-from shrinkship_bridge.protocol.basics import FORMAT
+from shrinkship.compression.graph.node import Node, Ref, defaults, renamed
+from shrinkship.compression.graph.storage import StoredNetwork
 
 CONVOLUTIONS = ("conv1d", "conv2d")
 LAYERS = (*CONVOLUTIONS, "linear")
 LOGARITHMS = ("log", "log2", "log10", "log1p")
-
-# Arithmetic on sizes, and picking one of an operator's several results. They take their arguments by position.
-_ARITHMETIC = ("add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "pos", "abs", "pow", "lshift", "rshift")
-_LOGIC = ("eq", "ne", "lt", "le", "gt", "ge", "and_", "or_")
-_SYMBOLIC = ("sym_max", "sym_min", "sym_float", "sym_int", "sym_not", "sym_ite", "sym_sum")
-PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("getitem", *_ARITHMETIC, *_LOGIC)},
-    **{name: getattr(math, name) for name in ("trunc", "ceil", "floor")},
-    **{name: getattr(torch, name) for name in _SYMBOLIC},
-    "_sym_sqrt": torch.sym_sqrt,
-    "round": round,
-}
-# The same results as operators for which PyTorch has no derivative. An assignment is traced as a copy.
-_DIFFERENTIABLE: dict[str, Callable[..., Tensor]] = {
-    "copy.default": lambda self, src, non_blocking: src.to(self.dtype).expand_as(self),
-    "floor_divide.default": lambda self, other: torch.div(self, other, rounding_mode="floor"),
-}
-_REACH_OUTSIDE = ("from_file", "_print")
-SOFTMAXES = ("softmax", "log_softmax")
-
-
-class Ref(str):
-    """An argument that names another value: an input, a tensor or a node."""
-
-    __slots__ = ()
-
-
-@dataclass(eq=False)
-class Node:
-    """`op` is an ATen overload such as "conv2d.default", with `args` named as in its schema, or "python.<name>"."""
-
-    name: str
-    op: str
-    args: dict[str, Any]
-
-    @property
-    def kind(self) -> str:
-        return self.op.removeprefix("python.").partition(".")[0]
-
-    @property
-    def refs(self) -> list[Ref]:
-        return [leaf for value in self.args.values() for leaf in _leaves(value) if isinstance(leaf, Ref)]
-
-    @property
-    def pointwise(self) -> bool:
-        if self.kind in ("_to_copy", "hardswish", "hardsigmoid", "hardtanh", "relu6", "elu", "softplus", "mish"):
-            return True
-        return not self.op.startswith("python.") and torch.Tag.pointwise in resolve(self.op).tags
-
-    def arguments(self, values: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
-        return {key: _look_up(value, values, device) for key, value in self.args.items()}
-
-    def call(self, values: Mapping[str, Any], device: torch.device) -> Any:
-        return apply(self.op, self.arguments(values, device))
 
 
 # Sees each node's result, and returns what takes its place.
@@ -89,7 +26,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(eq=False)
-class Network:
+class Network(StoredNetwork):
     """`tail` is a final softmax, which training leaves off and export puts back.
 
     `scales` has a step for each row of a quantized weight: the weight's values are whole multiples of it.
@@ -98,14 +35,6 @@ class Network:
     outputs from which the teacher drops the batch dimension when it is given one row. Neither is saved.
     """
 
-    inputs: list[str]
-    outputs: list[str]
-    nodes: list[Node]
-    tensors: dict[str, Tensor]
-    final_softmax: str | None = None
-    scales: dict[str, Tensor] = field(default_factory=dict)
-    ranges: list[tuple[float, float]] = field(default_factory=list)
-    quantization: Quantization = field(default_factory=Quantization)
     output_names: list[str] = field(default_factory=list)
     squeezed: list[int] = field(default_factory=list)
     _named: int = 0
@@ -222,51 +151,6 @@ class Network:
         self.nodes = [node for node in self.nodes if node.name in needed]
         self.tensors = {name: tensor for name, tensor in self.tensors.items() if name in needed}
 
-    def save(self, path: Path) -> None:
-        graph = {
-            "format": FORMAT,
-            "inputs": self.inputs,
-            "outputs": self.outputs,
-            "tail": self.final_softmax,
-            "ranges": self.ranges,
-            "quantization": msgspec.to_builtins(self.quantization, order="sorted", enc_hook=str),
-            "nodes": [[node.name, node.op, {k: _to_json(v) for k, v in node.args.items()}] for node in self.nodes],
-        }
-        tensors = self.tensors | {f"scale:{name}": scale for name, scale in self.scales.items()}
-        tensors = {
-            name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
-        }
-        safetensors.torch.save_file(tensors, path, {"network": json.dumps(graph)})
-
-    @classmethod
-    def load(cls, path: Path) -> "Network":
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                graph = json.loads(file.metadata()["network"])
-                if graph["format"] > FORMAT:
-                    raise FormatError(f"{path} comes from a newer Shrinkship: upgrade it")
-                stored = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            nodes = [Node(name, op, {k: _from_json(v) for k, v in args.items()}) for name, op, args in graph["nodes"]]
-            tensors = {name: tensor for name, tensor in stored.items() if not name.startswith("scale:")}
-            scales = {name.removeprefix("scale:"): stored[name] for name in stored if name not in tensors}
-            ranges = [(low, high) for low, high in graph["ranges"]]
-            how = msgspec.convert(graph["quantization"], Quantization)
-            network = cls(graph["inputs"], graph["outputs"], nodes, tensors, graph["tail"], scales, ranges, how)
-            network._check()
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-            raise FormatError(f"{path} holds no network that can be read: {error!r}") from error
-        return network
-
-    def _check(self) -> None:
-        known = {*self.inputs, *self.tensors}
-        for node in self.nodes:
-            resolve(node.op)
-            if not known.issuperset(node.refs):
-                raise ValueError(f"{node.name} reads a value that nothing gives")
-            known.add(node.name)
-        if not known.issuperset([*self.outputs, *self.scales]) or self.final_softmax not in (None, *SOFTMAXES):
-            raise ValueError("its outputs or steps belong to nothing")
-
     def _unused(self, hint: str) -> Ref:
         taken = {*self.inputs, *self.tensors, *(node.name for node in self.nodes)}
         # Counting on, so that a name is not used again while a caller still knows the old value's shape by it.
@@ -274,84 +158,5 @@ class Network:
         return Ref(f"{hint}_{self._named}")
 
 
-@functools.cache
-def resolve(op: str) -> Any:
-    packet, overload = op.split(".")
-    if packet == "python":
-        return PYTHON_OPERATORS[overload]
-    # TorchScript's own operators, such as `save`, share the namespace but have no kernel.
-    if packet in _REACH_OUTSIDE or not torch._C._dispatch_has_kernel(f"aten::{op.removesuffix('.default')}"):
-        raise ValueError(f"{op} is no tensor operator")
-    return getattr(getattr(torch.ops.aten, packet), overload)
-
-
-def apply(op: str, args: Mapping[str, Any]) -> Any:
-    if op.startswith("python."):
-        return resolve(op)(*args.values())
-    run = _DIFFERENTIABLE.get(op) or resolve(op)
-    try:
-        return run(**args)
-    except RuntimeError:
-        # Under autocast, many operators lack a bfloat16 kernel, refuse mixed types, or overflow on a mask's value.
-        tensors = [each for each in tree_leaves(args) if isinstance(each, Tensor)]
-        if not any(each.dtype == torch.bfloat16 for each in tensors):
-            raise
-    with torch.autocast(tensors[0].device.type, enabled=False):
-        return run(**tree_map_only(Tensor, lambda each: each.float() if each.dtype == torch.bfloat16 else each, args))
-
-
-def defaults(op: str) -> dict[str, Any]:
-    return {each.name: each.default_value for each in resolve(op)._schema.arguments if each.has_default_value()}
-
-
 def as_tuple(outputs: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return outputs if isinstance(outputs, tuple) else (outputs,)
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    yield from value if isinstance(value, list) else (value,)
-
-
-def _look_up(value: Any, values: Mapping[str, Any], device: torch.device) -> Any:
-    if isinstance(value, Ref):
-        return values[value]
-    if isinstance(value, list):
-        return [_look_up(each, values, device) for each in value]
-    return device if isinstance(value, torch.device) else value
-
-
-def renamed(value: Any, old: str, new: Any) -> Any:
-    if isinstance(value, list):
-        return [renamed(each, old, new) for each in value]
-    return new if isinstance(value, Ref) and value == old else value
-
-
-def _to_json(value: Any) -> Any:
-    if isinstance(value, Ref):
-        return {"ref": value}
-    if isinstance(value, list):
-        return [_to_json(each) for each in value]
-    if isinstance(value, complex):
-        return {"complex": [value.real, value.imag]}
-    if isinstance(value, torch.device):
-        return {"device": None}
-    if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
-        return {"torch": str(value).removeprefix("torch.")}
-    return value
-
-
-def _from_json(value: Any) -> Any:
-    match value:
-        case {"ref": name}:
-            return Ref(name)
-        case {"complex": [float(real), float(imaginary)]}:
-            return complex(real, imaginary)
-        case {"device": _}:
-            return torch.device("cpu")
-        case {"torch": name} if isinstance(vars(torch).get(name), torch.dtype | torch.layout | torch.memory_format):
-            return getattr(torch, name)
-        case dict():
-            raise ValueError(f"unknown argument {value}")
-        case list():
-            return [_from_json(each) for each in value]
-    return value

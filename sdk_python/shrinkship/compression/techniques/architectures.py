@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from shrinkship.compression.graph.channel_stats import measure_moments, restore_moments
-from shrinkship.compression.graph.network import Network, Node, Ref, Shapes, defaults
+from shrinkship.compression.graph.network import Network, Shapes
+from shrinkship.compression.graph.node import Node, Ref, defaults
 from shrinkship.compression.techniques.refit import refit
 
 _ACTIVATIONS = ("relu", "relu6", "hardtanh", "leaky_relu", "gelu", "silu", "hardswish", "elu", "tanh")

@@ -17,7 +17,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from shrinkship.compression.graph.network import CONVOLUTIONS, Network, Node, Ref, Shapes
+from shrinkship.compression.graph.network import CONVOLUTIONS, Network, Shapes
+from shrinkship.compression.graph.node import Node, Ref
 
 Numbers = NDArray[np.intp]
 Dims = list[Numbers | None]  # None: this dimension keeps its size

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from shrinkship.compression.graph.channel_stats import measure_moments, restore_moments
 from shrinkship.compression.graph.cost import Costs, Floats
-from shrinkship.compression.graph.network import Network, Node
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.node import Node
 from shrinkship.compression.techniques.channel_groups import Units, find_units, magnitudes, remove_units
 from shrinkship.compression.techniques.refit import refit
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from shrinkship.compression.graph.channel_stats import measure_moments, restore_means
-from shrinkship.compression.graph.joins import equalize_channels
-from shrinkship.compression.graph.network import CONVOLUTIONS, LAYERS, Network, Node, as_tuple
+from shrinkship.compression.graph.mixed_scales import equalize_channels
+from shrinkship.compression.graph.network import CONVOLUTIONS, LAYERS, Network, as_tuple
+from shrinkship.compression.graph.node import Node
 from shrinkship.compression.graph.precision import Precision, Quantization
 from shrinkship.compression.graph.weight_grid import Grid, on_grid
 from shrinkship.compression.outputs.parts import parts_of, worst_part

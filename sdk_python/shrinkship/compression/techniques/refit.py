@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from shrinkship.compression.graph.network import Network, Node
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.node import Node
 
 ROWS = 256
 HELD_ELEMENTS = 2**25  # of the layers' results, for all the rows

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkship.compression.graph.network import Network, Node
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.node import Node
 
 LOPSIDED = 6  # the largest channel, over the median one
 

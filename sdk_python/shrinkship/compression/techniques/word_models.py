@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from shrinkship.compression.graph.network import Network, Ref
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.node import Ref
 
 ROWS = 2048
 FEWEST_WORDS = 1000

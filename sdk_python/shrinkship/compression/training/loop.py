@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_map
 
 from shrinkship.compression.graph.channel_stats import measure_moments, rescale, unshared_convolutions
 from shrinkship.compression.graph.cost import count_macs
-from shrinkship.compression.graph.network import LAYERS, Network, Node
+from shrinkship.compression.graph.network import LAYERS, Network
+from shrinkship.compression.graph.node import Node
 from shrinkship.compression.graph.run import half_precision, to_device, to_float32
 from shrinkship.compression.graph.weight_grid import Grid
 from shrinkship.compression.training.batches import DistillationBatches

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from shrinkship.compression.export.rewrites.attention_masks import MASKED, MaskTerms, mask_terms
-from shrinkship.compression.graph.network import CONVOLUTIONS, Network, Node, Ref, renamed
+from shrinkship.compression.graph.network import CONVOLUTIONS, Network
+from shrinkship.compression.graph.node import Node, Ref, renamed
 
 
 @torch.no_grad()

@@ -19,7 +19,8 @@ from shrinkship.compression.export.onnx.imports import strip_notes
 from shrinkship.compression.export.rewrites.attention_masks import with_masked_rows_zeroed
 from shrinkship.compression.export.rewrites.masked_assignment import Selection
 from shrinkship.compression.export.rewrites.substitutes import FOR_ONNX
-from shrinkship.compression.graph.network import Network, Node
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.node import Node
 from shrinkship.compression.graph.weight_grid import codes_of
 from shrinkship_bridge import runtimes
 from shrinkship_bridge.protocol.contract import Contract

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkship.compression.graph.network import Network, Node, Ref
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.node import Node, Ref
 
 MASKED = -3e4  # an attention score that counts for nothing, and fits in fp16
 

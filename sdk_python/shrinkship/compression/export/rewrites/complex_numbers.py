@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves, tree_map
 
 from shrinkship.compression.errors import MissingOperatorError
-from shrinkship.compression.graph.network import Node, apply
+from shrinkship.compression.graph.node import Node, apply
 
 _SOURCES = ("stft", "view_as_complex", "polar", "complex")
 _PARTWISE = (  # these do to each part what they do to the whole

@@ -6,7 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from shrinkship.compression.graph.network import Node, apply
+from shrinkship.compression.graph.node import Node, apply
 
 
 @dataclass(frozen=True)

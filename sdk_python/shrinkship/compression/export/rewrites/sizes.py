@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from shrinkship.compression.errors import MissingOperatorError
-from shrinkship.compression.graph.network import Node, apply, resolve
+from shrinkship.compression.graph.node import Node, apply, resolve
 
 _SYMBOLS = (SymInt, SymFloat, SymBool)
 _ON_TENSORS: dict[str, Callable[..., Any]] = {  # a result that is no whole number goes on as a tensor

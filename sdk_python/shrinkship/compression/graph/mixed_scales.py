@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shrinkship.compression.graph.network import Network, Node, Ref
+from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.node import Node, Ref
 
 UNEVEN = 8  # the largest part of a join, over the smallest
 HUGE = 1e4  # a constant of this size is a mask, whether or not the rows at hand are masked anywhere
