@@ -55,6 +55,7 @@ def failed_min_release(app, _elsewhere):
     app.publish(specs=SPECS)
     app.publish_altered(SPECS, percent=0, min_release=NEW, sample=app.variant(OLD).sample)
     device, client = _device(app), app.server.client
+    client.set_guard(app.name, False)  # or it would roll the candidate back before the run does
     calls = count_calls(device, "io")
 
     def run(number, rng):

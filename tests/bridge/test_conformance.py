@@ -8,22 +8,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from shrinkship_bridge import (
-    FormatError,
-    TrustError,
-    choice,
-    decisions,
-    report,
-    sample,
-    state,
-    transitions,
-    trust,
-    usage,
-)
+from shrinkship_bridge import FormatError, TrustError
+from shrinkship_bridge.protocol import report, signatures
 from shrinkship_bridge.protocol.basics import decode
 from shrinkship_bridge.protocol.manifest import Sample
 from shrinkship_bridge.protocol.offer import Offer
 from shrinkship_bridge.protocol.profile import Profile
+from shrinkship_bridge.rules import backoff, journal, patch_chain, releases, state, transitions, variants
+from shrinkship_bridge.runtimes import sample
 
 FOLDER = Path(__file__).parents[2] / "mobile_bridge" / "conformance"
 EVENTS = {
@@ -52,25 +44,25 @@ def call(function, given):
 
 
 def manifests(given):
-    manifest = trust.verify(json.dumps(given["envelope"]).encode(), given["trusted_keys"])
-    decisions.check_manifest(manifest, given["model"], given["contract"], given["release"], given["min_release"])
+    manifest = signatures.verify(json.dumps(given["envelope"]).encode(), given["trusted_keys"])
+    releases.check_manifest(manifest, given["model"], given["contract"], given["release"], given["min_release"])
     return {"variants": [each.name for each in manifest.variants]}
 
 
 def offers(given):
     offer = decode(json.dumps(given["offer"]).encode(), Offer, "the offer")
-    return [each.release for each in call(decisions.wanted_releases, given | {"offer": msgspec.to_builtins(offer)})]
+    return [each.release for each in call(releases.wanted_releases, given | {"offer": msgspec.to_builtins(offer)})]
 
 
 def choices(given):
-    listed = call(choice.shortlist, given)
+    listed = call(variants.shortlist, given)
     tries = [variant.name for _, variant in listed.tries]
     consent = next((variant.space for _, variant in listed.awaiting_consent), None)
     return {"tries": tries, "rejected": sorted(listed.rejected), "consent": consent}
 
 
 def routes(given):
-    chain = call(decisions.cheapest_chain, given)
+    chain = call(patch_chain.cheapest_chain, given)
     return chain and [patch.file.sha256 for patch in chain]
 
 
@@ -80,22 +72,22 @@ def sample_outputs(given):
 
 
 def journals(given, event):
-    journal, sent = (call(usage.with_usage, given), []) if event == "usage" else call(usage.close_days, given)
-    waiting = [[each.subject.variant, each.day, each.times_ms.count] for each in journal.usage]
-    return {"waiting": waiting, "reported_day": journal.reported_day, "sent": [each.subject.variant for each in sent]}
+    kept, sent = (call(journal.with_usage, given), []) if event == "usage" else call(journal.close_days, given)
+    waiting = [[each.subject.variant, each.day, each.times_ms.count] for each in kept.usage]
+    return {"waiting": waiting, "reported_day": kept.reported_day, "sent": [each.subject.variant for each in sent]}
 
 
 ANSWERS = {
     "buckets": lambda given: call(report.bucket_of, given),
     "choices": choices,
-    "cohorts": lambda given: call(decisions.cohort, given),
-    "conditions": lambda given: call(choice.conditions, given),
+    "cohorts": lambda given: call(releases.cohort, given),
+    "conditions": lambda given: call(variants.conditions, given),
     "documents": lambda given: decode(given["text"].encode(), Offer, "the offer").check_after_s,
     "keeps": lambda given: [each.release for each in call(state.sets_to_keep, given)],
     "crash_retries": lambda given: [each.release for each in call(state.crash_retries, given)],
     "run_orders": lambda given: [each.release for each in call(state.run_order, given)],
     "manifests": manifests,
-    "reported_trials": lambda given: call(choice.should_report, given),
+    "reported_trials": lambda given: call(variants.should_report, given),
     "offers": offers,
     "profiles": lambda given: msgspec.convert(given["profile"], Profile).to_segment(),
     "probe_inputs": lambda given: [each.ravel().tolist() for each in call(sample.probe_inputs, given)],
@@ -105,9 +97,9 @@ ANSWERS = {
     "sample_outputs": sample_outputs,
     "segments": lambda given: Profile.from_segment(given["segment"]),
     "unfinished": lambda given: call(state.unfinished_verdict, given),
-    "usage_reports": lambda given: json.loads(msgspec.json.encode(call(usage.usage_report, given))),
-    "verdicts": lambda given: call(choice.judge_trial, given)[0],
-    "waits": lambda given: call(decisions.next_check_s, given),
+    "usage_reports": lambda given: json.loads(msgspec.json.encode(call(journal.usage_report, given))),
+    "verdicts": lambda given: call(variants.judge_trial, given)[0],
+    "waits": lambda given: call(backoff.next_check_s, given),
 }
 
 
