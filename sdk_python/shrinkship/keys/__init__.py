@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from shrinkship.keys.pem import der_blocks
@@ -29,7 +29,12 @@ def make_key(path: str | Path) -> Path:
     key = ec.generate_private_key(ec.SECP256R1())
     path = Path(path).expanduser()
     try:
-        save_secret(key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()), path)
+        save_secret(
+            key.private_bytes(
+                serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+            ),
+            path,
+        )
     except FileExistsError as error:
         raise InputError(f"{path} already exists, and apps may depend on the key in it") from error
     return path
@@ -59,7 +64,10 @@ def public_keys(keys: Keys) -> tuple[str, ...]:
 
 def public_halves(keys: Iterable[_Loaded]) -> tuple[str, ...]:
     halves = (each.public_key() if isinstance(each, ec.EllipticCurvePrivateKey) else each for each in keys)
-    texts = (each.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo).decode() for each in halves)
+    texts = (
+        each.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+        for each in halves
+    )
     return tuple(dict.fromkeys(texts))
 
 
@@ -88,7 +96,7 @@ def _load(key: Key) -> tuple[str, list[_Loaded]]:
 def _parse(der: bytes) -> object:
     """A private or public key of any kind, or None."""
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
-        return pem.load_der_private_key(der, password=None)
+        return serialization.load_der_private_key(der, password=None)
     with suppress(ValueError, UnsupportedAlgorithm):
-        return pem.load_der_public_key(der)
+        return serialization.load_der_public_key(der)
     return None
