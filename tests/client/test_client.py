@@ -8,6 +8,7 @@ import shrinkship as ss
 from shrinkship import keys
 from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.protocol.basics import File
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_bridge.protocol.signatures import verify
 from shrinkship_registry.errors import AccessError, NotFoundError
 from tests.families import CONTRACT, TIERS, make_family
@@ -34,14 +35,16 @@ def test_publishing_shows_full_and_patch_bytes(server, tmp_path, capsys):
     assert "32-bit" not in shown
 
 
-def test_a_family_without_onnx_says_who_gets_nothing(server, tmp_path):
+def test_publishing_names_the_abis_that_no_variant_runs_on(server, tmp_path, monkeypatch):
     family = make_family(tmp_path)
     variants = tuple(
         replace(each, signed=replace(each.signed, runtime="executorch")) for each in family.record.variants
     )
-    assert (
-        "32-bit" in server.publish("pte", ss.Family(replace(family.record, variants=variants), family.paths)).summary()
-    )
+    release = server.publish("pte", ss.Family(replace(family.record, variants=variants), family.paths))
+    assert "no variant for onnxruntime, so 32-bit apps (armeabi-v7a, x86) will get nothing" in release.summary()
+    monkeypatch.setitem(RUNTIMES, "third", RUNTIMES["onnxruntime"]._replace(abis=("armeabi-v7a",)))
+    assert "no variant for onnxruntime or third, so 32-bit apps (armeabi-v7a) will" in release.summary()
+    assert "no variant for onnxruntime, so 32-bit apps (x86) will" in release.summary()
 
 
 def test_the_token_crosses_plain_http_only_on_loopback_or_by_choice():

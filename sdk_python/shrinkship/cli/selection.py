@@ -11,6 +11,7 @@ from shrinkship.cli.options import FILE, NEW_FILE, json_option, with_client
 from shrinkship.cli.output import plain, show, table, writing
 from shrinkship.text_files import decode_text
 from shrinkship_bridge.errors import InputError
+from shrinkship_bridge.protocol.runtimes import ABIS, RUNTIMES
 
 if TYPE_CHECKING:
     from shrinkship.client import Client
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from shrinkship_registry.admin.selection import ExplainedRelease, Explanation, Sketch
 
 _BUDGET = click.FloatRange(0, min_open=True)
-_ABIS = click.Choice(["arm64-v8a", "armeabi-v7a", "x86_64", "x86"], case_sensitive=False)
+_ABI = click.Choice(ABIS, case_sensitive=False)
 _STATUSES = {
     "served": "Get a variant",
     "partly": "Only some units get one",
@@ -37,8 +38,8 @@ def _app_options(command: Callable[..., None]) -> Callable[..., None]:
             "--runtime",
             "runtimes",
             multiple=True,
-            help="One that the app includes, such as onnxruntime or executorch-1.6-xnnpack. Repeat for more.  "
-            "[default: all that the releases need]",
+            help=f"A runtime that the app includes ({', '.join(RUNTIMES)}), as NAME or NAME-VERSION-BACKEND, such as "
+            "executorch-1.6-xnnpack. Repeat for more.  [default: all that the releases need]",
         ),
     ):
         command = option(command)
@@ -71,7 +72,7 @@ def _system(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--chip", help="The chip's model without its maker, such as sm8550.  [default: unknown]")
 @click.option("--ram", "ram_mb", callback=_megabytes, metavar="SIZE", help="Such as 6GB or 5632MB.  [default: 4GB]")
 @click.option("--os", callback=_system, help="[default: android-14]")
-@click.option("--abi", type=_ABIS, help="[default: arm64-v8a]")
+@click.option("--abi", type=_ABI, help="The ABI that the app runs as.  [default: arm64-v8a]")
 @click.option("--speed", type=int, help="The speed class, 0 to 31.  [default: that of the lab's machine]")
 @_app_options
 @json_option

@@ -1,5 +1,7 @@
 """What publishing returns."""
 
+from shrinkship.abis import describe_abis, group_by_runtimes
+from shrinkship_bridge.protocol.runtimes import ABIS
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.display.figures import size
 
@@ -28,8 +30,12 @@ class Release(int):
             f"  {each.variant:{width}}  full {size(each.full_bytes):>9}  patch {size(each.patch_bytes):>9}"
             for each in info.downloads
         ]
-        if all(variant.signed.runtime != "onnxruntime" for variant in info.family.variants):
-            lines.append("It has no ONNX variant, so 32-bit devices, which cannot run ExecuTorch, will get nothing.")
+        published = {variant.signed.runtime for variant in info.family.variants}
+        lines += [
+            f"It has no variant for {' or '.join(runtimes)}, so {describe_abis(abis)} will get nothing."
+            for runtimes, abis in group_by_runtimes(ABIS).items()
+            if published.isdisjoint(runtimes)
+        ]
         if info.min_release > 1:
             lines.append(f"A device that takes it can never be rolled back to a release below {info.min_release}.")
         return "\n".join(lines)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from shrinkship.abis import describe_abis, group_by_runtimes, runtimes_for
 from shrinkship.coverage.play_export import PhoneModel, Specs, word_key
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.runtimes import RUNTIMES
@@ -164,13 +165,18 @@ def _either(values: Iterable[str]) -> str:
     return " | ".join(filter(None, dict.fromkeys(values)))
 
 
+def _needs_another_runtime(row: ModelCoverage) -> bool:
+    """Whether the model gets nothing, and the reason names a runtime that is not built for its ABI."""
+    return row.status == "nothing" and any(name in row.why for name in RUNTIMES.keys() - runtimes_for(row.abi))
+
+
 def _advice(rows: Sequence[ModelCoverage]) -> list[str]:
     notes = []
-    narrow = set(RUNTIMES["onnxruntime"].abis) - set(RUNTIMES["executorch"].abis)
-    if count := sum(row.abi in narrow and row.status == "nothing" and "executorch" in row.why for row in rows):
+    wrong_abi = Counter(row.abi for row in rows if _needs_another_runtime(row))
+    for runtimes, abis in group_by_runtimes(wrong_abi).items():
         notes.append(
-            f"Models that get nothing and run only 32-bit apps: {count:,}. ExecuTorch is not built for them, so they "
-            "need an ONNX Runtime variant that fits, and that runtime in the app."
+            f"Models that get nothing and run only {describe_abis(abis)}: {sum(wrong_abi[abi] for abi in abis):,}. "
+            f"They need a variant for {' or '.join(runtimes)} that fits, and that runtime in the app."
         )
     if count := sum(bool(row.units) for row in rows):
         notes.append(
