@@ -41,7 +41,7 @@ def _app(config, cache, name, inputs, profile, days_later):
     import time
 
     import shrinkship_bridge
-    from shrinkship_bridge.local.device import Clock
+    from shrinkship_bridge.device import Clock
 
     assert Path(shrinkship_bridge.__file__).is_relative_to(ARCHIVE), "this is today's bridge"
     clock = Clock(lambda: time.time() + days_later * 24 * 3600)
