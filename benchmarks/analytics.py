@@ -21,16 +21,17 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks.percentiles import report_of
 from shrinkship_bridge.protocol.signatures import sign
+from shrinkship_registry import publishing
 from shrinkship_registry.admin.releases import Draft, Publication
 from shrinkship_registry.field import sums
 from shrinkship_registry.field.cells import Cell, Tally, Totals, usage_totals
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import newest_contracts, publishing
+from shrinkship_registry.releases import newest_contracts
 from shrinkship_registry.tiers import Tier
 from shrinkship_registry.tokens import adopt_admin_token
-from shrinkship_server.admin_token import admin_token
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.processes.admin_token import admin_token
 from tests.families import Spec, make_family
 
 MODEL = "fleet"

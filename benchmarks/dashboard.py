@@ -16,9 +16,9 @@ from shrinkship_registry import rollouts, tokens
 from shrinkship_registry.admin.rollouts import ChangeRequest, RollOut
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import newest_contracts
-from shrinkship_server.admin_token import admin_token
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.processes.admin_token import admin_token
 
 PAGES = (
     "",

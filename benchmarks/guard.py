@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.rollout_model import CRASHED, World, roll_out
 from shrinkship.simulation import Scenario, simulate
 from shrinkship_bridge.bridge import read_config
-from shrinkship_server.guard.judging import judge
+from shrinkship_server.guard.checks import judge
 from tests.families import make_family
 from tests.servers import serving
 

@@ -18,7 +18,7 @@ from shrinkship_bridge.rules.journal import Draws, Subject, Usage, usage_report
 from shrinkship_registry.field.cells import Totals, usage_totals
 from shrinkship_registry.field.comparison import match
 from shrinkship_registry.field.intervals import Curves, ratio_of
-from shrinkship_registry.field.sheets import Sums, add_up
+from shrinkship_registry.field.packed_cells import Sums, add_up
 
 CALLS = 40  # a day
 SUBJECT = Subject("0" * 64, 1, "small", False)

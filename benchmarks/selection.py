@@ -33,8 +33,8 @@ from shrinkship_registry.field.batches import BATCH, WAITING, as_waiting
 from shrinkship_registry.field.cells import Totals
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.devices.intake import tally
-from shrinkship_server.selection.learning import TUNING, Tuning, lab_guess_ms, learn
+from shrinkship_server.devices.tallies import tally
+from shrinkship_server.selection.class_estimates import TUNING, Tuning, lab_guess_ms, learn
 from shrinkship_server.selection.ranking import select
 
 LAB = "silver_4114"

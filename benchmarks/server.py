@@ -29,7 +29,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.traffic import MODEL, PROFILES, publish, write_requests
 from shrinkship_registry.field.sums import close_simulated_day
 from shrinkship_registry.registry import Registry
-from shrinkship_server.process import LOOPBACK, free_address, url_of
+from shrinkship_server.processes.port import LOOPBACK, free_address, url_of
 from tests import backends, servers
 from tests.deploy.nginx import nginx
 

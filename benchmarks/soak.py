@@ -28,8 +28,8 @@ from shrinkship_registry.field import sums
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
-from shrinkship_server.admin_token import admin_token
-from shrinkship_server.process import running
+from shrinkship_server.processes.admin_token import admin_token
+from shrinkship_server.processes.child import running
 from tests.backends import postgres, seaweedfs
 from tests.deploy.image import wait_for
 from tests.deploy.nginx import nginx

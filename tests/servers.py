@@ -20,8 +20,8 @@ from shrinkship_registry.field.sums import close_simulated_day
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry, open_blobs
 from shrinkship_registry.storage.blobs import FolderBlobs
-from shrinkship_server.admin_token import admin_token
-from shrinkship_server.process import running
+from shrinkship_server.processes.admin_token import admin_token
+from shrinkship_server.processes.child import running
 from tests.families import CONTRACT, LAB_SPEED
 
 BACKENDS = []  # PostgreSQL and S3, under `pytest --backend=production`

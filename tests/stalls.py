@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import urllib3
 
-from shrinkship_server.process import LOOPBACK, listen, url_of
-from shrinkship_server.worker import start_listener
+from shrinkship_server.processes.port import LOOPBACK, listen, url_of
+from shrinkship_server.processes.worker import start_listener
 
 LARGE_BYTES = 8 * 2**20
 

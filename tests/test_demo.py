@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 import shrinkship as ss
 from shrinkship_bridge import Bridge
 from shrinkship_bridge.bridge import read_config
-from shrinkship_server.process import running
+from shrinkship_server.processes.child import running
 
 
 def demo(*options):

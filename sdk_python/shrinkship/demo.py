@@ -23,7 +23,7 @@ from shrinkship_registry.display.figures import percent, size
 from shrinkship_registry.field.sums import close_simulated_day, today
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.admin_token import admin_token
+from shrinkship_server.processes.admin_token import admin_token
 
 MODEL = "digits"
 TIERS = (

@@ -11,16 +11,16 @@ from shrinkship_registry.admin.common import Problem
 from shrinkship_registry.errors import status_of
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage.database import DatabaseFailure
-from shrinkship_server.admission import kind_of
 from shrinkship_server.api import admin_api
-from shrinkship_server.api.openapi import document
 from shrinkship_server.bodies import json_response
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.dashboard import add_dashboard
 from shrinkship_server.devices.manifests import PACKED_ROUTE, manifests_api
 from shrinkship_server.devices.routes import DEVICE_ROUTES, Devices, device_api
-from shrinkship_server.front.answers import RETRY_AFTER
-from shrinkship_server.logs import log_request
+from shrinkship_server.http_server.admission import kind_of
+from shrinkship_server.http_server.answers import RETRY_AFTER
+from shrinkship_server.monitoring.logs import log_request
+from shrinkship_server.openapi import document
 from shrinkship_server.probes import probes
 
 MAX_BODY_BYTES = 64 * 2**10  # unless a route sets its own

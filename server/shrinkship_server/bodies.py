@@ -1,6 +1,7 @@
 """Request and response bodies."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import TypeVar, get_origin
 from wsgiref.types import WSGIEnvironment
 
@@ -12,13 +13,16 @@ from werkzeug.wsgi import get_content_length
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.basics import cause_of, decode
 from shrinkship_registry.storage.blobs import FOR_EVER, Blobs, FolderBlobs, missing
-from shrinkship_server.nesting import check_nesting
 
 T = TypeVar("T")
 
 # A presigned URL dies with the temporary keys that signed it, and boto3 renews those ten minutes ahead at the latest.
 REDIRECT_LIFE_S = 300
 _BYTES = "application/octet-stream"
+
+MAX_DEPTH = 32
+_STEPS = dict.fromkeys(b"[{", 1) | dict.fromkeys(b"]}", -1)
+_OTHERS = bytes(each for each in range(256) if each not in _STEPS)
 
 
 def read_json(environ: WSGIEnvironment, kind: type[T], max_bytes: int) -> T:
@@ -32,6 +36,15 @@ def read_json(environ: WSGIEnvironment, kind: type[T], max_bytes: int) -> T:
 def parse_json(data: bytes, kind: type[T]) -> T:
     check_nesting(data)
     return decode(data, kind, "the request")
+
+
+def check_nesting(data: bytes) -> None:
+    """The decoder recurses, even through fields that it ignores, and its own limit differs between Pythons."""
+    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+        return
+    outside_strings = b"".join(data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    if MAX_DEPTH + 1 in accumulate(map(_STEPS.__getitem__, outside_strings.translate(None, _OTHERS))):
+        raise InputError(f"the request nests more than {MAX_DEPTH} levels deep")
 
 
 def read_query(kind: type[T]) -> T:

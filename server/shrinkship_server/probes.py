@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from shrinkship_registry.errors import BusyError
 from shrinkship_server.bodies import json_response
 from shrinkship_server.catalogue import Catalogue
-from shrinkship_server.metrics import exposition
+from shrinkship_server.monitoring.metrics import exposition
 
 
 def probes(catalogue: Catalogue, draining: Callable[[], bool]) -> Blueprint:

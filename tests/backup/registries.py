@@ -14,13 +14,12 @@ from sqlalchemy import select
 
 from shrinkship.cli import main
 from shrinkship_bridge.protocol import signatures
-from shrinkship_registry import rollouts, tokens
+from shrinkship_registry import publishing, rollouts, tokens
 from shrinkship_registry.admin.access import TokenRequest
 from shrinkship_registry.admin.releases import Draft, Publication
 from shrinkship_registry.admin.rollouts import ChangeRequest, RollOut
 from shrinkship_registry.field import sums
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import publishing
 from shrinkship_registry.storage import tables
 from tests.families import make_family
 from tests.field import add_trials, add_usage, cell

@@ -15,8 +15,8 @@ from shrinkship_registry import rollouts, tokens
 from shrinkship_registry.admin.access import ConfirmRequest, RevokeRequest, TokenRequest
 from shrinkship_registry.admin.rollouts import ChangeRequest, Deny, Pause, RollBack, RollOut, Withdraw
 from shrinkship_registry.errors import AccessError, ConflictError, NotFoundError
-from shrinkship_server.admin_token import TOKEN_VARIABLE, admin_token, adopt_token
 from shrinkship_server.guard import read_guard
+from shrinkship_server.processes.admin_token import TOKEN_VARIABLE, admin_token, adopt_token
 from tests.backup.registries import fill, opened, publish, rows_of, run
 from tests.families import make_family
 from tests.servers import location_of, serving

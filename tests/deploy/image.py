@@ -12,7 +12,7 @@ from pathlib import Path
 import urllib3
 from dockerfile_parse import DockerfileParser
 
-from shrinkship_server.process import LOOPBACK
+from shrinkship_server.processes.port import LOOPBACK
 from tests.deploy.nginx import DEPLOY
 
 

@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 
 import urllib3
 
-from shrinkship_server.process import LOOPBACK, free_address
+from shrinkship_server.processes.port import LOOPBACK, free_address
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 

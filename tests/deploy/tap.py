@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
-from shrinkship_server.process import LOOPBACK
+from shrinkship_server.processes.port import LOOPBACK
 
 
 class Tap(socketserver.ThreadingTCPServer):

@@ -18,7 +18,7 @@ import yaml
 from shrinkship import keys
 from shrinkship.client import Client
 from shrinkship_bridge import Bridge
-from shrinkship_server.process import LOOPBACK
+from shrinkship_server.processes.port import LOOPBACK
 from tests import backends, servers
 from tests.deploy.image import Image, eventually, started, wait_for
 from tests.deploy.nginx import DEPLOY, localised, nginx

@@ -20,7 +20,7 @@ from shrinkship.client import Client
 from shrinkship_bridge import Bridge
 from shrinkship_bridge.protocol.report import Reports, UsageReport
 from shrinkship_registry.errors import AccessError
-from shrinkship_server.process import LOOPBACK, free_address
+from shrinkship_server.processes.port import LOOPBACK, free_address
 from tests.deploy.image import eventually
 from tests.deploy.nginx import nginx
 from tests.deploy.tap import tapping

@@ -12,9 +12,9 @@ from shrinkship_bridge.protocol.report import Reports, TrialReport
 from shrinkship_registry.errors import NotFoundError, RoleError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.rollouts import read_rollouts
-from shrinkship_server import background
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.guard import run_guard
+from shrinkship_server.processes import background
 from tests.families import CONTRACT
 from tests.servers import phone
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from shrinkship_bridge.protocol.report import BUCKETS, PER_OCTAVE
 from shrinkship_registry.admin.guard import TrialCounts
 from shrinkship_registry.field.evidence import Evidence
-from shrinkship_server.guard.betting import Rate, above_baseline, above_limit
-from shrinkship_server.guard.judging import judge
+from shrinkship_server.guard.checks import judge
+from shrinkship_server.guard.e_values import Rate, above_baseline, above_limit
 
 
 def counts(release, trials, crashed=0, broken=0, slow=0):

@@ -14,9 +14,9 @@ from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import postgres, tables
 from shrinkship_registry.storage.database import DatabaseFailure, lock_schema
-from shrinkship_server.admin_token import admin_token, adopt_token
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.processes.admin_token import admin_token, adopt_token
 from tests import backends
 
 

@@ -23,8 +23,8 @@ from shrinkship_registry.field.cells import BUCKET
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
 from shrinkship_registry.tokens import new_secret
-from shrinkship_server.admin_token import TOKEN_FILE
-from shrinkship_server.process import running
+from shrinkship_server.processes.admin_token import TOKEN_FILE
+from shrinkship_server.processes.child import running
 from tests.backends import free_ports
 from tests.families import CONTRACT, make_family
 from tests.servers import location_of, phone

@@ -2,9 +2,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from shrinkship_bridge.protocol.signatures import sign
+from shrinkship_registry import publishing
 from shrinkship_registry.admin.releases import Draft, Publication
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import publishing
 from tests.servers import location_of
 
 

@@ -11,7 +11,7 @@ from shrinkship_bridge.errors import InputError
 from shrinkship_registry.admin.analytics import VIEWS, CompareQuery, FieldQuery
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.field import analytics, reading, rollups, sums
-from shrinkship_registry.field.sheets import Sums, add_up, decode, encode
+from shrinkship_registry.field.packed_cells import Sums, add_up, decode, encode
 from shrinkship_registry.storage import tables
 from tests.families import make_family
 from tests.field import add_trials, add_usage, cell, timings

@@ -9,9 +9,9 @@ import pytest
 
 from shrinkship_bridge.errors import InputError, TrustError
 from shrinkship_bridge.protocol.basics import File
+from shrinkship_registry import publishing
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import publishing
 from shrinkship_registry.storage.blobs import ALWAYS_READ_BYTES, StorageError
 from tests.servers import spoil, stored
 

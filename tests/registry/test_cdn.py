@@ -12,7 +12,7 @@ from shrinkship_registry.errors import ServerError
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage.cdn import private_places
-from shrinkship_server.process import running
+from shrinkship_server.processes.child import running
 from tests import servers
 from tests.bridge.app import App
 from tests.bridge.proxy import proxying

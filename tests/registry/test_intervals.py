@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from benchmarks.percentiles import FLEETS, compare, measure
 from shrinkship_bridge.protocol.report import BUCKETS, SAMPLES, bucket_ms
 from shrinkship_registry.field.intervals import Curves, share_of
-from shrinkship_registry.field.sheets import Sums
+from shrinkship_registry.field.packed_cells import Sums
 from tests.field import totals_of
 
 REPORT = st.lists(st.integers(0, BUCKETS - 1), min_size=SAMPLES, max_size=SAMPLES)

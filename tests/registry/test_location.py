@@ -16,7 +16,7 @@ from shrinkship_registry import tokens
 from shrinkship_registry.errors import ServerError
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
-from shrinkship_server.admin_token import adopt_token
+from shrinkship_server.processes.admin_token import adopt_token
 from tests.servers import location_of
 
 

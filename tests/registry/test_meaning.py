@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.meaning import Meaning, declared, lines_of, may_sign, moved_name, with_marks
-from shrinkship_registry.releases.settling import Established, settle
+from shrinkship_registry.publishing.contract_matching import Established, settle
 from tests.families import CONTRACT
 
 words = st.lists(st.text("aé \x85\u2028\x0b\x0c\x1c", min_size=1), min_size=1)

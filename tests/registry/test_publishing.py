@@ -8,12 +8,12 @@ from shrinkship.family import Family
 from shrinkship_bridge.errors import FormatError, InputError, TrustError
 from shrinkship_bridge.patch import apply_patch
 from shrinkship_bridge.protocol.basics import EMPTY, File
-from shrinkship_registry import rollouts
+from shrinkship_registry import publishing, rollouts
 from shrinkship_registry.admin.releases import Draft
 from shrinkship_registry.admin.rollouts import ChangeRequest, RollOut
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import publishing, read_releases
+from shrinkship_registry.releases import read_releases
 from shrinkship_registry.releases.patch_routes import cheapest_routes
 from shrinkship_registry.releases.patches import read_patches
 from shrinkship_registry.storage import tables

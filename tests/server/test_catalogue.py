@@ -14,10 +14,10 @@ from shrinkship_bridge.protocol.report import Reports, UsageReport, bucket_of
 from shrinkship_registry.field import sums
 from shrinkship_registry.field.cells import Cell, Tally, bucket_measure
 from shrinkship_registry.registry import Registry
-from shrinkship_server import metrics
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import FEW_CLASSES, Catalogue
 from shrinkship_server.devices.reports import LOOK_UPS, Intake
+from shrinkship_server.monitoring import metrics
 from tests.families import CONTRACT, make_family
 from tests.servers import phone
 

@@ -19,7 +19,7 @@ from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.devices import commits
 from shrinkship_server.devices.commits import GroupCommit, Outcome
-from shrinkship_server.worker import shortcuts_of
+from shrinkship_server.processes.worker import shortcuts_of
 from tests.families import CONTRACT, make_family
 from tests.servers import location_of, phone
 from tests.stalls import serving_app

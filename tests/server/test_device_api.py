@@ -9,7 +9,7 @@ from shrinkship_bridge.patch import apply_patch
 from shrinkship_bridge.protocol.basics import EMPTY, File
 from shrinkship_bridge.protocol.report import Reports, TrialReport, UsageReport, bucket_of
 from shrinkship_registry.errors import ServerError
-from shrinkship_server.process import running
+from shrinkship_server.processes.child import running
 from tests.families import CONTRACT, make_family
 from tests.servers import phone, serving
 

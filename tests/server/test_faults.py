@@ -12,9 +12,9 @@ from shrinkship_registry.errors import ServerError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
 from shrinkship_registry.tokens import adopt_admin_token
-from shrinkship_server.admin_token import admin_token
 from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.processes.admin_token import admin_token
 from tests.families import make_family
 from tests.servers import serving
 

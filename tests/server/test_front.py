@@ -15,11 +15,10 @@ import pytest
 import urllib3
 from flask import Flask, Response, request, send_file
 
-from shrinkship_server import admission
-from shrinkship_server.front import channel, gateway, listener, transfers
-from shrinkship_server.front.connection import WHOLE_BYTES, PipelineTurns
-from shrinkship_server.process import LOOPBACK, listen, url_of
-from shrinkship_server.worker import start_listener
+from shrinkship_server.http_server import admission, channel, gateway, listener, transfers
+from shrinkship_server.http_server.connection import WHOLE_BYTES, PipelineTurns
+from shrinkship_server.processes.port import LOOPBACK, listen, url_of
+from shrinkship_server.processes.worker import start_listener
 from tests.stalls import connect, head, serving_app
 
 DATA = random.Random(0).randbytes(3 * 2**20)

@@ -23,12 +23,11 @@ from shrinkship_bridge import Bridge
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.report import Reports, UsageReport
 from shrinkship_registry.registry import Registry
-from shrinkship_server import logs
 from shrinkship_server.app import create_app
-from shrinkship_server.catalogue import Catalogue
-from shrinkship_server.devices import offer_cache
-from shrinkship_server.nesting import MAX_DEPTH, check_nesting
-from shrinkship_server.process import LOOPBACK, free_address, url_of
+from shrinkship_server.bodies import MAX_DEPTH, check_nesting
+from shrinkship_server.catalogue import Catalogue, offer_cache
+from shrinkship_server.monitoring import logs
+from shrinkship_server.processes.port import LOOPBACK, free_address, url_of
 from tests.families import CONTRACT, make_family
 from tests.servers import phone, serving
 from tests.stalls import Stalls, log_in, requests_that_stall
@@ -159,7 +158,7 @@ def test_any_worker_gives_the_counts_of_all_and_none_outlives_a_killed_server(se
 
 
 def test_the_server_ends_with_a_program_that_ran_it_and_was_killed(tmp_path):
-    code = "import sys, shrinkship_server.process as p\nwith p.running(sys.argv[1]) as url: input(url + '\\n')"
+    code = "import sys, shrinkship_server.processes.child as p\nwith p.running(sys.argv[1]) as url: input(url + '\\n')"
     with psutil.Popen([sys.executable, "-c", code, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
         port = int(program.stdout.readline().rpartition(b":")[2])
         [child] = program.children(recursive=True)
@@ -253,5 +252,6 @@ def test_brackets_in_strings_do_not_nest(texts):
 
 
 def test_a_server_on_a_folder_starts_without_importing_boto3():
-    code = "import sys, shrinkship_server.serving; print({'boto3', 'securesystemslib', 'torch'} & set(sys.modules))"
+    code = "import sys, shrinkship_server.processes.start\n"
+    code += "print({'boto3', 'securesystemslib', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

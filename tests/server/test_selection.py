@@ -9,7 +9,7 @@ from shrinkship_bridge.protocol.profile import BUDGET_STEPS, Runtime
 from shrinkship_bridge.protocol.report import bucket_of
 from shrinkship_registry.field.cells import OTHER, bucket_measure, histogram_of, percentile_ms
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.selection.learning import learn, with_earlier
+from shrinkship_server.selection.class_estimates import learn, with_earlier
 from shrinkship_server.selection.ranking import explain_order, select
 from tests.families import LAB_SPEED, TIERS, Spec, make_family
 from tests.servers import phone

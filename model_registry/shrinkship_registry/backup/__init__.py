@@ -11,8 +11,8 @@ from sqlalchemy import Connection, select
 from shrinkship_bridge.errors import FormatError, InputError, TrustError
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry import audit
-from shrinkship_registry.backup.later import read_later
 from shrinkship_registry.backup.layout import FILE_LIST, Backup, Needed, Snapshot, Store, write_lines
+from shrinkship_registry.backup.newer_snapshots import read_later
 from shrinkship_registry.backup.review import Review, take_off_offer
 from shrinkship_registry.backup.rows import load_tables, save_tables
 from shrinkship_registry.backup.transactions import reading, refilling, require_unused

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, select, update
 
 from shrinkship_registry import audit
 from shrinkship_registry.admin.rollouts import Rollout, TierRollout
-from shrinkship_registry.backup.later import Row
+from shrinkship_registry.backup.newer_snapshots import Row
 from shrinkship_registry.rollouts.changes import stamped
 from shrinkship_registry.storage import tables
 

@@ -32,9 +32,9 @@ from shrinkship_registry.admin.analytics import (
 from shrinkship_registry.field.cells import BUCKET, DRAWN, PAIRS, SQUARES, TRUE, bucket_measure
 from shrinkship_registry.field.comparison import PERCENTS, match
 from shrinkship_registry.field.intervals import Curves, Estimate, buckets_of, ratio_of, share_of
+from shrinkship_registry.field.packed_cells import Sums
 from shrinkship_registry.field.reading import R, chips_a_day_at_a_time, read, read_withheld
 from shrinkship_registry.field.rollups import read_chips
-from shrinkship_registry.field.sheets import Sums
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_numbered, read_release
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from shrinkship_bridge.protocol.report import PER_OCTAVE, SAMPLES, bucket_ms
 from shrinkship_registry.field.cells import BUCKET, PAIRS
-from shrinkship_registry.field.sheets import Sums
+from shrinkship_registry.field.packed_cells import Sums
 
 Floats = NDArray[np.float64]
 ALPHA = 0.05

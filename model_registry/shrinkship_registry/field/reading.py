@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.admin.analytics import CompareQuery, Dimension, FieldQuery, Filters, Row
+from shrinkship_registry.field.packed_cells import Sums
 from shrinkship_registry.field.rollups import days_of, read_sums
-from shrinkship_registry.field.sheets import Sums
 from shrinkship_registry.field.sums import close_days, today
 from shrinkship_registry.field.withheld import Subject, withheld_days
 from shrinkship_registry.registry import Registry

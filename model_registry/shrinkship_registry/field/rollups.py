@@ -13,7 +13,7 @@ from sqlalchemy import Connection, delete, func, insert, or_, select
 
 from shrinkship_registry.admin.analytics import Dimension
 from shrinkship_registry.field.cells import Cell, Totals
-from shrinkship_registry.field.sheets import Key, Sheet, Sums, add_up, decode, encode
+from shrinkship_registry.field.packed_cells import Key, Sheet, Sums, add_up, decode, encode
 from shrinkship_registry.storage import tables
 
 SPANS = (64, 32, 16, 8, 4, 2, 1)

@@ -21,7 +21,8 @@ def demo(home: Path, port: int, leave: bool) -> None:
     """Take a digit reader from teacher to simulated phones and back."""
     from rich.console import Console
 
-    from shrinkship_server.process import LOOPBACK, free_address, running
+    from shrinkship_server.processes.child import running
+    from shrinkship_server.processes.port import LOOPBACK, free_address
 
     free_address(LOOPBACK, port)  # a busy port is named at once, and not after torch has loaded
     with needs_extra("all"):

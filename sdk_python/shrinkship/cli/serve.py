@@ -5,7 +5,7 @@ import click
 from shrinkship.cli.options import location_options
 from shrinkship_registry.extras import needs_extra
 from shrinkship_registry.location import Location
-from shrinkship_server.orphans import end_with_parent
+from shrinkship_server.processes.orphans import end_with_parent
 
 
 @click.command(context_settings={"auto_envvar_prefix": "SHRINKSHIP", "show_default": True})
@@ -28,9 +28,9 @@ def serve(
     if parent:
         end_with_parent(parent)
     with needs_extra("server"):
-        from shrinkship_server import serving
+        from shrinkship_server.processes import start
 
-    serving.serve(location, host, port, workers, patch_releases, drain_seconds)
+    start.serve(location, host, port, workers, patch_releases, drain_seconds)
 
 
 @click.command(context_settings={"show_default": True})

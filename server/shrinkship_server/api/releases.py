@@ -3,7 +3,7 @@
 from flask import Response, request
 
 from shrinkship_bridge.protocol.basics import Name, Sha256
-from shrinkship_registry import releases
+from shrinkship_registry import publishing, releases
 from shrinkship_registry.admin.access import TokenInfo
 from shrinkship_registry.admin.common import Number
 from shrinkship_registry.admin.releases import (
@@ -17,7 +17,7 @@ from shrinkship_registry.admin.releases import (
     Signatures,
     TeacherInfo,
 )
-from shrinkship_registry.releases import contracts, publishing
+from shrinkship_registry.publishing import contracts
 from shrinkship_server.api.routing import Api
 from shrinkship_server.bodies import streamed_blob
 

@@ -1,9 +1,7 @@
 """Admin routes, declared once for Flask, for the check of roles and for the OpenAPI document."""
 
-import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar
 
 from flask import Blueprint, Response, request
 
@@ -12,30 +10,12 @@ from shrinkship_registry.registry import Registry
 from shrinkship_registry.tokens import holder_of
 from shrinkship_server.bodies import convert_text, json_response, read_json, read_query
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.openapi import Route
 
 PREFIX = "/v1/admin"
 MAX_JSON_BYTES = 4 * 2**20
 
 View = TypeVar("View", bound=Callable[..., object])
-
-
-@dataclass(frozen=True)
-class Route:
-    """`types` are the view's annotations. `upload` says that the body is a file, which the view reads itself."""
-
-    method: str
-    path: str
-    role: Role | None
-    name: str
-    summary: str
-    types: dict[str, Any]
-    status: int = 200
-    upload: bool = False
-
-    @classmethod
-    def of(cls, view: Callable[..., object], method: str, path: str, role: Role | None, **more: Any) -> "Route":
-        types = get_type_hints(view, include_extras=True)
-        return cls(method, path, role, view.__name__, inspect.getdoc(view) or "", types, **more)
 
 
 class Api:

@@ -13,7 +13,7 @@ from enum import Enum, auto
 from shrinkship_registry.field.cells import Tally
 from shrinkship_registry.storage.database import DatabaseFailure
 from shrinkship_registry.storage.outcomes import UnknownOutcomeError
-from shrinkship_server import metrics
+from shrinkship_server.monitoring import metrics
 
 WAIT_S = 10.0
 # Under load a group stays open while requests keep joining it, since a larger one costs less for each report.

@@ -14,7 +14,7 @@ from shrinkship_bridge.protocol.basics import MB, File, Sha256
 from shrinkship_bridge.protocol.packed import pack
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.storage.blobs import FOR_EVER, Blobs
-from shrinkship_server.api.routing import Route
+from shrinkship_server.openapi import Route
 
 MAX_BYTES = MB  # anyone may name any file, and have it read
 

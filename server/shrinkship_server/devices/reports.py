@@ -16,10 +16,10 @@ from shrinkship_registry.field.sums import add_tallies, today
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_release
 from shrinkship_registry.storage.outcomes import telling_outcome
-from shrinkship_server import metrics
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.devices.commits import Group, GroupCommit
-from shrinkship_server.devices.intake import tally
+from shrinkship_server.devices.tallies import tally
+from shrinkship_server.monitoring import metrics
 
 LOOK_UPS, LOOK_UP_WAIT_S = 2, 10.0
 

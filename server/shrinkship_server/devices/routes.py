@@ -15,13 +15,13 @@ from shrinkship_bridge.protocol.report import Reports
 from shrinkship_registry.admin.common import Problem
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage.blobs import Blobs
-from shrinkship_server.api.routing import Route
 from shrinkship_server.bodies import blob_response, json_response, read_json
 from shrinkship_server.catalogue import Catalogue
+from shrinkship_server.catalogue.offer_cache import OfferCache
 from shrinkship_server.devices.commits import Outcome
-from shrinkship_server.devices.offer_cache import OfferCache
 from shrinkship_server.devices.reports import Intake
-from shrinkship_server.front.answers import JSON, Headers
+from shrinkship_server.http_server.answers import JSON, Headers
+from shrinkship_server.openapi import Route
 
 MAX_REPORTS_BYTES = 64 * 1024
 # A device sends its reports again after 503, so that must mean that they will never be added.

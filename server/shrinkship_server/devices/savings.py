@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.protocol.report import TrialReport
 from shrinkship_registry.admin.releases import ReleaseInfo
-from shrinkship_server.devices.offer_cache import parse_profile
+from shrinkship_server.catalogue.offer_cache import parse_profile
 from shrinkship_server.selection.offers import LiveContract, make_offer
 
 LARGE_OFFER_BYTES = 4000

@@ -10,7 +10,7 @@ from shrinkship_registry.field.cells import MIN_REPORTS
 from shrinkship_registry.field.evidence import Evidence, read_evidence
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import require_model
-from shrinkship_server.guard.judging import FIRM_BASELINE, judge
+from shrinkship_server.guard.checks import FIRM_BASELINE, judge
 
 
 def run_guard(registry: Registry, rollout: Rollout) -> bool:

@@ -21,7 +21,7 @@ from shrinkship_registry.admin.selection import (
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.systems import NO_BRIDGE, lacks_bridge, reported_os
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.selection.learning import lesson_for
+from shrinkship_server.selection.class_estimates import lesson_for
 from shrinkship_server.selection.offers import LiveContract, make_offer
 from shrinkship_server.selection.ranking import explain_order
 

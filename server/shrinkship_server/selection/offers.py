@@ -9,7 +9,7 @@ from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import Denial, Rollout
 from shrinkship_registry.tiers import Tier, tier_of
-from shrinkship_server.selection.learning import Lessons
+from shrinkship_server.selection.class_estimates import Lessons
 from shrinkship_server.selection.ranking import select
 
 FILES = "../../../files/"  # from /v1/offers/<model>/<contract>/<profile>

@@ -13,7 +13,7 @@ from shrinkship_registry.admin.rollouts import ChangeRequest, Move, Pick, Placem
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_numbered
 from shrinkship_server.guard import harm_found
-from shrinkship_server.selection.able_device import able_device
+from shrinkship_server.selection.assumed_device import able_device
 from shrinkship_server.selection.offers import LiveContract, LiveRelease, make_offer
 from shrinkship_server.selection.unserved import newly_unserved
 

@@ -11,7 +11,7 @@ from shrinkship_bridge.protocol.offer import Choice
 from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier, in_order, tier_of
-from shrinkship_server.selection.learning import TUNING, Lesson, Lessons, Tuning, lab_guess_ms, lesson_for
+from shrinkship_server.selection.class_estimates import TUNING, Lesson, Lessons, Tuning, lab_guess_ms, lesson_for
 
 # Devices of one class differ, so a variant stays as a last resort up to this far past the point where it sinks.
 LAST_RESORT = 1.15

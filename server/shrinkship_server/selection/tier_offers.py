@@ -10,7 +10,7 @@ from shrinkship_bridge.protocol.profile import MAX_SPEED, Profile
 from shrinkship_registry.admin.rollouts import Denial
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.selection.able_device import able_device
+from shrinkship_server.selection.assumed_device import able_device
 from shrinkship_server.selection.ranking import select
 
 ASSUMPTIONS = (

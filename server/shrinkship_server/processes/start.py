@@ -6,11 +6,11 @@ import sys
 from shrinkship_registry.location import Location
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage.cdn import check_cdn
-from shrinkship_server import logs
-from shrinkship_server.admin_token import adopt_token
-from shrinkship_server.process import free_address, listen, url_of
-from shrinkship_server.supervisor import supervise
-from shrinkship_server.worker import work
+from shrinkship_server.monitoring import logs
+from shrinkship_server.processes.admin_token import adopt_token
+from shrinkship_server.processes.port import free_address, listen, url_of
+from shrinkship_server.processes.supervisor import supervise
+from shrinkship_server.processes.worker import work
 
 _log = logging.getLogger(__name__)
 

@@ -10,11 +10,12 @@ from sqlalchemy import select
 from shrinkship_registry import meaning
 from shrinkship_registry.admin.releases import Draft, Pin, ReleaseInfo
 from shrinkship_registry.admin.rollouts import Rollout
+from shrinkship_registry.publishing import precedence
+from shrinkship_registry.publishing.contract_matching import Established, settle
+from shrinkship_registry.publishing.signers import signers_of
 from shrinkship_registry.records import FamilyRecord
 from shrinkship_registry.registry import Registry
-from shrinkship_registry.releases import list_releases, read_numbered, read_release, require_model, standing
-from shrinkship_registry.releases.settling import Established, settle
-from shrinkship_registry.releases.signers import signers_of
+from shrinkship_registry.releases import list_releases, read_numbered, read_release, require_model
 from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_registry.storage import tables
 
@@ -28,7 +29,7 @@ def as_released(
     for each in reversed(releases):
         if meaning.declared(each.family.contract) == meaning.declared(family.contract):
             siblings[each.contract].append(each)
-    earlier = [_established(family, standing.by_weight(each, rollouts), read) for each in siblings.values()]
+    earlier = [_established(family, precedence.by_weight(each, rollouts), read) for each in siblings.values()]
     may_be_new = draft.new_contract or not releases
     return replace(family, contract=settle(family.contract, meaning.meaning_of(family, read), earlier, may_be_new))
 
@@ -40,7 +41,7 @@ def pin(registry: Registry, model: str, release: int | None) -> Pin:
     if release:
         pinned, later = [read_release(registry, model, release)], None
     else:
-        numbers = standing.current(contracts, rollouts, standing.contract_to_pin(contracts, rollouts))
+        numbers = precedence.current(contracts, rollouts, precedence.contract_to_pin(contracts, rollouts))
         pinned = read_numbered(registry, model, numbers)
         known = {contract for number, contract in contracts.items() if number <= pinned[0].number}
         later = max((number for number, contract in contracts.items() if contract not in known), default=None)
@@ -56,7 +57,7 @@ def default_contracts(registry: Registry) -> dict[str, str]:
         for model, number, contract in connection.execute(select(table.c.model, table.c.number, table.c.contract)):
             contracts[model][number] = contract
     return {
-        model: standing.default_contract(contracts[model], [each for each in rollouts if each.model == model])
+        model: precedence.default_contract(contracts[model], [each for each in rollouts if each.model == model])
         for model in sorted(contracts)
     }
 

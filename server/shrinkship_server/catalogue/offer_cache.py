@@ -11,8 +11,8 @@ import msgspec
 from cachetools import LRUCache
 
 from shrinkship_bridge.protocol.profile import Profile
-from shrinkship_server import metrics
-from shrinkship_server.selection.learning import Lesson, lesson_for
+from shrinkship_server.monitoring import metrics
+from shrinkship_server.selection.class_estimates import Lesson, lesson_for
 from shrinkship_server.selection.offers import LiveContract, make_offer
 
 MAX_BYTES = 64 * 2**20

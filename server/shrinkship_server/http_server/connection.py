@@ -12,9 +12,9 @@ from email.utils import formatdate
 
 from werkzeug.exceptions import ClientDisconnected, HTTPException, RequestTimeout
 
-from shrinkship_server.front.answers import Answer, FilePart, refusal
-from shrinkship_server.front.channel import Channel, Dropped
-from shrinkship_server.front.requests import Parser, Request
+from shrinkship_server.http_server.answers import Answer, FilePart, refusal
+from shrinkship_server.http_server.channel import Channel, Dropped
+from shrinkship_server.http_server.requests import Parser, Request
 
 WHOLE_BYTES = 64 * 2**10  # a longer body is read only as the app asks for it, which is after a check of the token
 # A small read bounds how many pipelined requests are parsed ahead.

@@ -20,9 +20,9 @@ from shrinkship_registry.releases.patch_routes import cheapest_routes
 from shrinkship_registry.releases.patches import read_patches
 from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_registry.storage.database import DatabaseFailure
-from shrinkship_server import metrics
-from shrinkship_server.devices.offer_cache import Edition, next_edition
-from shrinkship_server.selection.learning import Lessons, learn, with_earlier
+from shrinkship_server.catalogue.offer_cache import Edition, next_edition
+from shrinkship_server.monitoring import metrics
+from shrinkship_server.selection.class_estimates import Lessons, learn, with_earlier
 from shrinkship_server.selection.offers import LiveContract, LiveRelease
 
 REFRESH_S = 4.0

@@ -10,16 +10,9 @@ from multiprocessing.connection import wait
 
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_registry.location import Location
-from shrinkship_server import metrics
-from shrinkship_server.orphans import end_with_parent
-
-GRACE_S = 25
-
-
-def stop_signals() -> list[signal.Signals]:
-    """SIGHUP is one unless nohup has said to ignore it."""
-    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-    return [signal.SIGTERM, signal.SIGINT, *hang_up]
+from shrinkship_server.monitoring import metrics
+from shrinkship_server.processes.orphans import end_with_parent
+from shrinkship_server.processes.signals import GRACE_S, stop_signals
 
 
 def supervise(sock: socket.socket, count: int, location: Location, patch_releases: int, drain_s: float) -> None:
@@ -56,8 +49,8 @@ def _work(parent: int, sock: socket.socket, location: Location, patch_releases: 
     end_with_parent(parent)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until it serves, there is nothing to finish
     from shrinkship_registry.registry import Registry
-    from shrinkship_server import logs
-    from shrinkship_server.worker import work
+    from shrinkship_server.monitoring import logs
+    from shrinkship_server.processes.worker import work
 
     logs.configure()
     work(sock, Registry.open(location, patch_releases), drain_s)

@@ -13,10 +13,10 @@ from wsgiref.types import WSGIApplication, WSGIEnvironment
 from werkzeug.exceptions import ServiceUnavailable
 from werkzeug.http import parse_content_range_header
 
-from shrinkship_server.front.answers import Answer, FilePart, refusal
-from shrinkship_server.front.connection import Connection
-from shrinkship_server.front.requests import Request
-from shrinkship_server.front.transfers import FULL, Transfers
+from shrinkship_server.http_server.answers import Answer, FilePart, refusal
+from shrinkship_server.http_server.connection import Connection
+from shrinkship_server.http_server.requests import Request
+from shrinkship_server.http_server.transfers import FULL, Transfers
 
 QUEUE_S = 10.0
 _NOT_PASSED_ON = ("x-sendfile", "date")  # the connection adds its own date

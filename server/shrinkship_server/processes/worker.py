@@ -14,21 +14,21 @@ from functools import partial
 from flask import Flask
 
 from shrinkship_registry.registry import Registry
-from shrinkship_server.admission import Admission, Shortcut
 from shrinkship_server.app import DEVICES, create_app
-from shrinkship_server.background import start_chores
 from shrinkship_server.catalogue import Catalogue
-from shrinkship_server.devices import shortcuts
-from shrinkship_server.front.gateway import Gateway
-from shrinkship_server.front.listener import Listener, connection_limit
-from shrinkship_server.supervisor import GRACE_S, stop_signals
+from shrinkship_server.devices import fast_paths
+from shrinkship_server.http_server.admission import Admission, Shortcut
+from shrinkship_server.http_server.gateway import Gateway
+from shrinkship_server.http_server.listener import Listener, connection_limit
+from shrinkship_server.processes.background import start_chores
+from shrinkship_server.processes.signals import GRACE_S, stop_signals
 
 _log = logging.getLogger(__name__)
 
 
 def shortcuts_of(app: Flask) -> Mapping[str, Shortcut]:
     devices = app.extensions[DEVICES]
-    return {"check_in": partial(shortcuts.check_in, devices), "report": partial(shortcuts.report, devices)}
+    return {"check_in": partial(fast_paths.check_in, devices), "report": partial(fast_paths.report, devices)}
 
 
 def start_listener(sock: socket.socket, app: Flask, hot: Mapping[str, Shortcut], limit: int) -> Listener:

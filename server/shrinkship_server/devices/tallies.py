@@ -7,7 +7,7 @@ from shrinkship_bridge.protocol.report import BUCKETS, Report, TrialReport
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.field.cells import OTHER, Cell, Tally, bucket_measure, usage_totals
 from shrinkship_registry.tiers import tier_of
-from shrinkship_server.devices.offer_cache import parse_profile
+from shrinkship_server.catalogue.offer_cache import parse_profile
 from shrinkship_server.devices.savings import download_totals
 from shrinkship_server.selection.offers import LiveContract
 

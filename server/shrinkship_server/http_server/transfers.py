@@ -2,8 +2,8 @@
 
 from time import monotonic
 
-from shrinkship_server import metrics
-from shrinkship_server.front.connection import Connection
+from shrinkship_server.http_server.connection import Connection
+from shrinkship_server.monitoring import metrics
 
 AT_ONCE = 8
 YIELD_LAG_S = 2.0

@@ -11,7 +11,7 @@ from shrinkship_bridge.protocol.report import PER_OCTAVE, bucket_ms
 from shrinkship_registry.admin.guard import TrialCounts
 from shrinkship_registry.field.cells import MIN_REPORTS, percentile_ms
 from shrinkship_registry.field.evidence import Evidence
-from shrinkship_server.guard.betting import Rate, above_baseline, above_limit
+from shrinkship_server.guard.e_values import Rate, above_baseline, above_limit
 
 PROOF = math.log(200)  # a candidate that sits exactly on a test's margin ever fails it once in 200 rollouts at most
 SUSPICION = math.log(12)  # the margin keeps an equal candidate under 1 in 100, which the benchmark measures

@@ -12,8 +12,8 @@ from shrinkship_bridge.protocol.report import Reports
 from shrinkship_server.bodies import parse_json
 from shrinkship_server.devices.commits import Group, Outcome
 from shrinkship_server.devices.routes import FAILURES, MAX_REPORTS_BYTES, Devices, offer_as_sent
-from shrinkship_server.front.answers import Answer, refusal
-from shrinkship_server.front.requests import Request
+from shrinkship_server.http_server.answers import Answer, refusal
+from shrinkship_server.http_server.requests import Request
 
 _CHECK_IN = re.compile("/v1/offers/([^/]{1,64})/([^/]{1,64})/([^/]+)")
 _REPORTED = {Outcome.STORED: Answer(204, [])} | {outcome: refusal(*each) for outcome, each in FAILURES.items()}

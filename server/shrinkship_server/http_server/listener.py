@@ -8,10 +8,10 @@ import socket
 from contextlib import suppress
 from time import monotonic
 
-from shrinkship_server import metrics
-from shrinkship_server.front.answers import refusal
-from shrinkship_server.front.channel import MIN_RATE, Channel
-from shrinkship_server.front.connection import Connection, Handler, PipelineTurns, whole
+from shrinkship_server.http_server.answers import refusal
+from shrinkship_server.http_server.channel import MIN_RATE, Channel
+from shrinkship_server.http_server.connection import Connection, Handler, PipelineTurns, whole
+from shrinkship_server.monitoring import metrics
 
 MAX_CONNECTIONS = 8192
 MAX_LAG_S, MAX_ANSWER_LAG_S, STOPPING_LAG_S = 30.0, 300.0, 5.0

@@ -1,16 +1,18 @@
 """The OpenAPI document, made from the routes' annotations."""
 
+import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from types import NoneType
-from typing import Any
+from typing import Any, get_type_hints
 
 import msgspec
 from flask import Response
 
+from shrinkship_registry.admin.access import Role
 from shrinkship_registry.admin.common import Problem
-from shrinkship_server.api.routing import Route
 
 Json = dict[str, Any]
 
@@ -25,6 +27,25 @@ _IN_BUCKET = {
 }
 _RETRY_AFTER = {"Retry-After": {"required": True, "description": "Seconds.", "schema": {"type": "integer"}}}
 _PART = re.compile(r"<(\w+)>")
+
+
+@dataclass(frozen=True)
+class Route:
+    """`types` are the view's annotations. `upload` says that the body is a file, which the view reads itself."""
+
+    method: str
+    path: str
+    role: Role | None
+    name: str
+    summary: str
+    types: dict[str, Any]
+    status: int = 200
+    upload: bool = False
+
+    @classmethod
+    def of(cls, view: Callable[..., object], method: str, path: str, role: Role | None, **more: Any) -> "Route":
+        types = get_type_hints(view, include_extras=True)
+        return cls(method, path, role, view.__name__, inspect.getdoc(view) or "", types, **more)
 
 
 def document(routes: Sequence[Route]) -> Json:

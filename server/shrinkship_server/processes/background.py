@@ -13,9 +13,9 @@ from shrinkship_registry.admin.rollouts import Rollout
 from shrinkship_registry.field.sums import close_days, today
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.rollouts import read_rollouts
-from shrinkship_server import metrics
 from shrinkship_server.catalogue import REFRESH_S, Catalogue
 from shrinkship_server.guard import run_guard
+from shrinkship_server.monitoring import metrics
 
 ROUND_S = 1.0
 CLOSE_S = 60.0

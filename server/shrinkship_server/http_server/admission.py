@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from shrinkship_server import metrics
-from shrinkship_server.front import transfers
-from shrinkship_server.front.answers import Answer, refusal
-from shrinkship_server.front.connection import Connection
-from shrinkship_server.front.gateway import Gateway
-from shrinkship_server.front.requests import Request
+from shrinkship_server.http_server import transfers
+from shrinkship_server.http_server.answers import Answer, refusal
+from shrinkship_server.http_server.connection import Connection
+from shrinkship_server.http_server.gateway import Gateway
+from shrinkship_server.http_server.requests import Request
+from shrinkship_server.monitoring import metrics
 
 THREADS = {
     "check_in": 2,

@@ -20,15 +20,15 @@ from shrinkship_registry.admin.releases import Draft, Plan, Publication, Release
 from shrinkship_registry.errors import ConflictError
 from shrinkship_registry.files import sweep_scratch
 from shrinkship_registry.meaning import list_files
+from shrinkship_registry.publishing.contracts import as_released
+from shrinkship_registry.publishing.precedence import is_overtaken
+from shrinkship_registry.publishing.signers import require_known_key, signers_in, signers_of
 from shrinkship_registry.records import FamilyRecord
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import newest_contracts, read_release, read_releases
-from shrinkship_registry.releases.contracts import as_released
 from shrinkship_registry.releases.numbering import latest_releases, spent_numbers
 from shrinkship_registry.releases.patch_routes import plausible_bases
 from shrinkship_registry.releases.patches import build_patches, read_patches, record_patches
-from shrinkship_registry.releases.signers import require_known_key, signers_in, signers_of
-from shrinkship_registry.releases.standing import is_overtaken
 from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_registry.storage import tables
 from shrinkship_registry.storage.database import insert_missing
