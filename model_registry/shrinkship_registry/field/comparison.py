@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from shrinkship_registry.admin.analytics import Change, Dimension
 from shrinkship_registry.field.cells import OTHER
-from shrinkship_registry.field.intervals import ALPHA, Curves, Floats, ratio_of
+from shrinkship_registry.field.intervals import ALPHA, Curves, ratio_of
 from shrinkship_registry.field.packed_cells import Sums, add_up
+from shrinkship_registry.wilson import Floats
 
 PERCENTS = (50, 95)
 

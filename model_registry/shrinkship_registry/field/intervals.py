@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from shrinkship_bridge.protocol.report import PER_OCTAVE, SAMPLES, bucket_ms
 from shrinkship_registry.field.cells import BUCKET, PAIRS
 from shrinkship_registry.field.packed_cells import Sums
+from shrinkship_registry.wilson import Floats, wilson_interval
 
-Floats = NDArray[np.float64]
 ALPHA = 0.05
 
 
@@ -61,7 +61,7 @@ class Curves:
             most = most + weight * self.below[rows, side] * (1 - self.below[rows, side])
         # The spread is itself a guess, from the reports on the thinner side: so widen as Student's t does.
         doubt = 1 + (_z(alpha) ** 2 + 1) / (4 * np.maximum(self.units * min(share, 1 - share), 1))
-        low, high = _wilson(share, self.units / _likeness(spread, most, SAMPLES) / doubt**2, alpha)
+        low, high = wilson_interval(share, self.units / _likeness(spread, most, SAMPLES) / doubt**2, _z(alpha))
         # With few reports, all of them may have missed a slow minority of devices that holds the percentile.
         bounded = share**self.units <= alpha / 2
         return Estimate(
@@ -98,7 +98,7 @@ def share_of(total: NDArray[Any], squares: NDArray[Any], reports: NDArray[Any], 
     """The share of true draws. Each report counted those among its `draws`, and `squares` adds the counts squared."""
     share = total / (reports * draws)
     spread = squares / (reports * draws**2) - share**2
-    return Estimate(share, *_wilson(share, reports / _likeness(spread, share * (1 - share), draws), ALPHA))
+    return Estimate(share, *wilson_interval(share, reports / _likeness(spread, share * (1 - share), draws), _z(ALPHA)))
 
 
 def ratio_of(top: Estimate, bottom: Estimate) -> Estimate:
@@ -123,9 +123,3 @@ def _likeness(spread: Floats, most: Floats, draws: int) -> Floats:
 
 def _z(alpha: float) -> float:
     return NormalDist().inv_cdf(1 - alpha / 2)
-
-
-def _wilson(share: Floats | float, size: Floats, alpha: float) -> tuple[Floats, Floats]:
-    pull = _z(alpha) ** 2 / size
-    middle, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return np.maximum((middle - reach) / (1 + pull), 0), np.minimum((middle + reach) / (1 + pull), 1)

@@ -12,6 +12,7 @@ from shrinkship.compression.tasks.assets import Labels, as_lines
 from shrinkship.compression.tasks.base import Task
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.records import Score
+from shrinkship_registry.wilson import wilson_interval
 
 
 class Classification(Task):
@@ -91,9 +92,9 @@ class Classification(Task):
 
     def score(self, outputs: Tensor, labels: Tensor) -> Score:
         """The accuracy of `outputs` against `labels`, with its 95% Wilson interval."""
-        share, slack = self.metric(outputs, labels), 1.96**2 / len(labels)
-        reach = math.sqrt(slack * share * (1 - share) + slack**2 / 4)
-        return Score(share, (share + slack / 2 - reach) / (1 + slack), (share + slack / 2 + reach) / (1 + slack))
+        share = self.metric(outputs, labels)
+        low, high = wilson_interval(share, len(labels), 1.96)
+        return Score(share, float(low), float(high))
 
 
 def first_output(outputs: Any) -> Tensor:
