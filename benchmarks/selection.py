@@ -2,7 +2,7 @@
 
     python -m benchmarks.selection --data DIR [--fit]
 
-docs/reference/selection.md defines each of them.
+docs/measurements/selection.md defines each figure.
 """
 
 import csv

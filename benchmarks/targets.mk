@@ -1,5 +1,5 @@
 # `make bench-NAME` runs one benchmark, with ARGS as its arguments. `make bench` runs them all, the quick ones first.
-# DATA is the folder of data sets. docs/measurements/timings.md says which page has each benchmark's figures.
+# DATA is the folder of data sets. docs/measurements/README.md says which page has each benchmark's figures.
 
 QUICK := bridge percentiles features selection guard analytics dashboard upload server stalls faults
 SLOW := patches architectures operators trial soak compression ablation updates pretrained

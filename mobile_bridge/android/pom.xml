@@ -134,7 +134,7 @@
                   <attribute name="tag"/>
                   <attribute name="to"/>
                   <sequential>
-                    <copy file="${repository}/docs/android.md" tofile="${out}/guide/@{to}" overwrite="true" encoding="UTF-8">
+                    <copy file="${repository}/docs/guides/android.md" tofile="${out}/guide/@{to}" overwrite="true" encoding="UTF-8">
                       <filterchain>
                         <tokenfilter>
                           <filetokenizer/>

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from shrinkship.cli import main
 
 ROOT = Path(__file__).parents[2]
-_PATTERNS = ("*.md", "docs/*.md", "deploy/**/*.md", "examples/**/*.md", "benchmarks/*.md", "mobile_bridge/*/*.md")
+_PATTERNS = ("*.md", "docs/**/*.md", "deploy/**/*.md", "examples/**/*.md", "benchmarks/*.md", "mobile_bridge/*/*.md")
 PAGES = sorted(str(path.relative_to(ROOT)) for pattern in _PATTERNS for path in ROOT.glob(pattern))
 
 
@@ -46,12 +46,12 @@ def _type(line):
     match shlex.split(line, comments=True):
         case ["export", *settings]:
             os.environ.update(each.split("=", 1) for each in settings)
-        case [] | ["pip" | "make", *_] | ["shrinkship", "serve"]:
+        case [] | ["pip" | "make", *_] | ["shrinkship", "serve", *_]:
             pass
         case ["shrinkship", *arguments, ">", file]:
-            Path(file).write_text(_run(arguments), "utf-8")
+            Path(file).write_text(_run(arguments).stdout, "utf-8")
         case ["shrinkship", *arguments]:
-            return _run(arguments)
+            return _run(arguments).output
         case _:
             raise AssertionError(f"these tests cannot run: {line}")
     return ""
@@ -62,4 +62,4 @@ def _run(arguments):
     if "pass --yes" in result.stderr:  # the reader is at a terminal, and agrees
         return _run([*arguments, "--yes"])
     assert result.exit_code == 0, (arguments, result.output)
-    return result.output
+    return result

@@ -1,4 +1,4 @@
-"""The code of the README and the three guides, taken from the pages, against a real server."""
+"""The code of the README, the guides and the rollout reference, taken from the pages, against a real server."""
 
 import csv
 import os
@@ -13,6 +13,7 @@ import pytest
 
 import shrinkship as ss
 from shrinkship.recipe import read_recipe
+from shrinkship_registry.errors import AccessError
 from shrinkship_registry.registry import Registry
 from tests.docs.pages import ROOT, follow, tokens
 from tests.families import make_family
@@ -82,6 +83,11 @@ def test_ops_stage_halt_and_roll_back_by_tier(staged):
     page = (ROOT / "docs/guides/ops.md").read_text("utf-8")
     assert "entry: stable 1, withdrawn 2\nflagship: stable 2\n" in printed["shrinkship status digits"]
     assert re.sub(r"(?<=contract )\w+", "34d7f117deca", printed["shrinkship status digits"]) in page
+    assert [each.chip for each in staged.client.rollouts("digits")[0].denials] == ["mt6765"]
+
+    # The reference's examples go on from where the guide ends.
+    printed = follow("docs/reference/rollouts.md", staged.url, names)
+    page = (ROOT / "docs/reference/rollouts.md").read_text("utf-8")
     assert printed["shrinkship tiers edit digits flagship --min-ram-mb 3000"].partition("digits, contract")[0] in page
     [state] = staged.client.rollouts("digits")
     assert [(tier.rule.min_ram_mb, tier.candidate) for tier in state.tiers] == [(0, None), (6000, 3)]
@@ -102,3 +108,14 @@ def test_an_analyst_finds_the_chip_that_got_slower(staged):
     assert names["slower"].chip.tolist() == ["mt6765"]
     assert names["by_day"].p50_ms.tolist() == pytest.approx([30, 45], rel=0.1)
     assert [row["release"] for row in csv.DictReader(Path("latency.csv").read_text().splitlines())] == ["1", "2"]
+
+
+def test_whoever_runs_the_server_gives_out_tokens_and_restores_a_backup(tmp_path):
+    with serving(tmp_path) as server:
+        server.ship("digits", make_family(tmp_path, 1))
+        Path("shrinkship-home").symlink_to(server.home)
+        follow("docs/guides/server.md", server.url, {})
+        assert ss.Client(server.url, Path("publisher.token").read_text()).whoami().role == "publisher"
+        with pytest.raises(AccessError):
+            ss.Client(server.url, Path("operator.token").read_text()).whoami()
+    assert Path("restored-home/registry.db").is_file()

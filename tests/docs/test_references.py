@@ -1,5 +1,6 @@
-"""What the pages name exists: links, anchors, commands, options and Python names."""
+"""What the pages name exists (links, anchors, commands, options, paths, Python names), as do pages cited in code."""
 
+import pkgutil
 import re
 import shlex
 from itertools import pairwise
@@ -13,6 +14,18 @@ from shrinkship.cli import main
 from tests.docs.pages import PAGES, ROOT, shell_lines, tokens
 
 each_page = pytest.mark.parametrize("page", PAGES)
+FOLDERS = ("benchmarks", "deploy", "examples", "mobile_bridge", "model_registry", "sdk_python", "server", "tests")
+
+
+def source_files():
+    """Code and configuration, less Maven's output and the released bridges, which cite the docs of their own time."""
+    yield from (ROOT / "Makefile", ROOT / "pyproject.toml", ROOT / "deploy/Dockerfile")
+    left_out = (ROOT / "mobile_bridge/android/target", ROOT / "tests/formats")
+    suffixes = {".py", ".kt", ".java", ".xml", ".yaml", ".toml", ".conf", ".mk", ".sh", ".html"}
+    for folder in FOLDERS:
+        for path in (ROOT / folder).rglob("*"):
+            if path.suffix in suffixes and not any(map(path.is_relative_to, left_out)):
+                yield path
 
 
 def anchors(page):
@@ -96,15 +109,48 @@ def test_python_names_exist(page):
     assert set(re.findall(r"(?<![\w./])client\.(\w+)\(", code)) - set(dir(ss.Client)) == set()
 
 
+@each_page
+def test_modules_and_paths_exist(page):
+    inline = [each.content for each in tokens(page) if each.type == "code_inline"]
+    paths = [code for code in inline if re.fullmatch(rf"({'|'.join(FOLDERS)})/[\w./-]*", code)]
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+    code = "\n".join(code_of(page))
+    names = re.findall(r"(?:^|from )(shrinkship(?:_bridge|_registry|_server)?\.(?!env)[\w.]+)", code, re.MULTILINE)
+    for name in names:
+        pkgutil.resolve_name(name)
+    scripts = [ROOT / "benchmarks" / name for name in re.findall(r"\bbenchmarks\.(\w+)", code)]
+    assert [path.name for path in scripts if not (path.is_dir() or path.with_suffix(".py").exists())] == []
+
+
+def test_pages_that_source_files_cite_exist():
+    cited = {
+        (page, str(path.relative_to(ROOT)))
+        for path in source_files()
+        for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text("utf-8", errors="ignore"))
+    }
+    assert ("docs/guides/android.md", "mobile_bridge/android/pom.xml") in cited
+    assert [(page, path) for page, path in sorted(cited) if not (ROOT / page).is_file()] == []
+
+
+def test_every_folder_of_the_manual_is_checked():
+    folders = {page.rpartition("/")[0] for page in PAGES}
+    assert folders >= {"docs", "docs/guides", "docs/reference", "docs/measurements"}
+
+
 def test_every_command_is_in_the_docs():
     code = "\n".join(each for page in PAGES for each in code_of(page))
     names = [name for name, command in commands_in(main) if not isinstance(command, click.Group)]
     assert [name for name in names if not re.search(rf"(^|shrinkship ){name}\b", code, re.MULTILINE)] == []
 
 
-def test_the_readme_links_to_every_page_of_the_manual():
-    linked = {urlsplit(each.attrs["href"]).path for each in tokens("README.md") if each.type == "link_open"}
-    assert [page for page in PAGES if page.startswith("docs/") and page not in linked] == []
+def test_the_readme_or_the_index_of_measurements_links_to_every_page_of_the_manual():
+    linked = {
+        ((ROOT / index).parent / urlsplit(each.attrs["href"]).path).resolve()
+        for index in ("README.md", "docs/measurements/README.md")
+        for each in tokens(index)
+        if each.type == "link_open"
+    }
+    assert [page for page in PAGES if page.startswith("docs/") and (ROOT / page).resolve() not in linked] == []
 
 
 def test_a_wrong_command_or_option_would_be_found():
