@@ -1,6 +1,6 @@
 """Tokens and the audit log."""
 
-from shrinkship.client.calls import Calls
+from shrinkship.client.base import Calls
 from shrinkship_registry.admin.access import (
     AuditEntry,
     AuditQuery,

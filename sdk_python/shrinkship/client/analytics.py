@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import msgspec
 from msgspec.structs import replace
 
-from shrinkship.client.calls import Calls, model_path, release_number
+from shrinkship.client.base import Calls, model_path, release_number
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.basics import cause_of
 from shrinkship_registry.admin.analytics import DIMENSIONS, VIEWS, CompareQuery, FieldQuery, FilterValues, columns_of

@@ -1,6 +1,6 @@
 """What the guard sees."""
 
-from shrinkship.client.calls import Calls, model_path
+from shrinkship.client.base import Calls, model_path
 from shrinkship_registry.admin.guard import TierGuard
 
 

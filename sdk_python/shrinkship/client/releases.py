@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from shrinkship.client.calls import Calls, model_path, release_number
+from shrinkship.client.base import Calls, model_path, release_number
 from shrinkship.client.publish_result import Release
 from shrinkship.client.transport import clean_url
 from shrinkship_bridge.errors import InputError, TrustError

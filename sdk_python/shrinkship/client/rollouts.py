@@ -4,7 +4,7 @@ from typing import Any, TypedDict, Unpack
 
 import msgspec
 
-from shrinkship.client.calls import Calls, model_path, release_number
+from shrinkship.client.base import Calls, model_path, release_number
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.basics import cause_of
 from shrinkship_registry.admin import rollouts as wire

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from shrinkship.client.calls import Calls, model_path
+from shrinkship.client.base import Calls, model_path
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.basics import cause_of
 from shrinkship_bridge.protocol.profile import Profile
