@@ -40,8 +40,9 @@ def run_old_app(config, cache, model, inputs=(), *, profile=None, days_later=0):
 def _app(config, cache, name, inputs, profile, days_later):
     import time
 
-    import shrinkship_bridge
     from shrinkship_bridge.device import Clock
+
+    import shrinkship_bridge
 
     assert Path(shrinkship_bridge.__file__).is_relative_to(ARCHIVE), "this is today's bridge"
     clock = Clock(lambda: time.time() + days_later * 24 * 3600)

@@ -12,7 +12,7 @@ from shrinkship_bridge.bridge import read_config
 from shrinkship_bridge.disk import read_json
 from shrinkship_bridge.local.device import Device
 from shrinkship_bridge.patch import apply_patch
-from shrinkship_bridge.protocol import signatures
+from shrinkship_bridge.protocol import signatures as trust
 from shrinkship_bridge.protocol.manifest import manifest_in
 from shrinkship_bridge.rules.journal import Journal
 from shrinkship_bridge.rules.state import State
@@ -44,7 +44,7 @@ def assert_runs(model, release, expected):
 
 def test_a_manifest_verifies_with_the_key_in_the_device_config(old, expected):
     config = read_config(old / "device.json")
-    manifest = signatures.verify((old / "manifest.json").read_bytes(), config.trusted_keys)
+    manifest = trust.verify((old / "manifest.json").read_bytes(), config.trusted_keys)
     assert (config.server, config.contracts) == ("https://models.example.com", {"digits": expected["contract"]})
     assert (manifest.model, manifest.release, manifest.min_release) == ("digits", 2, 1)
     assert manifest.contract.hash == manifest.contract_hash == expected["contract"]

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from securesystemslib.dsse import Envelope
 
-from shrinkship_bridge.protocol import signatures
+from shrinkship_bridge.protocol import signatures as trust
 from shrinkship_bridge.protocol.basics import content_hash
 from shrinkship_bridge.protocol.contract import Contract, TensorSpec
 from shrinkship_registry.records import FamilyRecord
@@ -41,7 +41,7 @@ def test_a_manifest_with_a_field_unknown_here_can_be_signed_again(old):
     envelope = Envelope.from_dict(json.loads((old / "manifest.json").read_bytes()))
     envelope.payload = json.dumps(json.loads(envelope.payload) | {"later": 1}).encode()
     key = ec.generate_private_key(ec.SECP256R1())
-    signed = signatures.add_signatures(json.dumps(envelope.to_dict()).encode(), [key])
+    signed = trust.add_signatures(json.dumps(envelope.to_dict()).encode(), [key])
     assert Envelope.from_dict(json.loads(signed)).payload == envelope.payload
     pem = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
-    assert signatures.verify(signed, [pem]).release == 2
+    assert trust.verify(signed, [pem]).release == 2

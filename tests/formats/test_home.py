@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from shrinkship.keys import public_pem
 from shrinkship_bridge import Bridge, FormatError
 from shrinkship_bridge.bridge import read_config
-from shrinkship_bridge.protocol import signatures
+from shrinkship_bridge.protocol import signatures as trust
 from shrinkship_registry import tokens
 from shrinkship_registry.backup.verify import verify_registry
 from shrinkship_registry.field import sums
@@ -65,7 +65,7 @@ def test_it_is_served_and_its_history_goes_on(old, expected, tmp_path):
 
         client.sign_again("digits", 2, signing_key=server.signing_key, trusted_keys=old / "public.pem")
         signed, new_key = server.fetch(client.release("digits", 2).manifest.sha256).data, public_pem(server.signing_key)
-        assert signatures.verify(signed, [new_key]) == signatures.verify(signed, config.trusted_keys)
+        assert trust.verify(signed, [new_key]) == trust.verify(signed, config.trusted_keys)
 
         family = make_family(tmp_path / "next", 5, [Spec("small", 4, 0.96, space="first")])
         client.rollout("digits", server.publish("digits", family), force=True)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import urllib3
 
-from shrinkship_bridge import runtimes
+from shrinkship_bridge import runtimes as engines
 from tests.bridge.app import PROFILE, X
 from tests.families import make_family
 from tests.formats.old_bridge import run_old_app
@@ -19,9 +19,7 @@ def test_it_installs_takes_a_patch_reports_and_goes_back(server, tmp_path):
     def launch(release, days_later=0):
         app = run_old_app(config, tmp_path / "cache", "digits", [X], profile=PROFILE, days_later=days_later)
         assert (app.release, app.variant) == (release, "small"), app
-        np.testing.assert_array_equal(
-            app.outputs, runtimes.load("onnxruntime", families[release].variants[0].path)([X])
-        )
+        np.testing.assert_array_equal(app.outputs, engines.load("onnxruntime", families[release].variants[0].path)([X]))
         return app
 
     installed = launch(1)
