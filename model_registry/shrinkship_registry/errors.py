@@ -1,34 +1,40 @@
-"""What the registry refuses. The client raises the same errors again on its side of the wire."""
+"""The errors of the registry and the server. The client raises them again from the HTTP status of an answer."""
 
 from shrinkship_bridge.errors import ShrinkshipError, TrustError
 
 
 class NotFoundError(ShrinkshipError):
-    """There is no such model, release, teacher or file."""
+    """There is no such model, release, teacher, token or file. HTTP 404."""
 
 
 class ConflictError(ShrinkshipError):
-    """Someone else changed it first. Look again, and repeat the request if it still makes sense."""
+    """The request clashes with someone else's change or with the guard's. HTTP 409.
+
+    Read the current state, and repeat the request if it still makes sense.
+    """
 
 
 class StaleError(ConflictError):
-    """The request named a revision, and what it is about has changed since."""
+    """The request named a revision of a rollout, and what it would change has changed since.
+
+    The client raises it as a plain `ConflictError`, since the two share a status.
+    """
 
 
 class AccessError(ShrinkshipError):
-    """The token or app key is wrong."""
+    """The token is wrong, revoked, suspended or missing, or a device's app key is wrong. HTTP 401."""
 
 
 class RoleError(AccessError):
-    """The token is right, but its role does not allow this."""
+    """The token is valid, but its role does not allow the request. HTTP 403."""
 
 
 class ServerError(ShrinkshipError):
-    """The server cannot start, cannot be reached, or failed."""
+    """The server cannot start, cannot be reached, or failed while it answered."""
 
 
 class BusyError(ServerError):
-    """The server cannot do this just now. Its answer says when to try again."""
+    """The server is overloaded or stopping, or its storage is unavailable. HTTP 503: try again shortly."""
 
 
 # The HTTP status that carries each error. Any other ShrinkshipError travels as 400.
@@ -43,4 +49,5 @@ STATUSES: dict[type[ShrinkshipError], int] = {
 
 
 def status_of(error: Exception) -> int:
+    """The HTTP status for an error: that of its nearest class in `STATUSES`, or else 400."""
     return next((STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES), 400)

@@ -9,7 +9,13 @@ from shrinkship_registry.tiers import Tier
 
 
 class Score(Struct, frozen=True):
-    """A task's metric, with its 95% confidence interval."""
+    """A task's metric, with its 95% confidence interval.
+
+    Attributes:
+        value: The metric. Higher is better.
+        low: The lower end of the interval.
+        high: The upper end of the interval.
+    """
 
     value: float
     low: float
@@ -17,7 +23,21 @@ class Score(Struct, frozen=True):
 
 
 class Stage(Struct, frozen=True, omit_defaults=True):
-    """A model after one step of compression. A figure that could not be measured is None."""
+    """A model's measurements after one step of compression. A figure that was not measured is None.
+
+    Attributes:
+        name: The step.
+        detail: What the step did, in words.
+        score: The metric on `val`.
+        parameters: The number of weights.
+        macs: The multiply-adds in one call.
+        size_bytes: The size of the model.
+        download_bytes: The size of its full download, which is compressed.
+        peak_memory_bytes: The peak memory of loading and running it.
+        p50_ms: The median time of a call, on the machine that measured it.
+        p95_ms: The 95th percentile of that time.
+        delegated: The share of its operators that an ExecuTorch backend runs, from 0 to 1.
+    """
 
     name: str
     detail: str
@@ -33,7 +53,14 @@ class Stage(Struct, frozen=True, omit_defaults=True):
 
 
 class TeacherRecord(Struct, frozen=True, omit_defaults=True):
-    """`weights` is a safetensors file, and private: no device route serves it. `test` is its score on that split."""
+    """The model that a family was made from.
+
+    Attributes:
+        architecture: The name of its class.
+        weights: Its safetensors file. It is private: no device route serves it.
+        stage: Its measurements, with its score on `val`.
+        test: Its score on `test`, if that split was given.
+    """
 
     architecture: str
     weights: File
@@ -42,10 +69,18 @@ class TeacherRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class VariantRecord(Struct, frozen=True, omit_defaults=True):
-    """`state` is the private training state that an update starts from.
+    """One model file of a family, with its measurements.
 
-    A variant trained as an update names the file that it replaces as `previous`, with the patch's size. `drift`
-    bounds how far its embeddings deviate from those of the first file in its space.
+    Attributes:
+        signed: What the signed manifest tells devices: its name, file, runtime, metric, memory and latency.
+        download_bytes: The size of its full download.
+        macs: The multiply-adds in one call, if they were counted.
+        stages: Its measurements after each step of compression, in order.
+        test: Its score on `test`, if that split was given.
+        state: The private training state that an update starts from.
+        previous: The SHA-256 of the file that it replaces, if it was trained as an update.
+        patch_bytes: The size of the patch from `previous`.
+        drift: A bound on how far its embeddings deviate from those of the first file in its embedding space.
     """
 
     signed: SignedVariant
@@ -60,10 +95,21 @@ class VariantRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class FamilyRecord(Struct, frozen=True, kw_only=True):
-    """`parent` is the hash of the family that this one updates. `notes` say what the search gave up.
+    """All that is known of a family, apart from the content of its files.
 
-    `input_names` and `output_names` are the teacher's or the imported file's own names for the contract's inputs and
-    outputs, where it has names that the contract lacks.
+    Attributes:
+        contract: The inputs and outputs that an app's code relies on.
+        metric: The name of the task's metric.
+        tiers: The tiers that it was made for.
+        floors: The least metric for each tier, by the tier's name.
+        variants: Its model files.
+        assets: Other files that devices get, such as labels or a vocabulary, by name.
+        teacher: The model that it was made from, if it has one.
+        parent: The `hash` of the family that this one updates.
+        notes: What the search gave up, in sentences.
+        input_names: The teacher's or the imported file's own names for the inputs, where the contract lacks them.
+        output_names: The same for the outputs.
+        format: The version of this record's format.
     """
 
     contract: Contract
@@ -81,18 +127,31 @@ class FamilyRecord(Struct, frozen=True, kw_only=True):
 
     @property
     def hash(self) -> str:
+        """The SHA-256 of the record's content, which identifies the family."""
         return content_hash(self)
 
     @property
     def public_files(self) -> list[File]:
+        """The files that devices may download: the variants, and then the assets."""
         return [*(variant.signed.file for variant in self.variants), *self.assets.values()]
 
     @property
     def private_files(self) -> list[File]:
+        """The files that devices never get: training states, and the teacher's weights."""
         states = [variant.state for variant in self.variants if variant.state]
         return [*states, self.teacher.weights] if self.teacher else states
 
     def manifest(self, model: str, release: int, min_release: int) -> Manifest:
+        """The manifest that a publisher signs to make this family a release.
+
+        Args:
+            model: The model's name.
+            release: The release's number.
+            min_release: The oldest release that a device may go back to after this one.
+
+        Returns:
+            The manifest, unsigned.
+        """
         return Manifest(
             model=model,
             release=release,

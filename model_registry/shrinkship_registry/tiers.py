@@ -21,11 +21,27 @@ Positive = Annotated[float, Meta(gt=0)]
 
 
 class Tier(Struct, frozen=True, omit_defaults=True):
-    """A class of device.
+    """A class of device, with the quality that its model must reach and the budgets that it must fit.
 
-    The floor is `min_metric`, or the teacher's metric less `max_drop` (0.03 is three points; the default is 0.01).
-    `prefer="best"` picks the highest metric that fits, not the smallest download. With `fallback=False`, a device
-    that can run none of the tier's variants gets nothing, not a lower tier's.
+    A device belongs to the highest tier whose `min_ram_mb` and `min_speed` it meets. Tiers are ordered by RAM, and then
+    by speed. Their values are checked when they are used, as by `compress`, which raises `InputError` for a bad one.
+
+    Attributes:
+        name: The tier's name, in rollouts and in field figures.
+        min_ram_mb: The least RAM of a device in the tier, as the device reports it: rounded up to a class.
+        min_speed: The least speed class, which each device measures for itself.
+        max_drop: How far the metric may fall below the teacher's: 0.03 is three points. It is 0.01 if neither this nor
+            `min_metric` is given.
+        min_metric: A fixed floor for the metric, in place of `max_drop`.
+        max_download_mb: The largest full download of a variant, or None for no limit.
+        max_memory_mb: The most memory that a variant may take. It is also the budget of an app that sets none.
+        max_p95_ms: The most that a call may take at the 95th percentile. It is also the budget of an app that sets
+            none.
+        max_macs: The most multiply-adds in one call, which stand in for battery use.
+        prefer: Which of the variants that meet the floor is offered first: the "smallest" download, or the "best"
+            metric.
+        fallback: Whether a device may be offered variants that meet only a lower tier's floor. If False, a device that
+            can run none of this tier's gets nothing.
     """
 
     name: Name
@@ -41,6 +57,14 @@ class Tier(Struct, frozen=True, omit_defaults=True):
     fallback: bool = True
 
     def floor(self, teacher_metric: float) -> float:
+        """The least metric that a variant of this tier must have.
+
+        Args:
+            teacher_metric: The teacher's score on the same metric.
+
+        Returns:
+            `min_metric` if it is set, or else `teacher_metric` less `max_drop`.
+        """
         if self.min_metric is not None:
             return self.min_metric
         return teacher_metric - (DEFAULT_MAX_DROP if self.max_drop is None else self.max_drop)
@@ -74,6 +98,7 @@ def check_tiers(tiers: Sequence[Tier], is_share: bool = False) -> tuple[Tier, ..
 
 
 def check_floor(tier: Tier, is_share: bool) -> None:
+    """Refuse a floor that is not finite, or that is out of range for a metric that runs from 0 to 1."""
     for key, value in (("max_drop", tier.max_drop or 0), ("min_metric", tier.min_metric or 0)):
         if not math.isfinite(value):
             raise InputError(f"tier {tier.name!r} has {key} = {value}, and needs a number")
@@ -93,5 +118,6 @@ def tier_of(profile: Profile, tiers: Sequence[Tier]) -> Tier | None:
 
 
 def tier_at(ram_mb: int, speed: int, tiers: Sequence[Tier]) -> Tier | None:
+    """The highest tier whose rule a device with this RAM and speed class meets."""
     met = (tier for tier in tiers if ram_mb >= tier.min_ram_mb and speed >= tier.min_speed)
     return max(met, key=_rule, default=None)

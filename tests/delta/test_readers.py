@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_registry.delta.layout import read_layout
 from shrinkship_registry.delta.planes import varint
+from shrinkship_registry.delta.readers import READERS
 from tests.delta.models import onnx_model, pte
 
 MODELS = [pte(f"{kind}_old") for kind in ("int8", "int4", "fp16", "fp32", "tied")]
@@ -43,6 +45,12 @@ def test_edited_offsets_and_lengths_never_break_a_reader(model, edits):
 @given(st.sampled_from([b"\x08\x09", b"\x08\x09\x3a", b"\x20\0\0\0ET12eh00"]), st.binary(max_size=200))
 def test_a_file_that_only_opens_like_a_model_is_read(opening, rest):
     assert_tiled(opening + rest)
+
+
+def test_each_reader_is_of_a_known_runtime_and_recognizes_only_its_files():
+    assert READERS.keys() <= RUNTIMES.keys()
+    found = [[name for name, reader in READERS.items() if reader.recognizes(model)] for model in MODELS]
+    assert found == [["executorch"]] * 5 + [["onnxruntime"]]
 
 
 def test_graphs_nested_without_end_are_plain_bytes(round_trip):

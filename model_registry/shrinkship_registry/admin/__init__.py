@@ -1,1 +1,1 @@
-"""The bodies of the admin API. The client imports these modules, so they need no database library."""
+"""The requests and answers of the admin API. The client imports them, so they import no database library."""

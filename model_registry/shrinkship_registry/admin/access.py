@@ -1,4 +1,4 @@
-"""Tokens and the audit log, on the wire."""
+"""Requests and answers about tokens and the audit log."""
 
 import re
 from datetime import datetime
@@ -16,7 +16,14 @@ Role = Literal["analyst", "publisher", "operator", "admin"]
 
 
 class TokenRequest(Struct, frozen=True, forbid_unknown_fields=True):
-    """`name` is what the audit log calls whoever holds the token."""
+    """A request for a new token.
+
+    Attributes:
+        name: What the audit log calls whoever holds the token.
+        role: What the token may do.
+        reason: Why, for the audit log.
+        format: The version of the request's format.
+    """
 
     name: Name
     role: Role
@@ -25,19 +32,31 @@ class TokenRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class RevokeRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """A request to revoke the token called `name` for good. `reason` goes in the audit log."""
+
     name: Name
     reason: Reason = ""
     format: int = FORMAT
 
 
 class ConfirmRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """A request to end the suspension of the token called `name`. `reason` goes in the audit log."""
+
     name: Name
     reason: Reason = ""
     format: int = FORMAT
 
 
 class TokenInfo(Struct, frozen=True):
-    """A `suspended` token was `revoked` by a restore, and works again if an admin confirms it."""
+    """A token, without its secret.
+
+    Attributes:
+        name: What the audit log calls its holder.
+        role: What it may do.
+        created: When it was made, in UTC.
+        revoked: When it stopped working, or None if it works.
+        suspended: Whether a restore revoked it, in which case it works again once an admin confirms it.
+    """
 
     name: Name
     role: Role
@@ -46,16 +65,27 @@ class TokenInfo(Struct, frozen=True):
     suspended: bool = False
 
     def may(self, role: Role) -> bool:
-        """Every token may read what an analyst reads, and an admin may do everything."""
+        """Whether the token may do what needs `role`. Every token may act as an analyst, and an admin's as any role."""
         return role == "analyst" or self.role in (role, "admin")
 
     def require(self, role: Role) -> None:
+        """Check that the token may do what needs `role`.
+
+        Raises:
+            RoleError: If it may not.
+        """
         if not self.may(role):
             raise RoleError(f"this needs the role {role}, and the token {self.name!r} has the role {self.role}")
 
 
 class NewToken(Struct, frozen=True):
-    """The server keeps only the hash of `token`, so this is the one time that it is shown."""
+    """A token that has just been made.
+
+    Attributes:
+        name: What the audit log calls its holder.
+        role: What it may do.
+        token: The secret. The server keeps only its hash, so it is never shown again. `repr` leaves it out.
+    """
 
     name: Name
     role: Role
@@ -66,7 +96,14 @@ class NewToken(Struct, frozen=True):
 
 
 class AuditQuery(Struct, frozen=True, forbid_unknown_fields=True):
-    """The newest `limit` entries with an id under `before`."""
+    """Which entries of the audit log to read, newest first.
+
+    Attributes:
+        model: Only those about this model.
+        actor: Only those of this token's name, "guard" or "server".
+        before: Only those with a lower id, for paging.
+        limit: The most entries to return.
+    """
 
     model: Name | None = None
     actor: Name | None = None
@@ -75,7 +112,17 @@ class AuditQuery(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class AuditEntry(Struct, frozen=True):
-    """`actor` is a token's name, "guard" or "server". `detail` says what changed, and `reason` why."""
+    """One change in the audit log.
+
+    Attributes:
+        id: The entry's number. Later entries have higher ones.
+        at: When the change was made, in UTC.
+        actor: Who made it: a token's name, "guard" or "server".
+        action: The kind of change, such as "publish" or "rollback".
+        model: The model that it was about, if any.
+        detail: What changed, in words.
+        reason: Why, as the actor gave it. It may be empty.
+    """
 
     id: Number
     at: datetime
@@ -87,7 +134,15 @@ class AuditEntry(Struct, frozen=True):
 
 
 def clean_token(text: str, where: str) -> str:
-    """A token without what editors and shells put around it. `where` names it in errors."""
+    """A token without the white space and byte order mark that editors and shells put around it.
+
+    Args:
+        text: What was typed or read.
+        where: What to call its source in an error.
+
+    Raises:
+        InputError: If the text cannot be a token, or is another kind of secret.
+    """
     token = text.removeprefix("\ufeff").strip() if isinstance(text, str) else ""
     if (kind := secret_in(text)) not in (None, TOKEN):  # it would be sent to the server
         raise InputError(f"{where} holds {kind}, and not a token")

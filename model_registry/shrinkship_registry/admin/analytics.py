@@ -1,4 +1,4 @@
-"""Field figures, on the wire. Shares run from 0 to 1, and `low` and `high` are the ends of a 95% interval."""
+"""Queries and rows of field figures. Shares run from 0 to 1, and `low` and `high` are the ends of a 95% interval."""
 
 from datetime import date, timedelta
 from typing import Annotated, Literal, get_args
@@ -31,8 +31,18 @@ RARE_CHIPS = (
 
 
 class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """`since` and `until` are UTC days, both included. Without `since`, `days` keeps that many days, up to `until` or
-    yesterday.
+    """Which reports a view counts. A field that is None keeps all.
+
+    Attributes:
+        tier: A tier's name.
+        variant: A variant's name.
+        chip: A chip's name.
+        since: The first UTC day.
+        until: The last UTC day.
+        days: Without `since`, this many days, up to `until` or yesterday.
+
+    Raises:
+        ValueError: If `since` is after `until`.
     """
 
     tier: Name | None = None
@@ -47,7 +57,7 @@ class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ValueError(f"the range from {self.since} to {self.until} is empty: its first day is after its last")
 
     def period(self, today: date) -> tuple[date, date]:
-        """The first and the last day."""
+        """The first and the last day that are kept, with `date.min` or `date.max` for an open end."""
         if self.since or not self.days:
             return self.since or date.min, self.until or date.max
         last = min(self.until or date.max, today - timedelta(1))
@@ -55,18 +65,32 @@ class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class FieldQuery(Filters, frozen=True, kw_only=True):
+    """The `Filters` of a view, with the dimensions to split its rows `by`, and one `release` to keep."""
+
     by: tuple[Dimension, ...] = ()
     release: Number | None = None
 
 
 class CompareQuery(Filters, frozen=True, kw_only=True):
+    """The `Filters` of a comparison of the release `candidate` with `base`, and the dimensions to split it `by`."""
+
     base: Number
     candidate: Number
     by: tuple[CompareDimension, ...] = ()
 
 
 class FilterValues(Struct, frozen=True):
-    """What the closed days hold, in order, and the days on which some trials or usage reports may be withheld."""
+    """The values that have figures in closed days, each in order.
+
+    Attributes:
+        tiers: The tiers' names.
+        variants: The variants' names.
+        releases: The releases' numbers.
+        chips: The chips' names.
+        days: The days.
+        withheld_trials: The days on which some trials may be withheld for privacy.
+        withheld_usage: The days on which some usage reports may be.
+    """
 
     tiers: tuple[str, ...]
     variants: tuple[str, ...]
@@ -78,9 +102,16 @@ class FilterValues(Struct, frozen=True):
 
 
 class Row(Struct, frozen=True, gc=False):
-    """A dimension that the rows are not split by is None. `simulated` says that some reports are of a simulated day.
+    """The fields that the rows of every view have. A dimension that the rows are not split by is None.
 
-    `withheld` says that the row may lack reports, as some of its days had groups that were too small to show.
+    Attributes:
+        tier: The tier's name.
+        variant: The variant's name.
+        release: The release's number.
+        chip: The chip's name, or "other" for the rare chips together.
+        day: The UTC day.
+        simulated: Whether some of its reports are of a simulated day.
+        withheld: Whether it may lack reports, because some of its days had groups that were too small to show.
     """
 
     tier: str | None
@@ -93,10 +124,15 @@ class Row(Struct, frozen=True, gc=False):
 
 
 class LatencyRow(Row, frozen=True):
-    """An upper end is None where there are too few reports to give one.
+    """Latency percentiles, in which each usage report counts once.
 
-    `over_budget` is the share of samples that missed their device's latency budget, and `stepped_down` the share of
-    reports from devices that run a lower tier's variant.
+    `p50_ms`, `p95_ms`, `p99_ms` and `over_budget` each have a `low` and a `high` field. A percentile's high end is None
+    where there are too few reports to give one.
+
+    Attributes:
+        reports: The number of usage reports.
+        over_budget: The share of samples that missed their device's latency budget.
+        stepped_down: The share of reports from devices that run a lower tier's variant.
     """
 
     reports: int
@@ -116,7 +152,14 @@ class LatencyRow(Row, frozen=True):
 
 
 class HistogramRow(Row, frozen=True):
-    """One bucket that is not empty, and its share of the samples."""
+    """One latency bucket that is not empty.
+
+    Attributes:
+        from_ms: The bucket's lower edge.
+        to_ms: Its upper edge.
+        samples: The timed calls in it.
+        share: Their share of the samples in this histogram.
+    """
 
     from_ms: float
     to_ms: float
@@ -125,14 +168,31 @@ class HistogramRow(Row, frozen=True):
 
 
 class AdoptionRow(Row, frozen=True):
-    """`share` is of the usage reports with the same tier, chip and day. Only the release filter leaves that whole."""
+    """How much a release is used.
+
+    Attributes:
+        reports: Its usage reports.
+        share: Their share of the usage reports of all releases, within the row's tier, chip and day and the other
+            filters.
+    """
 
     reports: int
     share: float
 
 
 class TrialRow(Row, frozen=True):
-    """Trials by verdict. `failed` is the share that did not pass."""
+    """Counts of trials on devices, by verdict.
+
+    Attributes:
+        trials: All of them.
+        passed: Those that passed.
+        slow: Those that missed the latency budget.
+        memory: Those that missed the memory budget.
+        wrong_output: Those that gave a wrong output.
+        load_failed: Those in which the file did not load.
+        crashed: Those that crashed the app.
+        failed: The share that did not pass, with its interval in `failed_low` and `failed_high`.
+    """
 
     trials: int
     passed: int
@@ -147,7 +207,13 @@ class TrialRow(Row, frozen=True):
 
 
 class OutcomeRow(Row, frozen=True):
-    """How often an outcome that the app records was true."""
+    """How often an outcome that the app records was true.
+
+    Attributes:
+        outcome: The outcome's name.
+        reports: The usage reports that recorded it.
+        rate: The share of samples in which it was true, with its interval in `rate_low` and `rate_high`.
+    """
 
     outcome: str
     reports: int
@@ -157,7 +223,15 @@ class OutcomeRow(Row, frozen=True):
 
 
 class SavingsRow(Row, frozen=True):
-    """What the variants' files cost, against what full downloads would have. `saved` is a share of `full_bytes`."""
+    """What devices fetched, against what they would have fetched without patches.
+
+    Attributes:
+        downloads: The trials that reported a download.
+        downloaded_bytes: What they fetched: check-ins, manifests, patches and assets.
+        full_bytes: The least that they would have fetched without patches.
+        saved_bytes: The difference, which is negative if they fetched more.
+        saved: That difference as a share of `full_bytes`.
+    """
 
     downloads: int
     downloaded_bytes: int
@@ -167,7 +241,17 @@ class SavingsRow(Row, frozen=True):
 
 
 class LabRow(Row, frozen=True):
-    """A variant's timing when it was made, and in the field. A ratio is field over lab, and None without a lab time."""
+    """A variant's latency in the field, against that on the machine that made it.
+
+    Attributes:
+        reports: The number of usage reports.
+        lab_p50_ms: The median when it was made.
+        p50_ms: The median in the field.
+        p50_ratio: The field's over the lab's, or None without a lab time.
+        lab_p95_ms: The 95th percentile when it was made.
+        p95_ms: The 95th percentile in the field.
+        p95_ratio: The field's over the lab's, or None without a lab time.
+    """
 
     reports: int
     lab_p50_ms: float
@@ -179,11 +263,19 @@ class LabRow(Row, frozen=True):
 
 
 class CompareRow(Row, frozen=True):
-    """Two releases on the same mix of tiers and chips. A ratio is candidate over base.
+    """Two releases' latency on the same mix of tiers and chips.
 
-    `matched` is the share of the candidate's reports that come from named chips on which the base has reports too.
-    `change` allows for the number of rows, which the intervals do not. Where `cannot_compare` gives a reason, the
-    figures are of different devices, so the ratios say nothing about the releases and `change` is "unclear".
+    `p50_ratio` and `p95_ratio` are the candidate's percentile over the base's. An end of their intervals is None where
+    there are too few reports to give one.
+
+    Attributes:
+        change: Whether the candidate is "slower" or "faster", or that is "unclear". It is corrected for the number of
+            rows, which the intervals are not.
+        base_reports: The base release's usage reports.
+        candidate_reports: The candidate's.
+        matched: The share of the candidate's reports that come from named chips on which the base has reports too.
+        cannot_compare: If not None, why the figures are of different devices. The ratios then say nothing about the
+            releases, and `change` is "unclear".
     """
 
     change: Change

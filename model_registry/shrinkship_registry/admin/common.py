@@ -17,6 +17,11 @@ ContractPrefix = Annotated[str, matching(r"^[0-9a-f]{4,64}$(?!\n)", "4 to 64 hex
 
 
 def check_model_name(model: str) -> str:
+    """Return `model` if it is a valid name.
+
+    Raises:
+        InputError: If it is not, or if it looks like a token or a key.
+    """
     refuse_secrets(model=model)  # a token would pass for a name
     try:
         msgspec.convert(model, Name)
@@ -26,6 +31,10 @@ def check_model_name(model: str) -> str:
 
 
 class Problem(Struct, frozen=True):
-    """The body of every refusal."""
+    """The body of every refusal.
+
+    Attributes:
+        error: The cause, in words.
+    """
 
     error: str

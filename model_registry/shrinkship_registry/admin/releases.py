@@ -1,4 +1,4 @@
-"""Publishing and reading releases, on the wire."""
+"""Requests and answers for publishing and reading releases."""
 
 from datetime import datetime
 
@@ -10,7 +10,15 @@ from shrinkship_registry.records import FamilyRecord, TeacherRecord
 
 
 class Draft(Struct, frozen=True):
-    """A family that is about to be published. `signers` are the ids of its keys, so a wrong one costs no upload."""
+    """A family that is about to be published, for the server to check before any large upload.
+
+    Attributes:
+        family: The family's record.
+        new_contract: Whether it may get a contract that no earlier release of the model has.
+        new_key: Whether it may be signed only by keys that signed no earlier release of its contract.
+        signers: The ids of the keys that will sign it, so that a wrong key is refused before the upload.
+        format: The version of the request's format.
+    """
 
     family: FamilyRecord
     new_contract: bool = False
@@ -20,9 +28,13 @@ class Draft(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    """The answer to a draft: the number to sign, the files to upload first, and the contract's `meaning` to sign.
+    """The answer to a `Draft`.
 
-    `meaning` is None while the family's labels or vocabulary are missing: upload those, and ask again.
+    Attributes:
+        release: The release number to sign.
+        missing: The files to upload first.
+        meaning: The contract's `meaning` to sign. It is None while the family's labels or vocabulary are missing:
+            upload those, and ask again.
     """
 
     release: Number
@@ -31,7 +43,14 @@ class Plan(Struct, frozen=True):
 
 
 class Publication(Struct, frozen=True):
-    """`manifest` is the signed envelope. A `bundled` release ships inside an app, so it stays a base for patches."""
+    """A request to make a signed family the model's next release.
+
+    Attributes:
+        draft: The draft that was checked.
+        manifest: The manifest in its signed envelope.
+        bundled: Whether the release ships inside an app, so that every later one gets a patch from it.
+        format: The version of the request's format.
+    """
 
     draft: Draft
     manifest: bytes
@@ -40,14 +59,21 @@ class Publication(Struct, frozen=True):
 
 
 class Signatures(Struct, frozen=True):
-    """A new envelope around a release's unchanged manifest."""
+    """A request to replace a release's signatures. `manifest` is a new envelope around the unchanged manifest."""
 
     manifest: bytes
     format: int = FORMAT
 
 
 class Download(Struct, frozen=True):
-    """What a variant costs a device: in full, and as the smallest patch from an earlier release (0 if unchanged)."""
+    """What a device downloads for one variant.
+
+    Attributes:
+        variant: The variant's name.
+        full_bytes: The size of the full download.
+        patch_bytes: The size of the smallest patch to it. It is 0 if the release before has the same file, and None if
+            there is no patch.
+    """
 
     variant: Name
     full_bytes: Count
@@ -55,6 +81,20 @@ class Download(Struct, frozen=True):
 
 
 class ReleaseInfo(Struct, frozen=True):
+    """A published release.
+
+    Attributes:
+        model: The model's name.
+        number: The release's number. Later releases of the model have higher ones.
+        contract: The hash of its contract, which apps pin.
+        min_release: The oldest release that a device may go back to after this one.
+        manifest: The hash and size of its signed manifest.
+        bundled: Whether it ships inside an app, so that every later release gets a patch from it.
+        created: When it was published, in UTC.
+        family: Its tiers, variants and measurements.
+        downloads: The download sizes of each variant.
+    """
+
     model: Name
     number: Number
     contract: Sha256
@@ -67,24 +107,36 @@ class ReleaseInfo(Struct, frozen=True):
 
 
 class TeacherInfo(Struct, frozen=True):
-    """A teacher, and the (model, release) pairs that were made from it."""
+    """A teacher that the registry keeps.
+
+    Attributes:
+        record: Its architecture, weights file and measurements.
+        releases: The releases that were made from it, as (model, number).
+    """
 
     record: TeacherRecord
     releases: tuple[tuple[Name, Number], ...]
 
     @property
     def sha256(self) -> str:
+        """The hash of its weights, which identifies it."""
         return self.record.weights.sha256
 
 
 class PinQuery(Struct, frozen=True, forbid_unknown_fields=True):
+    """Which `release`'s contract to pin. Without one, the server chooses from what is rolled out."""
+
     release: Number | None = None
 
 
 class Pin(Struct, frozen=True):
-    """A contract for an app to pin, the `releases` that the app would get, and the ids of the keys that signed them.
+    """A contract for an app to pin.
 
-    `later` is a release with a newer contract, which is not on offer.
+    Attributes:
+        contract: The contract's hash.
+        releases: The releases that such an app would get, newest first.
+        signers: The ids of the keys that signed them.
+        later: A release with a newer contract that is not on offer, if there is one.
     """
 
     contract: Sha256
@@ -94,7 +146,12 @@ class Pin(Struct, frozen=True):
 
 
 class AppInfo(Struct, frozen=True):
-    """The server's part of `device.json`: the app key, and each model's live contract, or else its newest."""
+    """The server's part of `device.json`.
+
+    Attributes:
+        app_key: The key that devices send with their reports.
+        contracts: For each model, the hash of the contract that is rolled out, or else of its newest.
+    """
 
     app_key: str
     contracts: dict[Name, Sha256]

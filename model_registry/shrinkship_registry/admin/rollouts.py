@@ -1,4 +1,4 @@
-"""Rollouts, on the wire: their state, the changes that an operator can ask for, and previews."""
+"""Requests and answers about rollouts: their state, the changes that an operator can ask for, and previews."""
 
 import functools
 import re
@@ -18,13 +18,24 @@ Label = Annotated[str, Meta(max_length=200)]
 
 
 class TierRollout(Struct, frozen=True):
-    """What one tier is offered. `earlier` are its former stable releases, oldest first, for rolling back.
+    """What one tier is offered. Releases are given by number.
 
-    A `paused` candidate spreads no further, and devices that have it keep it. `stopped` is the guard's reason, if the
-    guard paused or withdrew the last candidate, `stopped_release`; `reverted` says that the guard itself withdrew it.
-    `replaced` are candidates that a newer one was forced over, which devices keep too. `rolled_back` is the release
-    that was last taken off offer, until another is rolled out. `restored` says that a restore took all off offer,
-    and nothing has been rolled out since. `revision` is that of the `Rollout` in which this tier last changed.
+    Attributes:
+        rule: The tier's name, device rule and budgets.
+        stable: The release that the whole tier gets.
+        candidate: The release that a share of the tier is trying.
+        cohorts: The size of that share, in cohorts of devices. `percent` gives it as a percentage.
+        paused: Whether the candidate spreads no further. Devices that have it keep it.
+        guarded: Whether the guard may stop the candidate.
+        stopped: The guard's reason, if it paused or withdrew the last candidate.
+        stopped_release: The release that the guard stopped.
+        earlier: The former stable releases, oldest first, which a rollback returns to.
+        withdrawn: The releases that devices must drop.
+        rolled_back: The release that was last taken off offer, until another is rolled out.
+        revision: The revision of the `Rollout` in which this tier last changed.
+        reverted: Whether the guard itself withdrew `stopped_release`.
+        replaced: Candidates that a newer one was forced over. Devices that have them keep them.
+        restored: Whether a restore took everything off offer, and nothing has been rolled out since.
     """
 
     rule: Tier
@@ -45,6 +56,7 @@ class TierRollout(Struct, frozen=True):
 
     @property
     def percent(self) -> float:
+        """The share of the tier that is offered the candidate, from 0 to 100."""
         return 100 * self.cohorts / COHORTS
 
     @property
@@ -59,13 +71,15 @@ class TierRollout(Struct, frozen=True):
 
     @property
     def off_offer(self) -> str:
-        """What a restore took off offer and is still so, in words. Only a restore leaves `earlier` with no stable."""
+        """What a restore took off offer and is still off, in words. It is empty if there is nothing."""
+        # Only a restore leaves a tier with earlier releases and no stable one.
         if self.earlier and not self.stable and self.earlier[-1] != self.candidate:
             return f"release {self.earlier[-1]} off offer since a restore, until it is rolled out again"
         return "nothing on offer since a restore" if self.restored and not self.stable else ""
 
     @property
     def summary(self) -> str:
+        """The tier's state in a line, such as "stable 3, candidate 4 at 10%"."""
         parts = [self.off_offer or f"stable {self.stable or 'none'}"]
         if self.candidate:
             parts.append(f"candidate {self.candidate} {'paused ' if self.paused else ''}at {self.percent:g}%")
@@ -79,7 +93,14 @@ class TierRollout(Struct, frozen=True):
 
 
 class Denial(Struct, frozen=True):
-    """A variant that devices with this `chip` and `os` must not run. What is None matches anything."""
+    """A variant that some devices must not run.
+
+    Attributes:
+        variant: The variant's name.
+        chip: The chip that it is denied to, or None for any.
+        os: The OS and major version that it is denied to, or None for any.
+        release: The release that this applies to, or None for all.
+    """
 
     variant: Name
     chip: str | None = None
@@ -87,31 +108,42 @@ class Denial(Struct, frozen=True):
     release: Number | None = None
 
     def covers(self, profile: Profile) -> bool:
+        """Whether a device has this denial's chip and OS. Case and punctuation are ignored."""
         pairs = ((self.chip, profile.chip), (self.os, profile.os))
         return all(denied is None or bare(denied) == bare(own) for denied, own in pairs)
 
     def matches(self, release: int, variant_name: str, profile: Profile) -> bool:
+        """Whether this denial keeps that variant of that release from a device."""
         return self.variant == variant_name and self.release in (None, release) and self.covers(profile)
 
     @property
     def devices(self) -> str:
+        """The devices in words, such as "chip mt6765 with OS android-12"."""
         return " with ".join(filter(None, (self.chip and f"chip {self.chip}", self.os and f"OS {self.os}")))
 
     @property
     def summary(self) -> str:
+        """The variant, release and devices in a line."""
         return f"{self.variant} of {f'release {self.release}' if self.release else 'every release'} on {self.devices}"
 
 
 @functools.lru_cache(4096)
 def bare(name: str) -> str:
-    """Makers write both "SM8550" and "SM-8550"."""
+    """A chip's or OS's name in lower case with no punctuation, since makers write both "SM8550" and "SM-8550"."""
     return re.sub("[^a-z0-9]", "", name.lower())
 
 
 class Rollout(Struct, frozen=True):
-    """The tiers of one contract of a model, from lowest to highest. `edited` rules give way to no family's.
+    """What is offered for one contract of a model.
 
-    `left_withdrawn` were withdrawn in the tiers of devices that a change of the rules has left in no tier.
+    Attributes:
+        model: The model's name.
+        contract: The contract's hash.
+        revision: A count of its changes. A request that names it fails if someone else has made a change since.
+        tiers: Each tier's state, from the lowest tier to the highest.
+        denials: The variants that are kept from some devices.
+        edited: Whether an operator has edited the tier rules, in which case no family's rules replace them.
+        left_withdrawn: The withdrawals that still apply to devices which a change of the rules has left in no tier.
     """
 
     model: Name
@@ -124,6 +156,7 @@ class Rollout(Struct, frozen=True):
 
     @property
     def rules(self) -> list[Tier]:
+        """The tiers' rules, from lowest to highest."""
         return [each.rule for each in self.tiers]
 
     @property
@@ -143,7 +176,14 @@ class _Change(Struct, frozen=True, forbid_unknown_fields=True, tag_field="action
 
 
 class RollOut(_Change, frozen=True, tag="rollout"):
-    """Offer a release. Only `force` ends a pause, overrules the guard, replaces a candidate or undoes a withdrawal."""
+    """Offer a release.
+
+    Attributes:
+        release: Its number.
+        tier: One tier, or None for all.
+        percent: The share of devices. Under 100 makes it the candidate, and 100 the stable release.
+        force: Whether to end a pause, overrule the guard, replace another candidate or undo a withdrawal.
+    """
 
     release: Number
     tier: Name | None = None
@@ -152,35 +192,38 @@ class RollOut(_Change, frozen=True, tag="rollout"):
 
 
 class Raise(_Change, frozen=True, tag="raise"):
-    """Offer the candidate to more devices. No tier's share falls."""
+    """Offer the candidate to `percent` of the devices, in one `tier` or in all. No tier's share falls."""
 
     percent: Percent
     tier: Name | None = None
 
 
 class Pause(_Change, frozen=True, tag="pause"):
-    """Offer the candidate to no more devices. Those that have it keep it."""
+    """Offer the candidate to no more devices, in one `tier` or in all. Those that have it keep it."""
 
     tier: Name | None = None
 
 
 class Resume(_Change, frozen=True, tag="resume"):
-    """End a pause. One made by the guard needs `force`."""
+    """End a pause, in one `tier` or in all. A pause that the guard made needs `force`."""
 
     tier: Name | None = None
     force: bool = False
 
 
 class Complete(_Change, frozen=True, tag="complete"):
-    """Make the candidate the stable release."""
+    """Make the candidate the stable release, in one `tier` or in all."""
 
     tier: Name | None = None
 
 
 class RollBack(_Change, frozen=True, tag="rollback"):
-    """Withdraw a release that is on offer: by default the newest candidate, or else the newest stable release.
+    """Withdraw a release that is on offer.
 
-    With `candidates`, each tier that has a candidate loses its own, and no other tier changes.
+    Attributes:
+        release: Its number. By default it is the newest candidate, or else the newest stable release.
+        tier: One tier, or None for all.
+        candidates: In place of `release`: each tier that has a candidate loses its own, and no other tier changes.
     """
 
     release: Number | None = None
@@ -189,21 +232,28 @@ class RollBack(_Change, frozen=True, tag="rollback"):
 
 
 class Withdraw(_Change, frozen=True, tag="withdraw"):
-    """Take any release from the devices that hold it, whether or not it is on offer, or was lost in a restore."""
+    """Take a `release` from the devices that hold it, in one `tier` or in all.
+
+    The release need not be on offer, and may be one that was lost in a restore.
+    """
 
     release: Number
     tier: Name | None = None
 
 
 class SetGuard(_Change, frozen=True, tag="set-guard"):
-    """Let the guard stop candidates, or not."""
+    """Turn the guard `on` or off, in one `tier` or in all. Turning it off ends no stop that it has made."""
 
     on: bool
     tier: Name | None = None
 
 
 class EditTier(_Change, frozen=True, tag="edit-tier"):
-    """Change the fields given; null lifts a limit. `add` makes a new tier. The two floors are always refused."""
+    """Change the given fields of the tier called `name`, or with `add` make a new tier.
+
+    The other fields are those of `Tier`, and None lifts a limit. `max_drop` and `min_metric` are always refused, since
+    floors are signed into each release.
+    """
 
     name: Name
     add: bool = False
@@ -220,7 +270,7 @@ class EditTier(_Change, frozen=True, tag="edit-tier"):
 
 
 class RemoveTier(_Change, frozen=True, tag="remove-tier"):
-    """Its devices join the highest other tier whose rule they meet."""
+    """Remove the tier called `name`. Its devices join the highest other tier whose rule they meet."""
 
     name: Name
 
@@ -230,7 +280,7 @@ class ResetTiers(_Change, frozen=True, tag="reset-tiers"):
 
 
 class Deny(_Change, frozen=True, tag="deny"):
-    """Keep a variant from a chip, an OS version, or the two together. Without `release`, in every release."""
+    """Keep a `variant` from a `chip`, an `os` version, or the two together. Without `release`, in every release."""
 
     variant: Name
     chip: Label | None = None
@@ -260,9 +310,14 @@ Change = (
 
 
 class ChangeRequest(Struct, frozen=True, forbid_unknown_fields=True):
-    """With `revision`, the request fails if a tier that it is about has changed since that revision.
+    """A request to make or preview a change.
 
-    `contract` is the start of a contract's hash, for a change that names no release of a model that has several.
+    Attributes:
+        change: What to do.
+        revision: If given, the request fails if a tier that it is about has changed since this revision.
+        contract: The start of a contract's hash. It is needed if the model has several and the change names no release.
+        reason: Why, for the audit log.
+        format: The version of the request's format.
     """
 
     change: Change
@@ -273,19 +328,33 @@ class ChangeRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Pick(Struct, frozen=True):
-    """The first variant that a release offers a device, or None if none fits."""
+    """A device's first choice in one release.
+
+    Attributes:
+        release: The release's number.
+        variant: The variant's name, or None if none fits.
+    """
 
     release: Number
     variant: Name | None
 
 
 class Placement(Struct, frozen=True):
+    """A device's tier and its first choices.
+
+    Attributes:
+        tier: The tier's name, or None if the device is below the lowest.
+        stable: Its first choice in the stable release, if there is one.
+        candidate: Its first choice in the candidate, if there is one.
+    """
+
     tier: Name | None
     stable: Pick | None = None
     candidate: Pick | None = None
 
     @property
     def summary(self) -> str:
+        """The tier and the choices in a line."""
         if self.tier is None:
             return "no tier"
         picks = (("release", self.stable), ("candidate", self.candidate))
@@ -294,7 +363,14 @@ class Placement(Struct, frozen=True):
 
 
 class Move(Struct, frozen=True):
-    """Devices whose RAM and speed classes are in these inclusive ranges, and what changes for them."""
+    """Devices whose tier or variant a change of the tier rules would alter.
+
+    Attributes:
+        ram_mb: Their lowest and highest RAM class.
+        speed: Their lowest and highest speed class.
+        before: What they get now.
+        after: What they would get.
+    """
 
     ram_mb: tuple[int, int]
     speed: tuple[int, int]
@@ -303,11 +379,13 @@ class Move(Struct, frozen=True):
 
 
 class Risk(Struct, frozen=True):
-    """A harm that a change may do, in a sentence.
+    """A harm that a change may do.
 
-    "no-model": new devices would get none. "worse": the guard has found harm in a release that would spread.
-    "lowers": a candidate's share would fall. "unknown": a restore skipped the release's number.
-    "restored": devices would forget the withdrawals and denials that a restore lost.
+    Attributes:
+        kind: "no-model" if new devices would get none, "worse" if a release would spread in which the guard has found
+            harm, "lowers" if a candidate's share would fall, "unknown" if a restore skipped the release's number, or
+            "restored" if devices would forget the withdrawals and denials that a restore lost.
+        text: The warning, in sentences.
     """
 
     kind: Literal["no-model", "worse", "lowers", "unknown", "restored"]
@@ -315,9 +393,14 @@ class Risk(Struct, frozen=True):
 
 
 class Preview(Struct, frozen=True):
-    """What a change would do. `detail` is the audit log's text, and is empty if nothing would change.
+    """What a change would do.
 
-    `moves` are the effect of any change to the tier rules, worked out from lab figures alone.
+    Attributes:
+        before: The rollout as it is.
+        after: The rollout as it would be.
+        detail: The text for the audit log. It is empty if nothing would change.
+        moves: The effect of a change to the tier rules, worked out from lab figures alone.
+        warnings: The harms that the change may do.
     """
 
     before: Rollout

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shrinkship_bridge.patch import MAX_BLOCK, Bytes
-from shrinkship_registry.delta.onnx import is_onnx, onnx_tensors
-from shrinkship_registry.delta.pte import is_pte, pte_tensors
-from shrinkship_registry.delta.tensor import Tensor, UnreadableError
+from shrinkship_registry.delta.readers import read_tensors
+from shrinkship_registry.delta.tensor import Tensor
 
 # Without a stamp to gain, a smaller tensor costs less as part of the container.
 _MIN_TENSOR = 32
@@ -32,19 +31,10 @@ class Layout:
 
 
 def read_layout(data: bytes) -> Layout:
-    tensors = _disjoint(_read_tensors(data), len(data))
+    tensors = _disjoint(read_tensors(data), len(data))
     stamps = _stamps(data, tensors)
     tensors = [tensor for tensor in tensors if tensor.size >= _MIN_TENSOR or tensor in stamps]
     return Layout(np.frombuffer(data, np.uint8), tensors, _gaps(tensors, len(data)), stamps)
-
-
-def _read_tensors(data: bytes) -> list[Tensor]:
-    try:
-        if is_pte(data):
-            return list(pte_tensors(data))
-        return list(onnx_tensors(data)) if is_onnx(data) else []
-    except UnreadableError:
-        return []
 
 
 def _disjoint(tensors: list[Tensor], size: int) -> list[Tensor]:

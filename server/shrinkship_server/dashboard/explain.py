@@ -5,6 +5,7 @@ from msgspec import structs
 
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.basics import Name
+from shrinkship_bridge.protocol.runtimes import ABIS, RUNTIMES
 from shrinkship_registry.admin.common import ContractPrefix
 from shrinkship_registry.admin.selection import ExplainRequest, Explanation, Linked, Sketch, Text
 from shrinkship_registry.errors import NotFoundError
@@ -26,7 +27,8 @@ def add_pages(site: Site) -> None:
         live = site.catalogue.fresh().live
         contracts = [contract[:12] for name, contract in live if name == model]
         found = query and _explained(live, model, query)
-        return render_template("explain.html", query=query or Device(), found=found, contracts=contracts)
+        choices = {"contracts": contracts, "runtimes": RUNTIMES, "abis": ABIS}
+        return render_template("explain.html", query=query or Device(), found=found, **choices)
 
 
 def _explained(live: explaining.Live, model: str, query: Device) -> Explanation:

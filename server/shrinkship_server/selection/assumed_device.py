@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from shrinkship_bridge.protocol.profile import Profile, Runtime
 from shrinkship_registry.records import FamilyRecord
 
+ABI_64_BIT, ABI_32_BIT = "arm64-v8a", "armeabi-v7a"
 _ANY_VERSION = "9999.0"
 
 
@@ -13,4 +14,4 @@ def able_device(families: Iterable[FamilyRecord]) -> Profile:
     signed = [variant.signed for family in families for variant in family.variants]
     backends = tuple(sorted({backend for each in signed for backend in each.backends}))
     runtimes = tuple(Runtime(name, _ANY_VERSION, backends) for name in sorted({each.runtime for each in signed}))
-    return Profile(chip="", ram_mb=0, os="", abi="arm64-v8a", runtimes=runtimes, speed=0)
+    return Profile(chip="", ram_mb=0, os="", abi=ABI_64_BIT, runtimes=runtimes, speed=0)

@@ -10,7 +10,7 @@ from shrinkship_bridge.protocol.profile import MAX_SPEED, Profile
 from shrinkship_registry.admin.rollouts import Denial
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.selection.assumed_device import able_device
+from shrinkship_server.selection.assumed_device import ABI_32_BIT, able_device
 from shrinkship_server.selection.ranking import select
 
 ASSUMPTIONS = (
@@ -65,7 +65,7 @@ def _other_devices(family: FamilyRecord, tier: Tier, usual: Profile, denials: Se
 
     for runtime in usual.runtimes:
         yield Difference(f"with only {runtime.name}", first(replace(usual, runtimes=(runtime,))))
-    yield Difference("in a 32-bit app", first(replace(usual, abi="armeabi-v7a")))
+    yield Difference("in a 32-bit app", first(replace(usual, abi=ABI_32_BIT)))
     speeds = range(tier.min_speed, MAX_SPEED + 1) if tier.max_p95_ms else ()
     for variant, alike in groupby(speeds, lambda speed: first(replace(usual, speed=speed))):
         slowest, *faster = alike

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from shrinkship_bridge.protocol.offer import Offer
 from shrinkship_bridge.protocol.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
 from shrinkship_registry.admin.rollouts import Denial, Rollout, bare
+from shrinkship_server.selection.assumed_device import ABI_32_BIT
 from shrinkship_server.selection.coverage import why_nothing
 from shrinkship_server.selection.offers import LiveContract, make_offer
 
 _NAMED = 3
-_NARROW_ABI = "armeabi-v7a"
 _NONE, _A_SHARE, _ALL = range(3)
 
 _Cell = tuple[int, int]  # a RAM class and a speed class
@@ -37,7 +37,7 @@ def newly_unserved(old: LiveContract, new: LiveContract, able: Profile) -> Itera
     emptied = [each.rule.name for each in new.rollout.tiers if each.rule.name in had and not each.stable]
     yield from (f"Tier {name} will have no stable release, so new devices there get no model." for name in emptied)
     cells, told = _alike_cells(old, new), dict[tuple[_Hardware, str], set[_Cell]]()
-    for kinds, abi in product(_alike_hardware(old.rollout, new.rollout, able), (able.abi, _NARROW_ABI)):
+    for kinds, abi in product(_alike_hardware(old.rollout, new.rollout, able), (able.abi, ABI_32_BIT)):
         wider = product((_Hardware(), kinds[0]), (able.abi, abi))
         known = {cell for each in wider for cell in told.get(each, ())}
         lost: dict[str | None, list[_Cell]] = defaultdict(list)
