@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.rollout_model import CRASHED, World, roll_out
 from shrinkship.simulation import Scenario, simulate
 from shrinkship_bridge.bridge import read_config
-from shrinkship_server.guard.checks import judge
+from shrinkship_server.guard.checks import find_harm
 from tests.families import make_family
 from tests.servers import serving
 
@@ -75,7 +75,7 @@ def watch(case, rng):
     looks = {*range(10, TARGET + 1, 10), *(TARGET * 1.05 ** np.arange(200)).astype(int), len(reports.hours)}
     looks |= set(np.flatnonzero(reports.verdicts[: 2 * TARGET] >= CRASHED) + 1)
     for count in sorted(each for each in looks if each <= len(reports.hours)):
-        if judge(reports.evidence(2, count), stable):
+        if find_harm(reports.evidence(2, count), stable):
             hour = reports.hours[count - 1]
             # A device that has downloaded it tries it at its next launch, before it can hear of the stop.
             return count, hour, np.count_nonzero(reports.downloaded <= hour)

@@ -2,7 +2,7 @@
 
     python -m benchmarks.percentiles [--runs 400] [--reports 1000]
 
-Each device's calls go through the bridge's sampling and report building, the registry's measures and sheets, and the
+Each device's calls go through the bridge's sampling and report building, the registry's measures and sums, and the
 views' estimator. Only the database is left out. The truth is the percentile of two million devices' calls.
 """
 
@@ -70,7 +70,7 @@ def cell_of(devices_ms: np.ndarray) -> Totals:
 def curves_of(fleet: Fleet, rng: np.random.Generator, runs: int, reports: int) -> Curves:
     """One row a run."""
     cells = {(run,): cell_of(fleet(rng, reports, CALLS)) for run in range(runs)}
-    return Curves.of(add_up([Sums.of(["release"], cells).sheet()], ["release"]))
+    return Curves.of(add_up([Sums.of(["release"], cells).pack()], ["release"]))
 
 
 def measure(fleet: Fleet, runs: int, reports: int, seed: int = 0) -> dict[int, dict[str, float]]:

@@ -34,7 +34,7 @@ from shrinkship_registry.field.cells import Totals
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier
 from shrinkship_server.devices.tallies import tally
-from shrinkship_server.selection.class_estimates import TUNING, Tuning, lab_guess_ms, learn
+from shrinkship_server.selection.class_estimates import TUNING, Tuning, estimate_classes, lab_guess_ms
 from shrinkship_server.selection.ranking import select
 
 LAB = "silver_4114"
@@ -199,8 +199,8 @@ def replay(cases: list[Case], tuning: Tuning) -> dict[str, Totals]:
             phone = Phone(case, [2, number, device])
             key = (phone.profile.chip, phone.profile.speed)
             warm = sum(totals["reports"] for totals in trials[key].values()) >= WARM_TRIALS
-            lessons = learn(family, {key: trials[key]}, tuning)
-            choices = select(family, family.tiers[0], phone.profile, lessons, tuning=tuning).choices
+            estimates = estimate_classes(family, {key: trials[key]}, tuning)
+            choices = select(family, family.tiers[0], phone.profile, estimates, tuning=tuning).choices
             held = phone.live(choices)
             for report in phone.reports:
                 if added := tally(report, case.release, None, NOW.date()):

@@ -129,7 +129,7 @@ def installed(program: str, *requirements: str) -> str:
 
 @contextmanager
 def empty_route(folder: Path) -> Iterator[Load]:
-    """On Granian, which calls Flask faster than the server's own front does, and so sets the higher ceiling."""
+    """On Granian, which calls Flask faster than the server's own HTTP layer does, and so sets the higher ceiling."""
     granian = installed("granian", "granian>=3,<4", f"flask=={version('flask')}")
     options = ["--interface=wsgi", "--http=1", "--no-ws", "--blocking-threads=8", f"--host={LOOPBACK}"]
     with started([granian, *options, "benchmarks.empty_route:app", "--port"], folder) as (url, process):

@@ -1,4 +1,4 @@
-"""Clients that stall in every way, for a server on loopback, and the server's front around any app."""
+"""Clients that stall in every way, for a server on loopback, and the HTTP server around any app."""
 
 import asyncio
 import itertools
@@ -116,12 +116,12 @@ def _cookie(response):
 
 
 @contextmanager
-def serving_app(app, shortcuts=None, limit=256):
+def serving_app(app, fast_paths=None, limit=256):
     """On a thread of this process, so a test can shorten the deadlines. It stops as the server does."""
     sock, stopping = listen(LOOPBACK, 0), threading.Event()
 
     async def serve():
-        listener = start_listener(sock, app, shortcuts or {}, limit)
+        listener = start_listener(sock, app, fast_paths or {}, limit)
         await asyncio.to_thread(stopping.wait)
         await listener.stop()
 

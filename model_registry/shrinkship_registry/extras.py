@@ -21,7 +21,7 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 
 def _install_line(extra: str) -> str:
-    """It names the extra's libraries, since on a package index the name shrinkship may be anyone's."""
+    """The command that installs an extra's libraries by name. On a package index, "shrinkship" may be anyone's."""
     from importlib.metadata import requires
     from importlib.util import find_spec
 

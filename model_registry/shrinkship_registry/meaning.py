@@ -1,8 +1,8 @@
 """What a family's outputs stand for, and how a contract records that. No I/O.
 
 A contract's hash leaves out labels and the names of inputs and outputs, and installed apps pin that hash. So publishing
-compares them with the earlier releases'. A family that differs gets a contract of its own, by marks at the end of the
-contract's `meaning`, such as " #labels=<SHA-256>".
+compares them with the earlier releases'. A family that differs gets a contract of its own, through marks: suffixes on
+the contract's `meaning` text, such as " #labels=<SHA-256>", which change its hash.
 """
 
 import json
@@ -36,7 +36,10 @@ Reader = Callable[[File], bytes | None]
 
 
 class Meaning(NamedTuple):
-    """One family's. `lists` has the lines of those of `LISTS` that it ships, and `assets` their names."""
+    """What one family's outputs stand for.
+
+    For each kind of list in `LISTS` that it ships, `lists` has the lines and `assets` the file's name.
+    """
 
     lists: Mapping[str, Names]
     ordered_names: Names = ()
@@ -73,7 +76,7 @@ def meaning_of(family: FamilyRecord, read: Reader) -> Meaning:
 
 
 def lines_of(file: File, read: Reader) -> Names:
-    """The same whatever the line ends and the byte order mark. Other characters, such as U+0085, end no line."""
+    """A list's lines, whatever its line ends and byte order mark. Only CR and LF end a line, and not U+0085."""
     if file.size > MAX_LIST_BYTES or (data := read(file)) is None:
         return (f"unreadable file {file.sha256}",)
     text = data.decode(json.detect_encoding(data), "backslashreplace")
@@ -82,7 +85,7 @@ def lines_of(file: File, read: Reader) -> Names:
 
 
 def may_sign(asked: Contract, own: Contract, meaning: Meaning) -> bool:
-    """Whether a contract is a family's `own` but for marks, and those name the family's own lists."""
+    """Whether `asked` differs from the family's `own` contract only in marks that match the family's own lists."""
     lists = {kind: mark for kind, mark in marks_of(asked).items() if kind in LISTS}
     return declared(asked) == declared(own) and all(mark == digest(meaning, kind) for kind, mark in lists.items())
 
@@ -102,14 +105,14 @@ def digest(meaning: Meaning, kind: str) -> str:
 
 
 def moved_name(old: Names, new: Names) -> str | None:
-    """A name that both have, in different places. Names that an exporter has only numbered anew have not moved."""
+    """A name that both have, at different positions. Names that an exporter has only renumbered have not moved."""
     if _numbering(old) == _numbering(new):
         return None
     return next((name for at, name in enumerate(new) if name and name in old and old[at : at + 1] != (name,)), None)
 
 
 def _numbering(names: Names) -> list[tuple[str, int]]:
-    """Each name without its number, and that number's rank: ("linear_1", "linear_2") is as ("linear_2", "linear_3")."""
+    """Each name's stem and the rank of its number, so that ("linear_1", "linear_2") equals ("linear_2", "linear_3")."""
     ends = [re.search(r"(?:^|_)([0-9]{1,9})\Z", name) for name in names]
     numbers = [int(end[1]) if end else 0 for end in ends]
     stems = [name[: end.start()] if end else name for name, end in zip(names, ends, strict=True)]

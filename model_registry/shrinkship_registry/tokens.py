@@ -15,7 +15,7 @@ from shrinkship_registry.admin.access import ConfirmRequest, NewToken, RevokeReq
 from shrinkship_registry.errors import AccessError, ConflictError, NotFoundError
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
-from shrinkship_registry.storage.database import hold_rows
+from shrinkship_registry.storage.database import lock_rows
 
 FIRST_ADMIN = "admin"
 LOGIN_TIME = timedelta(hours=12)
@@ -175,7 +175,7 @@ def _end_suspension(connection: Connection, name: str) -> str | None:
     """The hash of the suspended token with this name, if there is one. It is left revoked."""
     if not _suspended(connection):
         return None
-    [held] = hold_rows(connection, tables.settings, [{"name": _SUSPENDED, "value": ""}])
+    [held] = lock_rows(connection, tables.settings, [{"name": _SUSPENDED, "value": ""}])
     hashes = held.value.split()
     namesakes = connection.scalars(select(_table.c.sha256).filter_by(name=name)).all()
     ended = next((str(each) for each in namesakes if each in hashes), None)

@@ -29,7 +29,7 @@ DEVICES = "shrinkship.devices"  # its key in `Flask.extensions`
 
 class _App(Flask):
     def log_exception(self, *context: Any) -> None:
-        """Flask's own line has the path, which may be a device's profile."""
+        """Log the route's pattern. Flask would log the path, which may hold a device's profile."""
         self.logger.error("%s failed", request.url_rule or kind_of(request.method, request.path), exc_info=context[-1])
 
 

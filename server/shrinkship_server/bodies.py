@@ -39,7 +39,7 @@ def parse_json(data: bytes, kind: type[T]) -> T:
 
 
 def check_nesting(data: bytes) -> None:
-    """The decoder recurses, even through fields that it ignores, and its own limit differs between Pythons."""
+    """Refuse deep JSON. The decoder recurses even into fields that it ignores, and its own limit varies by Python."""
     if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
         return
     outside_strings = b"".join(data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])

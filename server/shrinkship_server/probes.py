@@ -20,7 +20,7 @@ def probes(catalogue: Catalogue, draining: Callable[[], bool]) -> Blueprint:
 
     @blueprint.get("/ready")
     def ready() -> Response:
-        """A database that is away is away for every replica, and pulling them all would end check-ins too."""
+        """Ready even if the database is down: that would take every replica out of service, and end check-ins too."""
         catalogue.current()
         if draining():
             raise BusyError("the server is stopping")

@@ -249,8 +249,8 @@ def test_memory_does_not_grow_with_a_table_or_a_file(source, target, folder, tmp
     with opened(source) as registry:
         publish(registry, family)
         with registry.database.begin() as connection:
-            sheet = {"model": "m", "kind": "usage", "scope": "large", "span": 1, "cells": 0, "data": bytes(2**18)}
-            connection.execute(insert(tables.sheets), [sheet | {"day": date.min + timedelta(n)} for n in range(384)])
+            row = {"model": "m", "kind": "usage", "scope": "large", "span": 1, "cells": 0, "data": bytes(2**18)}
+            connection.execute(insert(tables.sheets), [row | {"day": date.min + timedelta(n)} for n in range(384)])
     tracemalloc.start()
     try:
         run(source, "backup", folder)

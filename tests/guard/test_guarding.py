@@ -126,7 +126,7 @@ def test_only_operators_see_the_open_day(server, registry, model, send):
         server.client.guard("unknown")
 
 
-def test_chores_outlive_a_database_failure_and_can_be_stopped(tmp_path, monkeypatch):
+def test_background_tasks_outlive_a_database_failure_and_can_be_stopped(tmp_path, monkeypatch):
     registry, rounds, before = Registry.open(tmp_path), [], set(threading.enumerate())
 
     def watched(registry):
@@ -143,7 +143,7 @@ def test_chores_outlive_a_database_failure_and_can_be_stopped(tmp_path, monkeypa
     monkeypatch.setattr(background, "ROUND_S", 0.01)
     catalogue = Catalogue(registry)
     rename("rollouts", "missing")
-    stop = background.start_chores(registry, catalogue)
+    stop = background.start_background_tasks(registry, catalogue)
     eventually(lambda: len(rounds) >= 2)
     assert "worked" not in rounds
     rename("missing", "rollouts")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from shrinkship_bridge.protocol.report import BUCKETS, PER_OCTAVE
 from shrinkship_registry.admin.guard import TrialCounts
 from shrinkship_registry.field.evidence import Evidence
-from shrinkship_server.guard.checks import judge
+from shrinkship_server.guard.checks import find_harm
 from shrinkship_server.guard.e_values import Rate, above_baseline, above_limit
 
 
@@ -23,65 +23,65 @@ def timed(release, classes, slowdown=1.0, on_share=1.0):
 
 
 def test_crashes_and_wrong_outputs_withdraw_and_the_reason_has_no_counts():
-    finding = judge(counts(2, 200, crashed=10), counts(1, 5000, crashed=10))
+    finding = find_harm(counts(2, 200, crashed=10), counts(1, 5000, crashed=10))
     assert finding.withdraw
     assert finding.why == "release 2 crashed in about 5% of its trials, against under 1% for release 1"
-    assert judge(counts(2, 201, crashed=10), counts(1, 5001, crashed=11)) == finding
-    assert judge(counts(2, 200, broken=10), counts(1, 5000)).withdraw
+    assert find_harm(counts(2, 201, crashed=10), counts(1, 5001, crashed=11)) == finding
+    assert find_harm(counts(2, 200, broken=10), counts(1, 5000)).withdraw
 
 
 def test_a_few_crashes_pause_and_do_not_hide_a_reason_to_withdraw():
     stable = counts(1, 1000, crashed=3)
-    assert judge(counts(2, 100, crashed=1), stable) is None
-    assert not judge(counts(2, 200, crashed=7), stable).withdraw
-    assert judge(counts(2, 200, crashed=7, broken=20), stable).withdraw
+    assert find_harm(counts(2, 100, crashed=1), stable) is None
+    assert not find_harm(counts(2, 200, crashed=7), stable).withdraw
+    assert find_harm(counts(2, 200, crashed=7, broken=20), stable).withdraw
 
 
 def test_missed_budgets_only_pause_and_a_few_more_are_tolerated():
-    assert not judge(counts(2, 400, slow=160), counts(1, 5000, slow=500)).withdraw
-    assert judge(counts(2, 10**6, slow=140_000), counts(1, 10**6, slow=100_000)) is None
+    assert not find_harm(counts(2, 400, slow=160), counts(1, 5000, slow=500)).withdraw
+    assert find_harm(counts(2, 10**6, slow=140_000), counts(1, 10**6, slow=100_000)) is None
 
 
 def test_a_candidate_is_not_blamed_for_what_stable_does_too():
-    assert judge(counts(2, 5000, crashed=400), counts(1, 5000, crashed=400)) is None
+    assert find_harm(counts(2, 5000, crashed=400), counts(1, 5000, crashed=400)) is None
 
 
 def test_nothing_is_judged_on_under_twenty_trials():
-    assert judge(counts(2, 19, crashed=19), counts(1, 5000)) is None
-    assert judge(timed(2, {10: 19}, slowdown=4), timed(1, {10: 5000})) is None
-    assert judge(timed(2, {10: 19, 4: 500}, slowdown=4), timed(1, {10: 5000})) is None
+    assert find_harm(counts(2, 19, crashed=19), counts(1, 5000)) is None
+    assert find_harm(timed(2, {10: 19}, slowdown=4), timed(1, {10: 5000})) is None
+    assert find_harm(timed(2, {10: 19, 4: 500}, slowdown=4), timed(1, {10: 5000})) is None
 
 
 def test_without_a_baseline_fixed_limits_pause():
     for stable, limit in ((None, 1), (counts(1, 0), 1), (counts(1, 25), 2)):
-        finding = judge(counts(2, 300, crashed=24), stable)
+        finding = find_harm(counts(2, 300, crashed=24), stable)
         assert f"the limit is {limit}%" in finding.why
         assert not finding.withdraw
-        assert judge(counts(2, 3000, crashed=30, slow=1000), stable and counts(1, 5)) is None
+        assert find_harm(counts(2, 3000, crashed=30, slow=1000), stable and counts(1, 5)) is None
 
 
 def test_a_small_baseline_that_crashes_too_excuses_the_limit():
-    assert judge(counts(2, 10_000, crashed=300), counts(1, 100, crashed=2)) is None
+    assert find_harm(counts(2, 10_000, crashed=300), counts(1, 100, crashed=2)) is None
 
 
 def test_a_slower_candidate_is_paused_with_a_rounded_figure():
-    finding = judge(timed(2, {8: 500, 10: 500}, slowdown=1.3), timed(1, {8: 2000, 10: 2000}))
+    finding = find_harm(timed(2, {8: 500, 10: 500}, slowdown=1.3), timed(1, {8: 2000, 10: 2000}))
     assert "about 30% higher on the typical device" in finding.why
     assert not finding.withdraw
 
 
 def test_a_slowdown_on_a_few_phones_shows_in_the_tail():
-    assert "slowest devices" in judge(timed(2, {10: 2000}, 3, on_share=0.1), timed(1, {10: 5000})).why
+    assert "slowest devices" in find_harm(timed(2, {10: 2000}, 3, on_share=0.1), timed(1, {10: 5000})).why
 
 
 def test_it_does_not_matter_whether_fast_or_slow_phones_update_first():
     stable = timed(1, {6: 2000, 12: 2000})
-    assert judge(timed(2, {6: 2000, 12: 20}), stable) is None
-    assert judge(timed(2, {6: 10, 12: 300}, slowdown=1.3), stable).harm == "is slower"
+    assert find_harm(timed(2, {6: 2000, 12: 20}), stable) is None
+    assert find_harm(timed(2, {6: 10, 12: 300}, slowdown=1.3), stable).harm == "is slower"
 
 
 def test_two_percent_slower_among_millions_is_let_through():
-    assert judge(timed(2, {10: 10**6}, slowdown=1.02), timed(1, {10: 10**6})) is None
+    assert find_harm(timed(2, {10: 10**6}, slowdown=1.02), timed(1, {10: 10**6})) is None
 
 
 def test_asking_after_every_trial_keeps_the_error_rate_even_on_the_margin():

@@ -29,7 +29,7 @@ def pair(tmp_path_factory):
 
 @pytest.fixture
 def traffic(pair, tmp_path):
-    """Release 1 of a new model is live. Whatever the test does, `Traffic.settle` must hold at its end."""
+    """Release 1 of a new model is live. Whatever the test does, `Traffic.check_recovery` must hold at its end."""
     for replica in pair:
         replica.start()
     traffic = Traffic(pair, f"model-{secrets.token_hex(4)}", tmp_path)
@@ -56,7 +56,7 @@ def test_a_replica_is_killed_while_it_writes_a_report(pair, traffic):
     traffic.carry_on(pair[1])
     traffic.ship(pair[1], 3)
     pair[0].start()
-    traffic.settle()
+    traffic.check_recovery()
     assert traffic.statuses(pair[1]) == {("check-in", 200), ("report", 204)}
 
 
@@ -76,7 +76,7 @@ def test_postgresql_crashes_and_comes_back(pair, traffic):
     assert "automatic recovery" in database.log.read_text()
     traffic.carry_on(*pair)
     assert traffic.ship(pair[0], 3) == 3
-    traffic.settle()
+    traffic.check_recovery()
     for replica in pair:
         # The crash may have cut a commit short.
         assert traffic.statuses(replica) - {("report", 500)} == {("check-in", 200), ("report", 204), ("report", 503)}
@@ -92,7 +92,7 @@ def test_s3_is_stopped(pair, traffic):
     finally:
         store.start()
     assert traffic.ship(pair[0], 2) == 2
-    traffic.settle()
+    traffic.check_recovery()
     for replica in pair:
         assert traffic.statuses(replica) == {("check-in", 200), ("report", 204)}
 
@@ -108,7 +108,7 @@ def test_a_publish_is_killed_with_its_release_row_written(pair, traffic):
     assert [each.number for each in pair[1].client.releases(traffic.model)] == [1]
     assert traffic.ship(pair[1], 3) == 2
     pair[0].start()
-    traffic.settle()
+    traffic.check_recovery()
 
 
 def test_a_publish_is_killed_between_the_parts_of_an_upload(pair, traffic, tmp_path):
@@ -132,7 +132,7 @@ def test_a_publish_is_killed_between_the_parts_of_an_upload(pair, traffic, tmp_p
         pair[1].client._server.upload(file, tmp_path / "teacher")
         assert blobs.intact(file)
     victim.start()
-    traffic.settle()
+    traffic.check_recovery()
 
 
 @pytest.mark.parametrize("versions", [(2, 3), (2, 2)], ids=["two_families", "one_family"])
@@ -144,13 +144,13 @@ def test_two_publishes_at_once(pair, traffic, versions, tmp_path):
             wait_for(lambda: waiting() == 2, "both to have signed release 2")
         assert sorted(each.result() for each in publishes) == list(versions)
     traffic.roll_out(pair[0], max(versions))
-    traffic.settle()
+    traffic.check_recovery()
 
 
 def test_a_backup_under_load_has_all_that_was_acknowledged_before_it(pair, traffic, tmp_path):
     before, copy = set(traffic.acknowledged), Location(tmp_path / "copy")
     run(pair[0].location, "backup", tmp_path / "backup", "--open-day")
-    traffic.settle()
+    traffic.check_recovery()
     run(copy, "restore", tmp_path / "backup")
     run(copy, "verify")
     assert before <= traffic.counted(copy).keys() < traffic.sent

@@ -134,7 +134,7 @@ class Traffic:
             finally:
                 self._stop.set()
 
-    def settle(self):
+    def check_recovery(self):
         """Check all that must hold after any fault, once the replicas are back."""
         self.carry_on(*self.replicas)
         self._wait(lambda: {self._newest[each] for each in self.replicas} == {self._live}, "the last rollout")

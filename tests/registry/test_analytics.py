@@ -223,13 +223,13 @@ TOTALS = st.dictionaries(st.sampled_from("abcd"), st.integers(0, 2**53))
 
 
 @given(st.lists(st.dictionaries(st.tuples(st.integers(1, 3), st.sampled_from("xyz")), TOTALS), max_size=4))
-def test_stored_sheets_add_up_as_their_cells_do(days):
+def test_packed_cells_add_up_as_the_plain_cells_do(days):
     expected = {}
     for cells in days:
         for (release, chip), totals in cells.items():
             if release != 2:
                 expected.setdefault((chip,), Counter()).update(totals)
-    stored = [decode(encode(Sums.of(["release", "chip"], cells).sheet())) for cells in days]
+    stored = [decode(encode(Sums.of(["release", "chip"], cells).pack())) for cells in days]
     found = add_up(stored, ["chip"], {"release": [1, 3]})
     assert found.keys == sorted(expected)
     for measure in "abcd":

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry.meaning import Meaning, declared, lines_of, may_sign, moved_name, with_marks
-from shrinkship_registry.publishing.contract_matching import Established, settle
+from shrinkship_registry.publishing.contract_matching import Established, match_contract
 from tests.families import CONTRACT
 
 words = st.lists(st.text("aé \x85\u2028\x0b\x0c\x1c", min_size=1), min_size=1)
@@ -64,7 +64,7 @@ def test_no_history_puts_two_meanings_under_one_contract(publications):
     for meaning, allowed in publications:
         earlier = [established(*each) for each in contracts.items()]
         try:
-            contract = settle(CONTRACT, meaning, earlier, allowed or not contracts)
+            contract = match_contract(CONTRACT, meaning, earlier, allowed or not contracts)
         except InputError:
             assert not allowed
             continue

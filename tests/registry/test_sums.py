@@ -30,7 +30,7 @@ def reports_by(registry, name):
     return {getattr(row, name): row.reports for row in analytics.latency(registry, "m", FieldQuery(by=(name,)))}
 
 
-def test_small_cells_are_folded_and_a_small_remainder_is_dropped(registry):
+def test_small_cells_are_merged_and_a_small_remainder_is_dropped(registry):
     for count, chip, days_ago in (
         (20, "common", 1),
         (19, "rare", 1),
@@ -117,7 +117,7 @@ def test_days_that_close_while_others_write_lose_nothing_and_count_nothing_twice
     assert sum(reports_by(registry, "day").values()) == 960
 
 
-def test_trials_that_come_while_rare_chips_are_folded_are_each_counted_once(registry):
+def test_trials_that_come_while_rare_chips_are_merged_are_each_counted_once(registry):
     def write(step):
         cells = [
             Cell(sums.today(), "m", "trial", 1, "small", "entry", f"chip{(step + n) % 90}") for n in range(0, 90, 3)
@@ -136,7 +136,7 @@ def test_trials_that_come_while_rare_chips_are_folded_are_each_counted_once(regi
 def test_a_close_that_fails_half_way_keeps_the_day(registry, monkeypatch):
     add(registry, 20, "common")
     with monkeypatch.context() as patch:
-        patch.setattr(sums, "_fold_rare_classes", lambda _: 1 / 0)
+        patch.setattr(sums, "_merge_rare_classes", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             sums.close_days(registry, sums.today())
     assert reports_by(registry, "chip") == {"common": 20}

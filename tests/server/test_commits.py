@@ -19,7 +19,7 @@ from shrinkship_server.app import create_app
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.devices import commits
 from shrinkship_server.devices.commits import GroupCommit, Outcome
-from shrinkship_server.processes.worker import shortcuts_of
+from shrinkship_server.processes.worker import fast_paths_of
 from tests.families import CONTRACT, make_family
 from tests.servers import location_of, phone
 from tests.stalls import serving_app
@@ -74,7 +74,7 @@ def test_a_lost_connection_gets_503_only_before_the_commit(server, tmp_path, mon
     with closing(Registry.open(server.location)) as registry:
         usage = UsageReport(**about, profile=phone().to_segment(), samples=(90,) * 16)
         app, body = create_app(registry, Catalogue(registry)), msgspec.json.encode(Reports(registry.app_key, (usage,)))
-        with serving_app(app, shortcuts_of(app)) as url:
+        with serving_app(app, fast_paths_of(app)) as url:
             assert urllib3.request("POST", f"{url}/v1/reports", body=body).status == 204
             dialect = registry.database.dialect
 

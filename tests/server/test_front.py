@@ -1,4 +1,4 @@
-"""The event loop in front of a small app, over real sockets. Its clock moves only when a test moves it."""
+"""The HTTP server around a small app, over real sockets. Its clock moves only when a test moves it."""
 
 import asyncio
 import hashlib

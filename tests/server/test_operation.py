@@ -216,8 +216,8 @@ def test_the_log_is_json_with_the_routes_of_people_and_nothing_of_devices(server
 
 def test_a_bug_in_a_check_in_is_logged_sparingly_and_without_the_profile(server, tmp_path, monkeypatch):
     handler = logging.FileHandler(tmp_path / "log")
-    handler.setFormatter(logs.Lines())
-    handler.addFilter(logs.Sparing())
+    handler.setFormatter(logs.JsonLines())
+    handler.addFilter(logs.RepeatFilter())
     monkeypatch.setattr(logging.getLogger(create_app.__module__), "handlers", [handler])
     monkeypatch.setattr(offer_cache, "make_offer", lambda live, profile: {}[profile])
     monkeypatch.setattr(logs, "monotonic", lambda: 7)

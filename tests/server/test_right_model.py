@@ -67,7 +67,7 @@ def run_devices(app, count, **options):
     app.server.client.rollout(app.name, 1)
 
 
-def test_real_trials_that_miss_the_budget_teach_this_release_and_the_next(server, tmp_path):
+def test_real_trials_that_miss_the_budget_reorder_this_release_and_the_next(server, tmp_path):
     app = App(server, server.url, "slow", tmp_path)
     app.publish()
     assert len(offered(server, "slow", max_p95_ms=1)) == 2
@@ -80,7 +80,7 @@ def test_real_trials_that_miss_the_budget_teach_this_release_and_the_next(server
     assert len(offered(server, "slow", max_p95_ms=1, chip="another")) == 2
 
 
-def test_real_trials_that_give_a_wrong_output_sink_the_variant(server, tmp_path):
+def test_real_trials_that_give_a_wrong_output_demote_the_variant(server, tmp_path):
     family = make_family(tmp_path)
     server.ship("wrong", with_small_as(family, sample=family.record.variants[1].signed.sample))
     assert offered(server, "wrong") == ["small", "large"]

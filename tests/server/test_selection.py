@@ -9,7 +9,7 @@ from shrinkship_bridge.protocol.profile import BUDGET_STEPS, Runtime
 from shrinkship_bridge.protocol.report import bucket_of
 from shrinkship_registry.field.cells import OTHER, bucket_measure, histogram_of, percentile_ms
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.selection.class_estimates import learn, with_earlier
+from shrinkship_server.selection.class_estimates import estimate_classes, with_earlier
 from shrinkship_server.selection.ranking import explain_order, select
 from tests.families import LAB_SPEED, TIERS, Spec, make_family
 from tests.servers import phone
@@ -28,8 +28,10 @@ def family(tmp_path_factory):
     return make_family(tmp_path_factory.mktemp("family"), specs=SPECS).record
 
 
-def ranking(family, tier, lessons=None, **device):
-    return [(each.variant, each.stepped_down) for each in select(family, tier, phone(**device), lessons or {}).choices]
+def ranking(family, tier, estimates=None, **device):
+    return [
+        (each.variant, each.stepped_down) for each in select(family, tier, phone(**device), estimates or {}).choices
+    ]
 
 
 def timed(ms, count=20):
@@ -40,8 +42,8 @@ def crashed(count, passed=0):
     return Counter({"reports": count + passed, "verdict:crashed": count, "verdict:passed": passed})
 
 
-def taught(family, chip="sm8550", speed=LAB_SPEED, **trials):
-    return learn(family, {(chip, speed): trials})
+def estimated(family, chip="sm8550", speed=LAB_SPEED, **trials):
+    return estimate_classes(family, {(chip, speed): trials})
 
 
 def names(*arguments, **device):
@@ -73,32 +75,32 @@ def test_a_tiers_hard_limits_hold(family, limit):
     assert ranking(family, replace(ENTRY, **limit)) == [("small", None)]
 
 
-def test_a_variant_guessed_a_little_slow_stays_until_trials_settle_it(family):
+def test_a_variant_guessed_a_little_slow_stays_until_trials_measure_it(family):
     assert names(family, FLAGSHIP, max_p95_ms=9)[0] == "large"
-    lessons = taught(family, large=timed(12))
-    assert names(family, FLAGSHIP, lessons, max_p95_ms=9) == ["small"]
-    assert names(family, FLAGSHIP, lessons, max_p95_ms=9, chip="another")[0] == "large"
+    estimates = estimated(family, large=timed(12))
+    assert names(family, FLAGSHIP, estimates, max_p95_ms=9) == ["small"]
+    assert names(family, FLAGSHIP, estimates, max_p95_ms=9, chip="another")[0] == "large"
 
 
 def test_a_variant_just_over_the_budget_is_a_last_resort(family):
-    assert names(family, FLAGSHIP, taught(family, large=timed(13)), max_p95_ms=12) == ["small", "large"]
+    assert names(family, FLAGSHIP, estimated(family, large=timed(13)), max_p95_ms=12) == ["small", "large"]
 
 
 def test_too_few_trials_change_nothing_that_an_offer_shows(family):
     device = phone(max_p95_ms=9)
-    assert select(family, ENTRY, device, taught(family, large=timed(99, 19))) == select(family, ENTRY, device, {})
+    assert select(family, ENTRY, device, estimated(family, large=timed(99, 19))) == select(family, ENTRY, device, {})
 
 
 def test_trials_of_one_variant_bring_back_another_that_was_guessed_too_slow(family):
     assert names(family, FLAGSHIP, max_p95_ms=6) == ["small"]
-    assert names(family, FLAGSHIP, taught(family, small=timed(2)), max_p95_ms=6)[0] == "large"
+    assert names(family, FLAGSHIP, estimated(family, small=timed(2)), max_p95_ms=6)[0] == "large"
 
 
 def test_a_larger_variant_comes_first_where_it_is_the_faster_one(family):
-    assert names(family, ENTRY, taught(family, small=timed(30), large=timed(7)), max_p95_ms=8) == ["large"]
+    assert names(family, ENTRY, estimated(family, small=timed(30), large=timed(7)), max_p95_ms=8) == ["large"]
 
 
-def test_the_fastest_variant_is_still_tried_unless_the_guess_is_hopeless(family):
+def test_the_fastest_variant_is_still_tried_unless_the_guess_is_far_over_budget(family):
     assert names(family, ENTRY, max_p95_ms=2) == ["small"]
     choices, rejected = select(family, ENTRY, phone(max_p95_ms=0.5), {})
     assert choices == ()
@@ -106,20 +108,20 @@ def test_the_fastest_variant_is_still_tried_unless_the_guess_is_hopeless(family)
 
 
 @pytest.mark.parametrize(("faults", "order"), [(19, ["large", "huge", "small"]), (15, ["small", "large", "huge"])])
-def test_a_variant_sinks_only_if_it_fails_on_nearly_all_of_a_class(family, faults, order):
-    assert names(family, ENTRY, taught(family, small=crashed(faults, 20 - faults))) == order
+def test_a_variant_is_demoted_only_if_it_fails_on_nearly_all_of_a_class(family, faults, order):
+    assert names(family, ENTRY, estimated(family, small=crashed(faults, 20 - faults))) == order
 
 
-def test_a_rare_chip_learns_from_the_other_rare_chips_of_its_speed(family):
-    lessons = taught(family, OTHER, small=timed(2))
-    assert names(family, FLAGSHIP, lessons, max_p95_ms=6, chip="rare")[0] == "large"
-    assert names(family, FLAGSHIP, lessons, max_p95_ms=6, chip="rare", speed=LAB_SPEED - 1) == ["small"]
+def test_a_rare_chip_is_estimated_from_the_other_rare_chips_of_its_speed(family):
+    estimates = estimated(family, OTHER, small=timed(2))
+    assert names(family, FLAGSHIP, estimates, max_p95_ms=6, chip="rare")[0] == "large"
+    assert names(family, FLAGSHIP, estimates, max_p95_ms=6, chip="rare", speed=LAB_SPEED - 1) == ["small"]
 
 
-def test_an_earlier_release_teaches_speed_but_not_faults_until_this_one_has_trials(family):
-    earlier = taught(family, small=timed(2), large=crashed(20))
+def test_an_earlier_release_predicts_speed_but_not_faults_until_this_one_has_trials(family):
+    earlier = estimated(family, small=timed(2), large=crashed(20))
     assert names(family, FLAGSHIP, with_earlier({}, earlier), max_p95_ms=6)[0] == "large"
-    assert names(family, FLAGSHIP, with_earlier(taught(family, large=timed(9)), earlier), max_p95_ms=6) == ["small"]
+    assert names(family, FLAGSHIP, with_earlier(estimated(family, large=timed(9)), earlier), max_p95_ms=6) == ["small"]
 
 
 @given(
@@ -131,7 +133,7 @@ def test_an_earlier_release_teaches_speed_but_not_faults_until_this_one_has_tria
     ),
 )
 def test_no_reports_empty_an_offer_or_list_a_variant_under_the_floor(family, tier, ms, trials):
-    offered = names(family, tier, taught(family, **trials), max_p95_ms=ms)
+    offered = names(family, tier, estimated(family, **trials), max_p95_ms=ms)
     assert offered or not names(family, tier, max_p95_ms=ms)
     assert "tiny" not in offered
 
@@ -164,8 +166,8 @@ def test_a_denied_variant_is_not_even_a_last_resort(family):
 
 def probed(family, **trials):
     """All that an outsider can see of a class, by asking under every budget."""
-    lessons = taught(family, **trials)
-    return [select(family, tier, phone(max_p95_ms=ms), lessons) for ms in BUDGET_STEPS for tier in TIERS]
+    estimates = estimated(family, **trials)
+    return [select(family, tier, phone(max_p95_ms=ms), estimates) for ms in BUDGET_STEPS for tier in TIERS]
 
 
 @pytest.mark.parametrize("count", [1, 4])
@@ -175,10 +177,10 @@ def test_no_budget_shows_the_time_of_a_variants_few_trials(family, count):
     assert probed(family, small=timed(4), large=timed(500, count)) == untried
 
 
-def test_a_lesson_moves_only_in_steps(family):
+def test_an_estimate_moves_only_in_steps(family):
     nudged = timed(22) + timed(500, 1)
     assert percentile_ms(histogram_of(nudged), 50) != percentile_ms(histogram_of(timed(22)), 50)
-    assert taught(family, small=nudged) == taught(family, small=timed(22)) != taught(family, small=timed(27))
+    assert estimated(family, small=nudged) == estimated(family, small=timed(22)) != estimated(family, small=timed(27))
 
 
 @pytest.mark.parametrize("ms", [0.01, 21, 5000])
@@ -199,7 +201,7 @@ def test_one_more_trial_shows_nothing_unless_it_tips_the_median(family, ms):
     ],
 )
 def test_a_listed_variant_is_told_why_it_stands_where_it_does(family, tier, trials, device, variant, reason):
-    arguments = (family, tier, phone(**device), taught(family, **trials))
+    arguments = (family, tier, phone(**device), estimated(family, **trials))
     assert explain_order(*arguments, select(*arguments).choices)[variant].startswith(reason)
 
 
@@ -212,7 +214,7 @@ def test_a_listed_variant_is_told_why_it_stands_where_it_does(family, tier, tria
     ),
 )
 def test_every_listed_variant_has_a_reason(family, tier, ms, trials):
-    arguments = (family, tier, phone(max_p95_ms=ms), taught(family, **trials))
+    arguments = (family, tier, phone(max_p95_ms=ms), estimated(family, **trials))
     choices = select(*arguments).choices
     reasons = explain_order(*arguments, choices)
     assert list(reasons) == [each.variant for each in choices]

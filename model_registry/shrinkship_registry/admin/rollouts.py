@@ -110,7 +110,7 @@ class Denial(Struct, frozen=True):
     def covers(self, profile: Profile) -> bool:
         """Whether a device has this denial's chip and OS. Case and punctuation are ignored."""
         pairs = ((self.chip, profile.chip), (self.os, profile.os))
-        return all(denied is None or bare(denied) == bare(own) for denied, own in pairs)
+        return all(denied is None or normalized(denied) == normalized(own) for denied, own in pairs)
 
     def matches(self, release: int, variant_name: str, profile: Profile) -> bool:
         """Whether this denial keeps that variant of that release from a device."""
@@ -128,7 +128,7 @@ class Denial(Struct, frozen=True):
 
 
 @functools.lru_cache(4096)
-def bare(name: str) -> str:
+def normalized(name: str) -> str:
     """A chip's or OS's name in lower case with no punctuation, since makers write both "SM8550" and "SM-8550"."""
     return re.sub("[^a-z0-9]", "", name.lower())
 

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from shrinkship_bridge.protocol.basics import FORMAT, Count, Name, Sha256, matching
 from shrinkship_bridge.protocol.profile import MAX_SPEED, Profile
 from shrinkship_registry.admin.common import ContractPrefix, Number
-from shrinkship_registry.admin.rollouts import bare
+from shrinkship_registry.admin.rollouts import normalized
 
 # The most profiles that one request for coverage may come to, counting each at every speed that tiers tell apart.
 MAX_PROFILES = 100_000
@@ -73,7 +73,7 @@ class Sketch(Assumptions, frozen=True, kw_only=True):
         """A sentence for each value that was rounded or respelled in `profile`, the one that was explained."""
         if self.ram_mb != profile.ram_mb:
             yield f"{self.ram_mb} MB of RAM counts as {profile.ram_mb} MB, the class that such a device reports."
-        if bare(self.os) != bare(profile.os):
+        if normalized(self.os) != normalized(profile.os):
             yield f"The OS {self.os!r} counts as {profile.os}, as devices report only a name and a major version."
         elif not profile.os[-1].isdigit():
             yield f"The OS {profile.os} has no version, so no denial by OS applies. Give one, as in android-14."

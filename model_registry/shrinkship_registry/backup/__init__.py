@@ -12,7 +12,7 @@ from shrinkship_bridge.errors import FormatError, InputError, TrustError
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_registry import audit
 from shrinkship_registry.backup.layout import FILE_LIST, Backup, Needed, Snapshot, Store, write_lines
-from shrinkship_registry.backup.newer_snapshots import read_later
+from shrinkship_registry.backup.newer_snapshots import read_newer_state
 from shrinkship_registry.backup.review import Review, take_off_offer
 from shrinkship_registry.backup.rows import load_tables, save_tables
 from shrinkship_registry.backup.transactions import reading, refilling, require_unused
@@ -75,7 +75,7 @@ def back_up(location: Location, folder: Path, *, keep: int = KEEP, open_day: boo
 
     with reading(location) as connection, backup.writing():
         created, registry, earlier = datetime.now(UTC), _identity(connection), backup.numbers()
-        # Or a job that points at a new, empty registry would push out the snapshots of the real one.
+        # A job that points at a new, empty registry must not push out the snapshots of the real one.
         if earlier and backup.snapshot().registry != registry:
             raise InputError(f"{folder} holds the backups of another registry; give a new folder")
         number = max(earlier, default=0) + 1
@@ -133,7 +133,10 @@ def restore(
         )
     if skip is None:
         skip = 0 if move else numbers_to_skip(datetime.now(UTC) - snapshot.created)
-    later, outcome = read_later(backup, snapshot), replace(files, snapshot=snapshot.number, created=snapshot.created)
+    later, outcome = (
+        read_newer_state(backup, snapshot),
+        replace(files, snapshot=snapshot.number, created=snapshot.created),
+    )
     with refilling(location, snapshot.schema) as connection:
         load_tables(connection, backup.place(snapshot.number), snapshot.tables)
         migrate(connection)
@@ -158,7 +161,7 @@ def restore_files(folder: Path, location: Location) -> Outcome:
 
 
 def _require_final(backup: Backup, snapshot: Snapshot) -> None:
-    """A move trusts its snapshot to miss nothing, so it refuses a routine one, or one left from an earlier move."""
+    """Refuse a snapshot that may lack changes, such as a routine one, since a move restores it with no review."""
     if snapshot.number != backup.numbers()[-1]:
         fault = "is not the newest"
     elif not snapshot.open_day:

@@ -105,7 +105,7 @@ class Backup:
         return self.folder / "snapshots" / f"{number:06}"
 
     def numbers(self) -> list[int]:
-        """Those of the whole snapshots, oldest first."""
+        """The numbers of the finished snapshots, oldest first."""
         return sorted(int(each.name) for each in self.folder.glob("snapshots/*") if each.name.isdecimal())
 
     def snapshot(self, number: int | None = None) -> Snapshot:
@@ -149,7 +149,7 @@ class Backup:
         return self.place(number).with_suffix(".part")
 
     def finish(self, snapshot: Snapshot) -> None:
-        """The rename is what makes a snapshot exist."""
+        """Write a snapshot's index and rename its folder, which makes the snapshot exist all at once."""
         draft = self.draft(snapshot.number)
         save_secret(msgspec.json.format(msgspec.json.encode(snapshot)) + b"\n", draft / INDEX)
         draft.rename(self.place(snapshot.number))

@@ -13,7 +13,7 @@ from shrinkship_registry.tokens import revoked_for_good
 Row = dict[str, Any]
 
 
-class Later(NamedTuple):
+class NewerState(NamedTuple):
     """`rollouts` are rows of that table, `revoked` the hashes of tokens, and `spent` the highest release number."""
 
     rollouts: list[Row]
@@ -21,8 +21,8 @@ class Later(NamedTuple):
     spent: int
 
 
-def read_later(backup: Backup, restored: Snapshot) -> Later:
-    """Damage is the usual reason to restore an older snapshot, so each table that can still be read counts."""
+def read_newer_state(backup: Backup, restored: Snapshot) -> NewerState:
+    """Read the snapshots after `restored`. They may be damaged, so each table that is still whole is used."""
     rollouts, revoked, spent = list[Row](), set[str](), [0]
     for number in backup.numbers():
         if number > restored.number:
@@ -33,7 +33,7 @@ def read_later(backup: Backup, restored: Snapshot) -> Later:
                 revoked |= revoked_for_good(_rows(backup, snapshot, "tokens"), settings)
                 spent += [row["number"] for row in _rows(backup, snapshot, "releases")]
                 spent.append(int(settings.get(SPENT_SETTING, 0)))
-    return Later(rollouts, revoked, max(spent))
+    return NewerState(rollouts, revoked, max(spent))
 
 
 def _rows(backup: Backup, snapshot: Snapshot, name: str) -> Iterator[Row]:

@@ -36,7 +36,7 @@ def take_off_offer(connection: Connection, later: Sequence[Row]) -> tuple[Review
     for row in connection.execute(select(table).order_by(*table.primary_key)).mappings().all():
         key = {"model": row["model"], "contract": row["contract"]}
         old = _rollout(dict(row))
-        known = _with_later(old, [_rollout(each) for each in later if key.items() <= each.items()])
+        known = _with_newer(old, [_rollout(each) for each in later if key.items() <= each.items()])
         new = stamped(old, replace(known, tiers=tuple(map(_off_offer, known.tiers))))
         state = msgspec.json.decode(row["state"]) | {name: getattr(new, name) for name in _CHANGED}
         stored = update(table).filter_by(**key).values(revision=new.revision, state=msgspec.json.encode(state).decode())
@@ -54,22 +54,24 @@ def _rollout(row: Row) -> Rollout:
     return msgspec.convert(columns | msgspec.json.decode(row["state"]), Rollout)
 
 
-def _with_later(rollout: Rollout, later: Sequence[Rollout]) -> Rollout:
+def _with_newer(rollout: Rollout, later: Sequence[Rollout]) -> Rollout:
+    """The rollout with the withdrawals, denials and pauses of its `later` versions added."""
+
     def tier(state: TierRollout) -> TierRollout:
-        # Without a namesake, any of the later tiers may have this one's devices.
-        twins = [
-            twin
+        # If no later tier has this one's name, any of them may have its devices.
+        counterparts = [
+            counterpart
             for each in later
-            for twin in [one for one in each.tiers if one.rule.name == state.rule.name] or each.tiers
+            for counterpart in [one for one in each.tiers if one.rule.name == state.rule.name] or each.tiers
         ]
-        withdrawn = {number for each in (state, *twins) for number in each.withdrawn}
+        withdrawn = {number for each in (state, *counterparts) for number in each.withdrawn}
         earlier = [each for each in (*state.earlier, state.stable) if each and each not in withdrawn]
         stable = earlier.pop() if earlier else None
         state = replace(state, stable=stable, earlier=tuple(earlier), withdrawn=tuple(sorted(withdrawn)))
         state = replace(state, replaced=tuple(each for each in state.replaced if each not in withdrawn))
         if state.candidate is None or state.candidate in withdrawn:
             return replace(state, candidate=None, cohorts=0, paused=False)
-        same = [each for each in (state, *twins) if each.candidate == state.candidate]
+        same = [each for each in (state, *counterparts) if each.candidate == state.candidate]
         stop = next((each for each in same if each.stopped), state)
         paused = any(each.paused for each in same)
         return replace(state, paused=paused, stopped=stop.stopped, stopped_release=stop.stopped_release)
@@ -80,13 +82,17 @@ def _with_later(rollout: Rollout, later: Sequence[Rollout]) -> Rollout:
 
 
 def _off_offer(state: TierRollout) -> TierRollout:
-    """The stable release joins the earlier ones, so its `min_release` still binds, and going below it withdraws it."""
+    """The tier with nothing on offer.
+
+    Its stable release joins `earlier`, so that its `min_release` still applies, and rolling out an older one withdraws
+    it.
+    """
     earlier = (*state.earlier, state.stable) if state.stable else state.earlier
     return replace(state, stable=None, earlier=earlier, candidate=None, cohorts=0, paused=False, restored=True)
 
 
 def _commands(rollout: Rollout) -> Iterator[str]:
-    """Stable releases first. A paused candidate is left out, since devices that have it keep it anyway."""
+    """The commands that would offer the releases again. A paused candidate is left out: its devices keep it anyway."""
     tiers: dict[str, list[str]] = {}
     for each in rollout.tiers:
         if each.stable:

@@ -39,13 +39,13 @@ def load_tables(connection: Connection, folder: Path, saved: tuple[SavedTable, .
 
 def _rows(connection: Connection, table: Table, open_day: bool) -> Iterator[tuple[Any, ...]]:
     query = select(table).where(_kept(table, open_day)).order_by(*table.primary_key)
-    at_once = 8 if table is tables.sheets else 500  # one sheet can take megabytes
+    at_once = 8 if table is tables.sheets else 500  # one of its rows can take megabytes
     with connection.execute(query.execution_options(yield_per=at_once)) as result:
         yield from map(tuple, result)
 
 
 def _kept(table: Table, open_day: bool) -> ColumnElement[bool]:
-    """A backup lasts, so it leaves out what the server itself is about to forget, and what would let someone log in."""
+    """Which rows to back up. A backup lasts, so it omits logins, the cookie key, and small groups of reports."""
     if table is tables.logins or (not open_day and table in (tables.open_sums, tables.open_chips)):
         return false()
     if table is tables.settings:

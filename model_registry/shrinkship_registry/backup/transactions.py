@@ -20,7 +20,7 @@ def reading(location: Location) -> Iterator[Connection]:
     if not location.database and not location.sqlite_file.is_file():
         raise absent
     with _connected(database.make_engine(location), location) as connection:
-        database.hold_moment(connection)
+        database.begin_snapshot_read(connection)
         if (schema := MigrationContext.configure(connection).get_current_revision()) is None:
             raise absent
         if schema != database.known_schemas()[0]:
@@ -50,7 +50,7 @@ def refilling(location: Location, schema: str) -> Iterator[Connection]:
 
 
 def _require_no_rows(connection: Connection, location: Location) -> None:
-    """`shrinkship migrate` writes only settings. A server also writes its admin token, as soon as it starts."""
+    """Refuse a database with rows outside `settings`. `shrinkship migrate` writes none, and a server adds its token."""
     for name in set(tables.metadata.tables).intersection(inspect(connection).get_table_names()) - {"settings"}:
         if connection.scalar(select(literal(1)).select_from(table(name)).limit(1)):
             raise ConflictError(

@@ -48,7 +48,7 @@ def _literal(target: Layout, container: Container, first: int, last: int) -> Ite
 
 
 def _tensor(target: Layout, tensor: Tensor, sources: list[Source]) -> Iterator[Block]:
-    """The first block tries every source, and the rest keep its choice for as far as that source reaches."""
+    """A tensor's blocks. The first tries every source, and the rest use the cheapest for as far as it reaches."""
     data, stamps = target.of(tensor), target.stamps.get(tensor, [])
     if stamps:
         # A stamp covers one block, so the block must not end where a shorter source does.
@@ -72,7 +72,7 @@ def _block(tensor: Tensor, data: Bytes, source: Source, start: int, stop: int) -
 
 
 def _lane(tensor: Tensor, source: Source, index: int) -> str:
-    """Planes of one kind share a lane, so that the short ones (scales, biases) can share a Huffman table."""
+    """The name of a plane's lane. Planes of one kind share one, so that short ones can share a Huffman table."""
     if index < (tensor.width // 2 if tensor.floating else min(tensor.width - 1, 1)):
         return "noise"
     kind = f"float{min(tensor.width - index, 2)}" if tensor.floating else f"int{min(index, 2)}"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 _WINDOW = 1 << 15
 _PROBE = 1 << 13
-# A block of this size has paid for its own Huffman table.
-_SETTLED = 1 << 14
+# From this size on, a Huffman table is a negligible part of a block, so joining more to it gains nothing.
+_FULL_BLOCK = 1 << 14
 _STRATEGIES = [zlib.Z_HUFFMAN_ONLY, zlib.Z_DEFAULT_STRATEGY, zlib.Z_FILTERED]
 
 
@@ -16,7 +16,7 @@ def _compress(data: bytes, strategy: int, history: bytes = b"", last: bool = Tru
 
 
 def _has_repeats(data: bytes) -> bool:
-    """In weights, repeats are chance, and coding them costs more than it saves."""
+    """Whether searching for repeats pays, on a sample. In weights they are chance, and cost more than they save."""
     step = max(len(data) // 4, _PROBE // 2)
     probe = b"".join(data[start : start + _PROBE // 2] for start in range(0, len(data), step))
     return len(_compress(probe, zlib.Z_FILTERED)) < 0.99 * len(_compress(probe, zlib.Z_HUFFMAN_ONLY))
@@ -39,7 +39,7 @@ def _runs(pieces: list[bytes]) -> Iterator[bytes]:
 
     run = b""
     for piece in pieces:
-        if run and (len(run) >= _SETTLED or size(run) + size(piece[:_SETTLED]) < size(run + piece[:_SETTLED])):
+        if run and (len(run) >= _FULL_BLOCK or size(run) + size(piece[:_FULL_BLOCK]) < size(run + piece[:_FULL_BLOCK])):
             yield run
             run = b""
         run += piece

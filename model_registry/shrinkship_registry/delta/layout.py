@@ -11,13 +11,15 @@ from shrinkship_bridge.patch import MAX_BLOCK, Bytes
 from shrinkship_registry.delta.readers import read_tensors
 from shrinkship_registry.delta.tensor import Tensor
 
-# Without a stamp to gain, a smaller tensor costs less as part of the container.
+# A smaller tensor costs less as part of the container, unless it has a stamp that the patch can then leave out.
 _MIN_TENSOR = 32
 _HEX_DIGEST = re.compile(rb"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
 class Layout:
+    """A file, divided into tensors and gaps. A stamp is a tensor's SHA-256 in hex, which a decoder can compute."""
+
     data: Bytes
     tensors: list[Tensor]
     """In file order, and disjoint."""
@@ -38,7 +40,7 @@ def read_layout(data: bytes) -> Layout:
 
 
 def _disjoint(tensors: list[Tensor], size: int) -> list[Tensor]:
-    """Of tensors that share bytes, the first that the reader named stays."""
+    """The tensors that lie inside the file and do not overlap, in file order. Of overlapping ones, the first stays."""
     kept: list[Tensor] = []
     for tensor in sorted(tensors, key=lambda tensor: tensor.offset):
         inside = (kept[-1].end if kept else 0) <= tensor.offset < tensor.end <= size

@@ -33,7 +33,7 @@ def _shape(tensor: Tensor) -> Hashable:
 
 
 def _row(tensor: Tensor) -> Hashable:
-    """What stays the same when a vocabulary or a list of classes grows."""
+    """The type and length of a tensor's rows, which stay the same when a vocabulary or a list of classes grows."""
     return tensor.width, tensor.floating, tensor.size // tensor.rows
 
 

@@ -22,7 +22,7 @@ class Plane:
 
     @cached_property
     def cost(self) -> float:
-        """The expected bytes in the patch. It takes a compression, which a plane with no rival is spared."""
+        """The expected bytes in the patch. It compresses, so it is computed only if there is a choice."""
         if self.coding == FILL:
             return 0.5
         if self.coding == RAW and len(self.payload) < _SHORT:

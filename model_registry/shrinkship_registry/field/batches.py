@@ -10,7 +10,7 @@ from shrinkship_registry.storage import tables
 from shrinkship_registry.storage.database import add_totals
 
 BATCH = 5
-# It sorts after "reports", so a writer holds that row of a class before it touches any of these.
+# The prefix of timings that wait for a batch. It sorts after "reports", so writers lock that row first and take turns.
 WAITING = "waiting:"
 
 

@@ -1,4 +1,4 @@
-"""Cells: what reports add up to, how small ones are hidden, and percentiles. No I/O."""
+"""Cells, the sums of the reports that share a key: what a report adds, suppression, and percentiles. No I/O."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
@@ -21,7 +21,7 @@ ClassTrials = Mapping[tuple[str, int], Mapping[str, Totals]]
 
 
 class Cell(NamedTuple):
-    """`kind` is "trial" or "usage". A release has one contract, so that needs no field."""
+    """The key that reports are summed under. `kind` is "trial" or "usage". The release implies the contract."""
 
     day: date
     model: str
@@ -66,16 +66,16 @@ def usage_totals(report: UsageReport, outcomes: Collection[str]) -> Totals:
     return Counter(totals)
 
 
-def fold(cells: Mapping[Cell, Totals]) -> dict[Cell, Totals]:
-    """The cells that may be shown. Small ones become the chip "other", which is dropped if it is still small."""
-    folded: dict[Cell, Totals] = defaultdict(Counter)
+def suppress_small_cells(cells: Mapping[Cell, Totals]) -> dict[Cell, Totals]:
+    """The cells that may be shown. Small ones are merged into the chip "other", which is dropped if still small."""
+    merged: dict[Cell, Totals] = defaultdict(Counter)
     for cell, totals in cells.items():
-        folded[cell if totals["reports"] >= MIN_REPORTS else cell._replace(chip=OTHER)].update(totals)
-    return {cell: _without_rare_outcomes(each) for cell, each in folded.items() if each["reports"] >= MIN_REPORTS}
+        merged[cell if totals["reports"] >= MIN_REPORTS else cell._replace(chip=OTHER)].update(totals)
+    return {cell: _without_rare_outcomes(each) for cell, each in merged.items() if each["reports"] >= MIN_REPORTS}
 
 
 def _without_rare_outcomes(totals: Totals) -> Totals:
-    """An outcome that few of a cell's devices recorded would be a small cell inside a large one."""
+    """Drop each outcome that too few of a cell's devices recorded, since its sum would describe those few."""
     for outcome in [name.removeprefix(DRAWN) for name in totals if name.startswith(DRAWN)]:
         if totals[DRAWN + outcome] < MIN_REPORTS * OUTCOME_SAMPLES:
             for prefix in (TRUE, DRAWN, SQUARES):
@@ -83,7 +83,7 @@ def _without_rare_outcomes(totals: Totals) -> Totals:
     return totals
 
 
-def teaches(measure: str) -> bool:
+def used_by_selection(measure: str) -> bool:
     """Whether selection needs this measure of a trial."""
     return measure == "reports" or measure.startswith((BUCKET, "verdict:"))
 

@@ -26,7 +26,7 @@ class Comparison(NamedTuple):
     matched: Floats
 
     def changes(self) -> list[Change]:
-        """Among all the rows, one is wrongly called slower or faster in at most one comparison in 20."""
+        """Each row's verdict, with a Bonferroni correction: at most one comparison in 20 has any row wrongly called."""
         alpha = ALPHA / (len(self.matched) * len(PERCENTS))
         ratios = [ratio_of(self.candidate.percentile(p, alpha), self.base.percentile(p, alpha)) for p in PERCENTS]
         slower = np.any([ratio.low > 1 for ratio in ratios], axis=0) & (self.matched > 0)
@@ -42,7 +42,7 @@ def match(cells: Sums, base: int, candidate: int, by: Sequence[Dimension]) -> Co
     within: list[Dimension] = list(dict.fromkeys((*by, "tier", "chip")))
     # The same devices report day after day, so more days do not make a cohort any larger.
     devices = np.bincount(cells.groups([*within, "release"])[1], cells["reports"] / cells["days"]).astype(np.float64)
-    cells = add_up([cells.sheet()], [*within, "release"])
+    cells = add_up([cells.pack()], [*within, "release"])
     strata, stratum = cells.groups(within)
     keys, group = cells.groups(by)
     releases, reports = np.array(cells.labels("release")), cells["reports"]

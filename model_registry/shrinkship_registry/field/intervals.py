@@ -59,9 +59,9 @@ class Curves:
         for side, weight in ((edge, edge + 1 - position), (edge + 1, position - edge)):
             spread = spread + weight * self.spread[rows, side]
             most = most + weight * self.below[rows, side] * (1 - self.below[rows, side])
-        # The spread is itself a guess, from the reports on the thinner side: so widen as Student's t does.
-        doubt = 1 + (_z(alpha) ** 2 + 1) / (4 * np.maximum(self.units * min(share, 1 - share), 1))
-        low, high = wilson_interval(share, self.units / _likeness(spread, most, SAMPLES) / doubt**2, _z(alpha))
+        # The variance is itself estimated, from the few reports in the tail, so widen the interval as Student's t does.
+        widening = 1 + (_z(alpha) ** 2 + 1) / (4 * np.maximum(self.units * min(share, 1 - share), 1))
+        low, high = wilson_interval(share, self.units / _design_effect(spread, most, SAMPLES) / widening**2, _z(alpha))
         # With few reports, all of them may have missed a slow minority of devices that holds the percentile.
         bounded = share**self.units <= alpha / 2
         return Estimate(
@@ -71,9 +71,9 @@ class Curves:
         )
 
     def _position(self, shares: Floats) -> tuple[Floats, Floats]:
-        """Where the curves reach the shares: with samples spread evenly in their bucket, and thinning out as in a tail.
+        """The bucket positions at which the curves reach `shares`, by linear and by logistic interpolation.
 
-        An interval takes in both, since no number of reports shows what happens inside a bucket.
+        An interval covers both, since no number of reports shows how the samples lie inside a bucket.
         """
         rows = np.arange(len(shares))
         edge = np.clip((self.below >= shares[:, None]).argmax(axis=1), 1, None) - 1
@@ -98,7 +98,9 @@ def share_of(total: NDArray[Any], squares: NDArray[Any], reports: NDArray[Any], 
     """The share of true draws. Each report counted those among its `draws`, and `squares` adds the counts squared."""
     share = total / (reports * draws)
     spread = squares / (reports * draws**2) - share**2
-    return Estimate(share, *wilson_interval(share, reports / _likeness(spread, share * (1 - share), draws), _z(ALPHA)))
+    return Estimate(
+        share, *wilson_interval(share, reports / _design_effect(spread, share * (1 - share), draws), _z(ALPHA))
+    )
 
 
 def ratio_of(top: Estimate, bottom: Estimate) -> Estimate:
@@ -116,8 +118,8 @@ def _running(sums: Sums, prefix: str, buckets: range) -> Floats:
     return running.T
 
 
-def _likeness(spread: Floats, most: Floats, draws: int) -> Floats:
-    """From 1 / `draws`, if a report's draws are independent, to 1, if they are all alike or nothing shows otherwise."""
+def _design_effect(spread: Floats, most: Floats, draws: int) -> Floats:
+    """A report's design effect over its `draws`: 1 / `draws` if they are independent, and 1 if all alike or unknown."""
     return np.clip(np.divide(spread, most, out=np.ones_like(most), where=most > 1e-12), 1 / draws, 1)
 
 

@@ -1,4 +1,4 @@
-"""Sheets: many cells packed as a sparse matrix, and adding them up. No I/O."""
+"""Cells packed as a sparse matrix, which is how the table `sheets` stores them, and adding them up. No I/O."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -18,11 +18,12 @@ Key = tuple[Any, ...]
 Counts = NDArray[np.int64]
 
 
-class Sheet(Struct, frozen=True):
-    """The stored form, as MessagePack. `keys` has a list for each dimension, with one entry a cell.
+class PackedCells(Struct, frozen=True):
+    """The `data` of a row of the table `sheets`, stored as MessagePack.
 
-    Cell `i` owns the next `lengths[i]` entries of `columns`, which point into `measures`, and of `values`. All three
-    are little-endian unsigned integers: the first two of 2 bytes, and `values` of `width` bytes.
+    `keys` has a list for each dimension, with one entry a cell. Cell `i` owns the next `lengths[i]` entries of
+    `columns`, which point into `measures`, and of `values`. All three are little-endian unsigned integers: the first
+    two of 2 bytes, and `values` of `width` bytes.
     """
 
     keys: dict[str, list[Any]]
@@ -33,13 +34,13 @@ class Sheet(Struct, frozen=True):
     width: int
 
 
-decode = msgspec.msgpack.Decoder(Sheet).decode
+decode = msgspec.msgpack.Decoder(PackedCells).decode
 encode = msgspec.msgpack.encode
 
 
 @dataclass(frozen=True)
 class Sums:
-    """`values` has a row for each key, and a column for each measure. A key has an entry for each of `by`."""
+    """Cells as a dense matrix, with a row for each key and a column for each measure. Keys are tuples of `by`."""
 
     by: Sequence[Dimension]
     keys: list[Key]
@@ -72,11 +73,11 @@ class Sums:
         places = {key: place for place, key in enumerate(sorted(set(each)))}
         return list(places), np.array([places[key] for key in each], np.intp)
 
-    def sheet(self) -> Sheet:
+    def pack(self) -> PackedCells:
         rows, columns = np.nonzero(self.values)
         values = self.values[rows, columns]
         width = np.min_scalar_type(values.max(initial=0)).itemsize
-        return Sheet(
+        return PackedCells(
             keys={name: self.labels(name) for name in self.by},
             measures=self.measures,
             lengths=np.bincount(rows, minlength=len(self.keys)).astype("<u2").tobytes(),
@@ -87,36 +88,36 @@ class Sums:
 
 
 def add_up(
-    sheets: Sequence[Sheet],
+    matrices: Sequence[PackedCells],
     by: Sequence[Dimension],
     where: Mapping[str, Sequence[Any]] = {},
     wanted: Callable[[str], bool] = bool,
 ) -> Sums:
     """The `wanted` measures of the cells that have one of the values in `where`, for each value of `by`."""
-    measures = sorted(filter(wanted, set().union(*(sheet.measures for sheet in sheets))))
+    measures = sorted(filter(wanted, set().union(*(matrix.measures for matrix in matrices))))
     places = {name: place for place, name in enumerate(measures)}
     found: dict[Key, int] = defaultdict(count().__next__)
-    chosen = [_choose(sheet, by, where, found) for sheet in sheets]
+    chosen = [_choose(matrix, by, where, found) for matrix in matrices]
     keys = sorted(found)
     # What is not asked for is added to a spare last row or column, which costs less than taking it out.
     totals = np.zeros((len(keys) + 1, len(measures) + 1), np.int64)
     starts = np.append(np.argsort([found[key] for key in keys]), len(keys)) * totals.shape[1]
-    for sheet, rows in zip(sheets, chosen, strict=True):
+    for matrix, rows in zip(matrices, chosen, strict=True):
         if (rows >= 0).any():
-            columns = np.array([places.get(name, len(measures)) for name in sheet.measures], np.intp)
-            targets = np.repeat(starts[rows], np.frombuffer(sheet.lengths, "<u2"))
-            targets += columns.take(np.frombuffer(sheet.columns, "<u2"))
-            np.add.at(totals.reshape(-1), targets, np.frombuffer(sheet.values, f"<u{sheet.width}").astype(np.int64))
+            columns = np.array([places.get(name, len(measures)) for name in matrix.measures], np.intp)
+            targets = np.repeat(starts[rows], np.frombuffer(matrix.lengths, "<u2"))
+            targets += columns.take(np.frombuffer(matrix.columns, "<u2"))
+            np.add.at(totals.reshape(-1), targets, np.frombuffer(matrix.values, f"<u{matrix.width}").astype(np.int64))
     return Sums(by, keys, measures, totals[:-1, :-1])
 
 
 def _choose(
-    sheet: Sheet, by: Sequence[Dimension], where: Mapping[str, Sequence[Any]], found: dict[Key, int]
+    matrix: PackedCells, by: Sequence[Dimension], where: Mapping[str, Sequence[Any]], found: dict[Key, int]
 ) -> NDArray[np.intp]:
     """The number that `found` gives each cell's key, or -1 for a cell that is left out."""
-    size = len(sheet.keys["release"])
+    size = len(matrix.keys["release"])
     kept = [True] * size
     for name, values in where.items():
-        kept = [keep and value in values for keep, value in zip(kept, sheet.keys[name], strict=True)]
-    keys = zip(*(sheet.keys[name] for name in by), strict=True) if by else repeat((), size)
+        kept = [keep and value in values for keep, value in zip(kept, matrix.keys[name], strict=True)]
+    keys = zip(*(matrix.keys[name] for name in by), strict=True) if by else repeat((), size)
     return np.array([found[key] if keep else -1 for key, keep in zip(keys, kept, strict=True)], np.intp)

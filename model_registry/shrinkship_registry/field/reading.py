@@ -26,7 +26,7 @@ _ANY_CASE: tuple[Dimension, ...] = ("tier", "variant")
 def read(
     registry: Registry, model: str, kind: str, query: Filters, by: Sequence[Dimension], measures: tuple[str, ...] = ()
 ) -> Sums:
-    """`measures` are the starts of the names that the view needs."""
+    """The sums that a query keeps, split by `by`. `measures` are the prefixes of the measures that the view needs."""
     days = _closed_period(registry, model, query)
     given = {"tier": query.tier, "variant": query.variant, "chip": query.chip and query.chip.lower()}
     where: dict[str, Sequence[Any]] = {name: [value] for name, value in given.items() if value}
@@ -84,5 +84,6 @@ def _closed_period(registry: Registry, model: str, query: Filters) -> tuple[date
 
 
 def _as_spelled(wanted: str, known: set[str]) -> list[str]:
+    """The known name that differs from `wanted` only in case, if there is just one, or else `wanted`."""
     alike = [each for each in known if each.lower() == wanted.lower()]
     return alike if len(alike) == 1 else [wanted]

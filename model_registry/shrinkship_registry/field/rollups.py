@@ -1,7 +1,7 @@
-"""Closed days in the database, laid out so that any view reads only a few sheets.
+"""Closed days in the table `sheets`, laid out so that any view reads only a few rows.
 
-A cell is filed three ways: with its chip's other cells of the day, added to the day's total over chips, and in the
-blocks of 1, 2, 4 ... 64 days that hold its day. Only cells that survived folding get here.
+A cell is stored three ways: with its chip's other cells of the day, added to the day's total over chips, and in the
+blocks of 1, 2, 4 ... 64 days that hold its day. Cells that are too small to show are suppressed before they get here.
 """
 
 from collections import defaultdict
@@ -13,7 +13,7 @@ from sqlalchemy import Connection, delete, func, insert, or_, select
 
 from shrinkship_registry.admin.analytics import Dimension
 from shrinkship_registry.field.cells import Cell, Totals
-from shrinkship_registry.field.packed_cells import Key, Sheet, Sums, add_up, decode, encode
+from shrinkship_registry.field.packed_cells import Key, PackedCells, Sums, add_up, decode, encode
 from shrinkship_registry.storage import tables
 
 SPANS = (64, 32, 16, 8, 4, 2, 1)
@@ -22,19 +22,19 @@ TOTAL, BLOCK = "*total", "*block"
 _CELL: tuple[Dimension, ...] = ("release", "variant", "tier", "chip")
 
 
-def file_cells(connection: Connection, cells: Mapping[Cell, Totals]) -> None:
-    """Add the cells to their sheets. The caller holds the lock for closing days."""
+def store_cells(connection: Connection, cells: Mapping[Cell, Totals]) -> None:
+    """Add the cells to the stored ones. The caller holds the lock for closing days."""
     days: dict[tuple[str, str, date], dict[Key, Totals]] = defaultdict(dict)
     for cell, totals in cells.items():
         days[cell.model, cell.kind, cell.day][cell.release, cell.variant, cell.tier, cell.chip] = totals
     for (model, kind, day), found in days.items():
         sums = Sums.of(_CELL, found)
-        whole = sums.sheet()
+        whole = sums.pack()
         rows: dict[str, list[int]] = defaultdict(list)
         for row, chip in enumerate(sums.labels("chip")):
             rows[chip].append(row)
-        daily = {chip: sums.take(each).sheet() for chip, each in rows.items()}
-        daily[TOTAL] = add_up([whole], _CELL[:-1]).sheet()
+        daily = {chip: sums.take(each).pack() for chip, each in rows.items()}
+        daily[TOTAL] = add_up([whole], _CELL[:-1]).pack()
         place = {"model": model, "kind": kind}
         _merge(connection, place | {"span": 1, "day": day}, daily)
         for span in SPANS:
@@ -42,10 +42,10 @@ def file_cells(connection: Connection, cells: Mapping[Cell, Totals]) -> None:
             _merge(connection, place | {"span": span, "day": start}, {BLOCK: whole})
 
 
-def file_total(connection: Connection, model: str, kind: str, day: date, totals: Mapping[str, int]) -> None:
+def store_total(connection: Connection, model: str, kind: str, day: date, totals: Mapping[str, int]) -> None:
     """Add to sums that are of a whole day, and of no release, variant, tier or chip."""
-    sheet = Sums.of(_CELL[:-1], {(0, "", ""): totals}).sheet()
-    _merge(connection, {"model": model, "kind": kind, "span": 1, "day": day}, {TOTAL: sheet})
+    matrix = Sums.of(_CELL[:-1], {(0, "", ""): totals}).pack()
+    _merge(connection, {"model": model, "kind": kind, "span": 1, "day": day}, {TOTAL: matrix})
 
 
 def read_sums(
@@ -98,18 +98,18 @@ def cover(first: date, last: date) -> Iterator[tuple[int, date]]:
         day += span
 
 
-def _dated(day: date, sheet: Sheet) -> Sheet:
-    sheet.keys["day"] = [day] * len(sheet.keys["release"])
-    return sheet
+def _dated(day: date, matrix: PackedCells) -> PackedCells:
+    matrix.keys["day"] = [day] * len(matrix.keys["release"])
+    return matrix
 
 
-def _merge(connection: Connection, place: Mapping[str, Any], added: Mapping[str, Sheet]) -> None:
-    table, sheets = tables.sheets, dict(added)
-    earlier = delete(table).filter_by(**place).where(table.c.scope.in_(sheets))
+def _merge(connection: Connection, place: Mapping[str, Any], added: Mapping[str, PackedCells]) -> None:
+    table, matrices = tables.sheets, dict(added)
+    earlier = delete(table).filter_by(**place).where(table.c.scope.in_(matrices))
     for scope, data in connection.execute(earlier.returning(table.c.scope, table.c.data)).all():
-        sheets[scope] = add_up([decode(data), sheets[scope]], _CELL[:-1] if scope == TOTAL else _CELL).sheet()
+        matrices[scope] = add_up([decode(data), matrices[scope]], _CELL[:-1] if scope == TOTAL else _CELL).pack()
     rows = [
-        {**place, "scope": scope, "cells": len(sheet.keys["release"]), "data": encode(sheet)}
-        for scope, sheet in sheets.items()
+        {**place, "scope": scope, "cells": len(matrix.keys["release"]), "data": encode(matrix)}
+        for scope, matrix in matrices.items()
     ]
     connection.execute(insert(table), rows)

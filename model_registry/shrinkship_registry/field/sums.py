@@ -10,16 +10,25 @@ from sqlalchemy import Connection, bindparam, delete, func, select, tuple_, upda
 from sqlalchemy.exc import DBAPIError
 
 from shrinkship_registry.field.batches import as_waiting, release_batches
-from shrinkship_registry.field.cells import MIN_REPORTS, OTHER, Cell, ClassTrials, Tally, Totals, fold, teaches
+from shrinkship_registry.field.cells import (
+    MIN_REPORTS,
+    OTHER,
+    Cell,
+    ClassTrials,
+    Tally,
+    Totals,
+    suppress_small_cells,
+    used_by_selection,
+)
 from shrinkship_registry.field.evidence import add_evidence
-from shrinkship_registry.field.rollups import file_cells
+from shrinkship_registry.field.rollups import store_cells
 from shrinkship_registry.field.withheld import note_withheld
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.storage import tables
-from shrinkship_registry.storage.database import add_counts, forget_history, hold_rows, insert_missing, lock_table
+from shrinkship_registry.storage.database import add_counts, insert_missing, lock_rows, lock_table, truncate_wal
 
 MAX_CHIPS = 2000  # for a model in a day
-MAX_CLASSES = 4000  # named ones that a release keeps once their day is closed
+MAX_CLASSES = 4000  # the classes of device that keep their chip's name in a release, once their day is closed
 ATTEMPTS = 4
 _ROLLED_BACK = ("40001", "40P01")  # PostgreSQL's serialization_failure and deadlock_detected
 
@@ -59,7 +68,7 @@ def _add_once(registry: Registry, tallies: Sequence[Tally]) -> None:
             cells[cell].append(totals)
             if speed is not None:
                 key = (cell.model, cell.release, cell.variant, cell.chip, speed)
-                for name in filter(teaches, totals):
+                for name in filter(used_by_selection, totals):
                     trials[*key, as_waiting(name)] += totals[name]
         _add_to_cells(connection, cells)
         _add_trials(connection, trials)
@@ -101,7 +110,7 @@ def _add_to_cells(connection: Connection, cells: Mapping[Cell, Sequence[Totals]]
         return
     rows = []
     empty = [cell._asdict() | {"totals": b"{}"} for cell in sorted(cells)]
-    for *key, stored in hold_rows(connection, tables.open_sums, empty):
+    for *key, stored in lock_rows(connection, tables.open_sums, empty):
         totals = _decode(stored)
         for added in cells[Cell(*key)]:
             for measure, total in added.items():
@@ -111,7 +120,7 @@ def _add_to_cells(connection: Connection, cells: Mapping[Cell, Sequence[Totals]]
 
 
 def _refused_chips(connection: Connection, tallies: Sequence[Tally]) -> set[tuple[date, str, str]]:
-    """Anyone can invent chip names, so a model takes only so many a day."""
+    """The (day, model, chip) that are over `MAX_CHIPS` and count as "other". Anyone can invent chip names."""
     table, refused = tables.open_chips, set[tuple[date, str, str]]()
     named: dict[tuple[date, str], set[str]] = defaultdict(set)
     for tally in tallies:
@@ -133,22 +142,22 @@ def _close(registry: Registry, before: date, simulated_day: date | None) -> None
         if not connection.scalar(select(sums.c.day).where(sums.c.day < before).limit(1)):
             return
     with registry.database.begin() as connection:
-        # Closers take turns at this row, and whoever deletes a cell is the one who counts it.
-        hold_rows(connection, tables.settings, [{"name": "closing", "value": ""}])
+        # This row is the lock for closing days. A cell is counted by the process that deletes it, so only once.
+        lock_rows(connection, tables.settings, [{"name": "closing", "value": ""}])
         ended = connection.execute(delete(sums).where(sums.c.day < before).returning(*sums.c))
         cells = {Cell(*key): Counter(_decode(totals)) for *key, totals in ended}
         if simulated_day is None:
             _move_late_cells(connection, cells, before)
-        shown = fold(cells)
+        shown = suppress_small_cells(cells)
         note_withheld(connection, cells, shown, simulated_day)
         closed: dict[Cell, Totals] = defaultdict(Counter)
         for cell, totals in shown.items():
             totals.update(days=1, simulated=int(simulated_day is not None))
             closed[cell._replace(day=simulated_day or cell.day)].update(totals)
-        file_cells(connection, closed)
+        store_cells(connection, closed)
         connection.execute(delete(tables.open_chips).where(tables.open_chips.c.day < before))
-        _fold_rare_classes(connection)
-    forget_history(registry.database)
+        _merge_rare_classes(connection)
+    truncate_wal(registry.database)
 
 
 def _move_late_cells(connection: Connection, cells: dict[Cell, Totals], open_day: date) -> None:
@@ -162,10 +171,10 @@ def _move_late_cells(connection: Connection, cells: dict[Cell, Totals], open_day
     _add_to_cells(connection, late)
 
 
-def _fold_rare_classes(connection: Connection) -> None:
-    """A class with few trials loses its chip's name, and goes on teaching with the other rare chips of its speed.
+def _merge_rare_classes(connection: Connection) -> None:
+    """Merge each class of device that has few trials into the chip "other" of its speed class.
 
-    So do all but the largest classes of a release, or invented chips would add up from day to day.
+    Classes past a release's largest `MAX_CLASSES` are merged too, or invented chips would add up from day to day.
     """
     table = tables.class_trials
     lock_table(connection, table)
@@ -175,7 +184,7 @@ def _fold_rare_classes(connection: Connection) -> None:
     named = select(*key, trials.label("trials"), place.label("place")).group_by(*key)
     classes = named.where(table.c.measure == "reports", table.c.chip != OTHER).subquery()
     rare = select(*classes.c[:4]).where((classes.c.trials < MIN_REPORTS) | (classes.c.place > MAX_CLASSES))
-    folded: Counter[tuple[Any, ...]] = Counter()
+    merged: Counter[tuple[Any, ...]] = Counter()
     for row in connection.execute(delete(table).where(tuple_(*key).in_(rare)).returning(*table.c)):
-        folded[row.model, row.release, row.variant, OTHER, row.speed, row.measure] += row.total
-    _add_trials(connection, folded)
+        merged[row.model, row.release, row.variant, OTHER, row.speed, row.measure] += row.total
+    _add_trials(connection, merged)

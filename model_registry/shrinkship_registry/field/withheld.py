@@ -12,23 +12,23 @@ from typing import Literal
 from sqlalchemy import Connection, select
 
 from shrinkship_registry.field.cells import DRAWN, OTHER, Cell, Totals
-from shrinkship_registry.field.rollups import days_of, file_total, read_sums
+from shrinkship_registry.field.rollups import days_of, read_sums, store_total
 from shrinkship_registry.storage import tables
 
 Subject = Literal["trial", "usage", "outcome"]
-_KIND = "withheld"  # of the sheets
+_KIND = "withheld"  # the `kind` of these records in the table `sheets`
 
 
 def note_withheld(
     connection: Connection, cells: Mapping[Cell, Totals], shown: Mapping[Cell, Totals], simulated_day: date | None
 ) -> None:
-    """Note what the days of `cells` lost when they were folded into `shown`. The caller holds the lock for closing."""
+    """Record which days of `cells` lost reports to suppression, leaving `shown`. The caller holds the closing lock."""
     lost = _counts(cells) - _counts(shown)
     notes: dict[tuple[str, date], dict[str, int]] = {(cell.model, simulated_day or cell.day): {} for cell in cells}
     for model, day, subject in lost:
         notes[model, simulated_day or day][subject] = 1
     for (model, day), subjects in notes.items():
-        file_total(connection, model, _KIND, day, subjects)
+        store_total(connection, model, _KIND, day, subjects)
 
 
 def withheld_days(
@@ -39,7 +39,7 @@ def withheld_days(
     whole = {day for day, lost in zip(notes.labels("day"), notes[subject], strict=True) if not lost}
     if by_chip:
         whole -= set(days_of(connection, model, "trial" if subject == "trial" else "usage", days, OTHER))
-    # 0.1.0 kept no notes, so any day that it closed may lack reports. Only sheets show its simulated days.
+    # 0.1.0 kept no notes, so any day that it closed may lack reports. Only `sheets` has its simulated days.
     table = tables.closed_days
     closed = set(connection.scalars(select(table.c.day).filter_by(model=model).where(table.c.day.between(*days))))
     return closed.union(*(days_of(connection, model, kind, days) for kind in ("trial", "usage", _KIND))) - whole

@@ -38,7 +38,11 @@ MAX_VARIANTS = MAX_ASSETS = 64
 
 
 class _Checked(NamedTuple):
-    """A draft beside the model's past. `family` has its settled contract, and is None if that takes a missing file."""
+    """A draft, checked against the model's releases.
+
+    `family` has the contract that it will be released under, and is None until its labels and vocabulary are uploaded.
+    `reusable` are the releases of this same family, which a retry may return.
+    """
 
     number: int
     missing: tuple[File, ...]
@@ -158,13 +162,13 @@ def _check(registry: Registry, model: str, draft: Draft, signers: Collection[str
     earlier = [each for each in releases if each.contract == contract]
     if signers and not draft.new_key:
         require_known_key(registry, signers, earlier)
-    # Devices may have passed any number from before a restore.
+    # A release from before a restore is not reused: devices may hold a higher number, and would ignore it.
     same = (each for each in earlier[::-1] if each.number > spent and each.family.hash == sha256)
     return _Checked(number, missing, family, [each for each in same if not is_overtaken(each, releases, rollouts)])
 
 
 def _repeat(registry: Registry, release: ReleaseInfo, bundled: bool, actor: str) -> ReleaseInfo:
-    """Publishing again is also how lost patches are repaired."""
+    """Finish a retry of a publication, and rebuild any of the release's patches that have been lost."""
     model, recorded = release.model, read_patches(registry, release.model)
     patches = [each for each in recorded if each.base != EMPTY.sha256]
     bases = {file: {each.base for each in patches if each.target == file} for file in release.family.public_files}
@@ -192,7 +196,7 @@ def _check_family(family: FamilyRecord) -> None:
     if len({variant.signed.name for variant in family.variants}) < len(family.variants):
         raise InputError("two variants have the same name")
     for signed in (variant.signed for variant in family.variants):
-        # Selection computes with both, and a check-in is the wrong time to find that it cannot.
+        # Selection computes with the version and the lab speed, so a bad one would fail every check-in.
         try:
             major_minor(signed.runtime_version)
         except ValueError as error:

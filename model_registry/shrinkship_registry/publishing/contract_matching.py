@@ -28,7 +28,7 @@ _AMBIGUOUS = (
 
 
 class Established(NamedTuple):
-    """What the releases of a contract have fixed, each with the number of a release that shows it.
+    """The lists and names that a contract's releases have fixed, each with the number of a release that has it.
 
     Apps may count on being given the `required` lists. `has_family` says that this very family is one of the releases.
     """
@@ -40,7 +40,7 @@ class Established(NamedTuple):
     has_family: bool = False
 
 
-def settle(own: Contract, meaning: Meaning, earlier: Sequence[Established], new_contract: bool) -> Contract:
+def match_contract(own: Contract, meaning: Meaning, earlier: Sequence[Established], new_contract: bool) -> Contract:
     """The contract that a family is released under: one of the `earlier` if it fits, or else a new one if allowed.
 
     `earlier` are those of the model's contracts that differ from `own` in their marks at most, newest first.
@@ -90,7 +90,7 @@ def _differences(meaning: Meaning, contract: Established, suspect: set[str]) -> 
 
 
 def _evidence(meaning: Meaning, contract: Established) -> tuple[bool, int, int, bool]:
-    """For choosing among contracts that all fit, since their releases say too little to rule each other out."""
+    """A sort key for how well a family matches a contract, to choose among several that it does not contradict."""
     placed = {each for names in contract.ordered_names for each in enumerate(names)}
     marks = marks_of(contract.contract)
     return (

@@ -11,7 +11,7 @@ from shrinkship_registry import meaning
 from shrinkship_registry.admin.releases import Draft, Pin, ReleaseInfo
 from shrinkship_registry.admin.rollouts import Rollout
 from shrinkship_registry.publishing import precedence
-from shrinkship_registry.publishing.contract_matching import Established, settle
+from shrinkship_registry.publishing.contract_matching import Established, match_contract
 from shrinkship_registry.publishing.signers import signers_of
 from shrinkship_registry.records import FamilyRecord
 from shrinkship_registry.registry import Registry
@@ -29,9 +29,11 @@ def as_released(
     for each in reversed(releases):
         if meaning.declared(each.family.contract) == meaning.declared(family.contract):
             siblings[each.contract].append(each)
-    earlier = [_established(family, precedence.by_weight(each, rollouts), read) for each in siblings.values()]
+    earlier = [_established(family, precedence.by_precedence(each, rollouts), read) for each in siblings.values()]
     may_be_new = draft.new_contract or not releases
-    return replace(family, contract=settle(family.contract, meaning.meaning_of(family, read), earlier, may_be_new))
+    return replace(
+        family, contract=match_contract(family.contract, meaning.meaning_of(family, read), earlier, may_be_new)
+    )
 
 
 def pin(registry: Registry, model: str, release: int | None) -> Pin:
@@ -63,7 +65,7 @@ def default_contracts(registry: Registry) -> dict[str, str]:
 
 
 def _established(family: FamilyRecord, releases: Sequence[ReleaseInfo], read: meaning.Reader) -> Established:
-    """`releases` are one contract's, by weight. Those from before this check may disagree, and the first decides."""
+    """What one contract's `releases` have fixed. Those of 0.1.0 were unchecked and may disagree, so the first wins."""
     contract = releases[0].family.contract
     files = {
         kind: (each.number, file) for each in releases[::-1] for kind, file in meaning.list_files(each.family).items()

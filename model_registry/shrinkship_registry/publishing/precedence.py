@@ -1,4 +1,4 @@
-"""What a model's rollouts say about its releases: which count most, which are retried, and what to pin. No I/O."""
+"""Which releases and contracts come first, given the rollouts: in checks, for a retry, and for a new app. No I/O."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,7 @@ from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import Rollout
 
 
-def by_weight(releases: Sequence[ReleaseInfo], rollouts: Sequence[Rollout]) -> list[ReleaseInfo]:
+def by_precedence(releases: Sequence[ReleaseInfo], rollouts: Sequence[Rollout]) -> list[ReleaseInfo]:
     """Those on offer first and withdrawn ones last, and otherwise the newest first."""
     offered, withdrawn = _offered(rollouts), _withdrawn(rollouts)
     return sorted(releases, key=lambda each: (each.number not in offered, each.number in withdrawn, -each.number))
@@ -25,9 +25,9 @@ def current(contracts: Mapping[int, str], rollouts: Sequence[Rollout], contract:
 
 
 def is_overtaken(release: ReleaseInfo, releases: Sequence[ReleaseInfo], rollouts: Sequence[Rollout]) -> bool:
-    """Whether some devices would not take this release, but would take its family under a new number.
+    """Whether some devices would refuse this release, as withdrawn or too old, but take its family under a new number.
 
-    Publishing that family is then no retry, but the way back to it.
+    Publishing that family again then makes a new release, and is not treated as a retry.
     """
     tiers = [tier for each in rollouts if each.contract == release.contract for tier in each.tiers]
     floors = [each.min_release for each in releases if each.contract == release.contract]
@@ -46,7 +46,7 @@ def default_contract(contracts: Mapping[int, str], rollouts: Sequence[Rollout]) 
 
 
 def contract_to_pin(contracts: Mapping[int, str], rollouts: Sequence[Rollout]) -> str:
-    """`default_contract`, unless a later one is part of the way out: either might then be the one that is meant."""
+    """`default_contract`. It raises if a newer contract is partly rolled out, since the app could be for either."""
     contract, live = default_contract(contracts, rollouts), _live(contracts, rollouts)
     if live and live[0].contract != contract:
         served = next(each for each in live if each.contract == contract)

@@ -23,7 +23,7 @@ def signers_in(signed: bytes) -> set[str]:
 
 
 def signers_of(registry: Registry, release: ReleaseInfo) -> set[str]:
-    """Those that signed it again too. There are none if its manifest is lost."""
+    """The ids of the keys on a release's current envelope. There are none if its manifest is lost."""
     signed = registry.public.read(release.manifest)
     return signers_in(signed) if signed else set()
 

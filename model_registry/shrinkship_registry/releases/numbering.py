@@ -17,12 +17,12 @@ SPENT_SETTING = "spent_releases"
 
 
 def numbers_to_skip(age: timedelta) -> int:
-    """This grows with the backup's age, so that a second restore of it also passes what followed the first."""
+    """How many numbers a restore skips. It grows with the backup's age, so a second restore also passes the first's."""
     return MARGIN + max(age // timedelta(minutes=1), 0)
 
 
 def spent_numbers(connection: Connection) -> int:
-    """No new release may have a number up to this. It binds every model: the backup may not know them all."""
+    """The highest number that a restore has skipped. It applies to every model, as the backup may not know them all."""
     return int(connection.scalar(select(tables.settings.c.value).filter_by(name=SPENT_SETTING)) or 0)
 
 

@@ -1,4 +1,4 @@
-"""Stored rollouts. Every change goes through `_swap`."""
+"""Reading and changing the stored rollouts. Every change is one compare-and-swap, in `_swap`."""
 
 from datetime import UTC, datetime
 
@@ -87,10 +87,10 @@ def made_already(registry: Registry, model: str, request: ChangeRequest, actor: 
 
 def stop_candidate(registry: Registry, rollout: Rollout, tier: str, why: str, *, withdraw: bool) -> Rollout:
     """Pause or withdraw a tier's candidate for the guard, unless the tier has changed since `rollout` was read."""
-    [judged] = transitions.named(rollout.tiers, tier)
+    [checked] = transitions.named(rollout.tiers, tier)
     for _ in range(_ATTEMPTS):
         old = _of_contract(registry, rollout.model, rollout.contract)
-        if judged not in old.tiers:
+        if checked not in old.tiers:
             break
         new = replace(old, tiers=transitions.stop(old.tiers, tier, why, withdraw))
         plan = Preview(old, changes.stamped(old, new), changes.describe(old, new))
@@ -132,7 +132,7 @@ def target(registry: Registry, model: str, request: ChangeRequest) -> Rollout:
 
 
 def _releases_for(registry: Registry, old: Rollout, change: Change) -> changes.Releases:
-    """Those that the change can depend on, which are few however long the model's past is."""
+    """The releases that a change can depend on. They are few, however many the model has."""
     table, named = tables.releases, getattr(change, "release", None)
     conditions = [table.c.contract == old.contract]
     if named or not isinstance(change, Deny):  # a denial for every release may name any release's variant

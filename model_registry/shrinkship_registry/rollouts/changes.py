@@ -48,6 +48,7 @@ def changed(old: Rollout, change: Change, releases: Releases) -> Rollout:
 
 
 def is_stale(old: Rollout, change: Change, seen: int) -> bool:
+    """Whether to refuse a change that was made from the revision `seen`, because it could undo a later one."""
     if seen > old.revision:
         return True
     return changed_since(old, change, seen) and type(change) is not wire.Deny  # a new denial undoes nobody's work
@@ -61,7 +62,7 @@ def changed_since(old: Rollout, change: Change, seen: int) -> bool:
 
 
 def stamped(old: Rollout, new: Rollout) -> Rollout:
-    """`new` as the next revision. A change to any rule may move devices, so it counts for every tier."""
+    """`new` with the next revision number, also on each tier that changed. A change of rules changes every tier."""
     revision, same_rules = old.revision + 1, old.rules == new.rules
     tiers = (each if same_rules and each in old.tiers else replace(each, revision=revision) for each in new.tiers)
     return replace(new, revision=revision, tiers=tuple(tiers))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.offer import MAX_DENIED
 from shrinkship_bridge.protocol.profile import slug
-from shrinkship_registry.admin.rollouts import Denial, Deny, bare
+from shrinkship_registry.admin.rollouts import Denial, Deny, normalized
 
 Denials = tuple[Denial, ...]
 
@@ -31,7 +31,7 @@ def allow(denials: Denials, change: Deny, variants: Collection[str]) -> Denials:
 
 
 def _key(denial: Denial) -> tuple[object, ...]:
-    return denial.variant, denial.release, bare(denial.chip or ""), bare(denial.os or "")
+    return denial.variant, denial.release, normalized(denial.chip or ""), normalized(denial.os or "")
 
 
 def _denial(change: Deny, variants: Collection[str]) -> Denial:
@@ -49,7 +49,7 @@ def _denial(change: Deny, variants: Collection[str]) -> Denial:
 
 
 def _chip(text: str) -> str:
-    if not bare(text):
+    if not normalized(text):
         raise InputError(f"{text!r} is no chip's name")
     return slug(text)
 

@@ -35,7 +35,7 @@ def fingerprint(change: Change) -> str:
 
 
 def extended(history: History, entry: Entry) -> History:
-    """The audit log has every change in full."""
+    """The latest entries, with `entry` added and shortened. The audit log has every change in full."""
     detail = textwrap.shorten(entry.detail, _MAX_DETAIL, placeholder=" ...")
     return (*history, replace(entry, detail=detail))[-_KEPT:]
 

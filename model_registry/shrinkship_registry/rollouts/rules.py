@@ -72,9 +72,9 @@ def _with_rules(rollout: Rollout, rules: Sequence[Tier]) -> Rollout:
 
 
 def _withdrawals_brought(old: Rollout, rules: Sequence[Tier]) -> dict[Tier | None, set[int]]:
-    """For each new tier, or for none, the withdrawals in the tiers that its devices come from.
+    """For each new tier, and for None (no tier), the withdrawals in the tiers that its devices come from.
 
-    A device that moves may not have heard of them yet, and an offer that leaves one out pardons the release.
+    A device that moves may not have heard of them yet, and an offer that leaves one out lets the release run again.
     """
     withdrawn = {None: old.left_withdrawn} | {each.rule: each.withdrawn for each in old.tiers}
     brought: dict[Tier | None, set[int]] = defaultdict(set)
@@ -84,7 +84,7 @@ def _withdrawals_brought(old: Rollout, rules: Sequence[Tier]) -> dict[Tier | Non
 
 
 def _predecessor(tiers: Tiers, rule: Tier) -> TierRollout:
-    """The tier whose history a new rule takes over: its namesake, or the one that its least devices were in."""
+    """The tier whose history a new rule takes over: the one with its name, or that which held its weakest devices."""
     namesakes = [each for each in tiers if each.rule.name == rule.name]
     held = [each for each in tiers if each.rule.min_ram_mb <= rule.min_ram_mb and each.rule.min_speed <= rule.min_speed]
     return (namesakes or held or tiers[:1])[-1]

@@ -67,7 +67,7 @@ def set_guard(tiers: Tiers, on: bool, tier: str | None) -> Tiers:
 
 
 def stop(tiers: Tiers, tier: str, why: str, withdrawing: bool) -> Tiers:
-    """The guard's step."""
+    """Pause or withdraw a tier's candidate for the guard, and record why."""
 
     def stopped(state: TierRollout) -> TierRollout:
         state = replace(state, paused=True, stopped=why, stopped_release=state.candidate, reverted=withdrawing)
@@ -118,7 +118,7 @@ def _cohorts(percent: float) -> int:
 def _meant(chosen: Tiers) -> int:
     """The release that a rollback means, if it names none.
 
-    It never goes a second step back: two people who answer one alarm, or a person and the guard, mean one release.
+    It refuses to go a second step back: two people who answer one alarm, or a person and the guard, mean one release.
     """
     offered = [each.candidate for each in chosen if each.candidate] or [each.stable for each in chosen if each.stable]
     if not offered:
@@ -159,7 +159,7 @@ def _offer(state: TierRollout, release: int, cohorts: int, min_releases: MinRele
 
 
 def _objection(state: TierRollout, release: int) -> str | None:
-    """The decision of someone else's that offering `release` would undo."""
+    """Why offering `release` needs `force`: the pause, withdrawal, candidate or guard's stop that it would undo."""
     name = state.rule.name
     if state.stopped_release == release:
         return _guard_stop(state)

@@ -162,7 +162,7 @@ class FolderBlobs(Blobs):
 
 
 def checked_name(sha256: str) -> str:
-    """This is what keeps a request for a public file out of the private ones."""
+    """Refuse a name that is not a SHA-256. A path such as "../private/x" would otherwise reach the private files."""
     if not SHA256.fullmatch(sha256):
         raise InputError("a file's name is its SHA-256, as 64 hex digits in lower case")
     return sha256

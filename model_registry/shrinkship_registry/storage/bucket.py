@@ -155,7 +155,7 @@ class BucketBlobs(Blobs):
             return self.client.generate_presigned_url("get_object", self._where(sha256), URL_LIFE_S)
 
     def check_presigning(self) -> None:
-        """boto3 follows a bucket to its region, so publishing would work. A link that is signed for another fails."""
+        """Refuse a wrong region. boto3 follows the redirect, so publishing would work while devices' links failed."""
         if not self._at_amazon:
             return
         try:
@@ -173,7 +173,7 @@ class BucketBlobs(Blobs):
             )
 
     def _first_part_at(self, upload: dict[str, Any]) -> datetime | None:
-        """SeaweedFS does not say when an upload began."""
+        """When an upload's first part arrived, for a store such as SeaweedFS that does not say when it began."""
         parts = self.client.list_parts(**upload, MaxParts=1).get("Parts")
         return parts[0]["LastModified"] if parts else None
 

@@ -47,7 +47,7 @@ def connect(location: Location) -> Engine:
 
 
 def make_engine(location: Location) -> Engine:
-    """It migrates nothing, but makes SQLite's file if there is none."""
+    """The location's engine, with no migration. It makes SQLite's file if there is none."""
     if not location.database:
         return _sqlite_engine(location.sqlite_file)
     with needs_extra("postgres"):
@@ -56,7 +56,7 @@ def make_engine(location: Location) -> Engine:
 
 
 def first_line(error: DBAPIError) -> str:
-    """After it a database may quote rows."""
+    """The first line of a database's error. Later lines may quote rows, which must not reach a log."""
     return str(error.orig).partition("\n")[0]
 
 
@@ -66,7 +66,7 @@ def known_schemas() -> list[str]:
 
 
 def migrate(connection: Connection, schema: str = "head") -> None:
-    """The caller holds `lock_schema`."""
+    """Upgrade the tables to `schema`. The caller holds `lock_schema`."""
     with _ALEMBIC:
         command.upgrade(_alembic_config(connection), schema)
 
@@ -81,7 +81,7 @@ def lock_schema(connection: Connection) -> None:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
 
 
-def hold_moment(connection: Connection) -> None:
+def begin_snapshot_read(connection: Connection) -> None:
     """Begin a transaction that reads the database as it is now, for however long that takes."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("BEGIN")
@@ -118,19 +118,19 @@ def add_totals(
 
 
 def add_counts(connection: Connection, table: Table, counts: Mapping[Any, int]) -> None:
-    """`counts` is by the table's key. They go in key order, so that two writers lock rows in the same order."""
+    """Add `counts`, which is by the table's key. Rows are locked in key order, so that two writers cannot deadlock."""
     rows = [dict(zip(table.c.keys(), (*key, counts[key]), strict=True)) for key in sorted(counts)]
     add_totals(connection, table, rows)
 
 
-def hold_rows(connection: Connection, table: Table, rows: Rows) -> Sequence[Row[*tuple[Any, ...]]]:
+def lock_rows(connection: Connection, table: Table, rows: Rows) -> Sequence[Row[*tuple[Any, ...]]]:
     """The stored rows with these rows' keys, inserted if need be, and locked until the transaction ends."""
     unchanged = {column.name: column for column in table.c if not column.primary_key}
     insert = _insert(connection, table).on_conflict_do_update(index_elements=list(table.primary_key), set_=unchanged)
     return connection.execute(insert.returning(*table.c), rows).all()
 
 
-def forget_history(engine: Engine) -> None:
+def truncate_wal(engine: Engine) -> None:
     """Empty SQLite's write-ahead log, which still holds rows that were deleted, and earlier states of the sums."""
     if engine.dialect.name == "sqlite":
         with engine.connect() as connection:

@@ -14,8 +14,8 @@ class UnknownOutcomeError(Exception):
 
 
 @contextmanager
-def telling_outcome() -> Iterator[None]:
-    """An error leaves the block unchanged only if this thread has sent no COMMIT in it."""
+def detecting_commit() -> Iterator[None]:
+    """Turn an error into `UnknownOutcomeError` if this thread has sent a COMMIT inside the block."""
     _committed.set(False)
     try:
         yield

@@ -56,7 +56,9 @@ def make_engine(url: str) -> Engine:
         pool_timeout=POOL_WAIT_S,
         pool_pre_ping=True,
     )
-    event.listen(engine, "do_connect", lambda _dialect, _record, args, options: _Impatient.connect(*args, **options))
+    event.listen(
+        engine, "do_connect", lambda _dialect, _record, args, options: _WatchedConnection.connect(*args, **options)
+    )
     event.listen(engine, "connect", _prepare)
     event.listen(engine, "begin", _set_for_transaction)
     event.listen(engine, "reset", _restore_timeouts)
@@ -65,16 +67,17 @@ def make_engine(url: str) -> Engine:
 
 
 def lift_timeouts(connection: Connection) -> None:
-    """For a migration or a backup, until its transaction ends."""
+    """Turn off the timeouts until the transaction ends, for a migration or a backup."""
     connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
     connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
-    cast(_Impatient, connection.connection.dbapi_connection).lifted = True
+    cast(_WatchedConnection, connection.connection.dbapi_connection).lifted = True
 
 
-class _Impatient(psycopg.Connection[Any]):
-    """A server that is frozen keeps none of its timeouts, and its kernel still answers keepalives.
+class _WatchedConnection(psycopg.Connection[Any]):
+    """A connection that gives up on a silent server.
 
-    Without this, the threads that read the rollouts and write reports would wait for it even after a failover.
+    A frozen server enforces none of its timeouts, and its kernel still answers keepalives. Without this, the threads
+    that read the rollouts and write reports would wait for it even after a failover.
     """
 
     statement_s, lifted = 0.0, False
@@ -113,11 +116,11 @@ def _in_code_point_order(kind: String, compiler: Any, **options: Any) -> str:
     return f'{name} COLLATE "C"' if isinstance(options.get("type_expression"), Column) else name
 
 
-def _restore_timeouts(connection: _Impatient, *_: object) -> None:
+def _restore_timeouts(connection: _WatchedConnection, *_: object) -> None:
     connection.lifted = False
 
 
-def _prepare(connection: _Impatient, _record: object) -> None:
+def _prepare(connection: _WatchedConnection, _record: object) -> None:
     connection.adapters.register_loader("numeric", _PlainNumber)
     # A pooler greets each client with a process id of its own making.
     [(process,)] = connection.execute("SELECT pg_backend_pid()")
@@ -135,12 +138,12 @@ def _prepare(connection: _Impatient, _record: object) -> None:
 
 
 def _set_for_transaction(connection: Connection) -> None:
-    if settings := cast(_Impatient, connection.connection.dbapi_connection).at_each_begin:
+    if settings := cast(_WatchedConnection, connection.connection.dbapi_connection).at_each_begin:
         connection.exec_driver_sql(settings)
 
 
 def _refuse_value(context: ExceptionContext) -> Exception | None:
-    """Trying again would not help, so this must not look like an outage."""
+    """Turn a value that PostgreSQL refuses into an InputError. As a 503, it would be retried for ever."""
     if isinstance(context.original_exception, psycopg.DataError):
         return InputError("the database cannot hold a value: a number is too large, or text too long or with a NUL")
     return None

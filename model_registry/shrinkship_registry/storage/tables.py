@@ -189,7 +189,7 @@ class_changes = Table(
     Column("total", BigInteger, nullable=False),
 )
 
-# The cells of closed days. `field/rollups.py` gives the layout, and `field/sheets.py` the form of `data`.
+# The cells of closed days. `field/rollups.py` gives the layout, and `field/packed_cells.py` the form of `data`.
 sheets = Table(
     "sheets",
     metadata,

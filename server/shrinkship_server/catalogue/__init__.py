@@ -11,7 +11,7 @@ from shrinkship_bridge.protocol.basics import File
 from shrinkship_bridge.protocol.offer import Patch
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import Rollout
-from shrinkship_registry.change_counters import Marks, read_marks
+from shrinkship_registry.change_counters import ChangeCounters, read_counters
 from shrinkship_registry.errors import BusyError
 from shrinkship_registry.field.sums import class_trials
 from shrinkship_registry.registry import Registry
@@ -20,16 +20,16 @@ from shrinkship_registry.releases.patch_routes import cheapest_routes
 from shrinkship_registry.releases.patches import read_patches
 from shrinkship_registry.rollouts import read_rollouts
 from shrinkship_registry.storage.database import DatabaseFailure
-from shrinkship_server.catalogue.offer_cache import Edition, next_edition
+from shrinkship_server.catalogue.offer_cache import VersionedContract, next_version
 from shrinkship_server.monitoring import metrics
-from shrinkship_server.selection.class_estimates import Lessons, learn, with_earlier
+from shrinkship_server.selection.class_estimates import ClassEstimates, estimate_classes, with_earlier
 from shrinkship_server.selection.offers import LiveContract, LiveRelease
 
 REFRESH_S = 4.0
 WAIT_S = 10.0
-# Trials never stop coming, and reading them takes longer the more classes of device have sent some.
-FEW_CLASSES, REST_S_A_CLASS = 100, 0.05
-LEARNING_S = 0.5  # of one refresh, after which other releases wait their turn, so that a rollback is not held up
+# Reading a release's trials takes longer the more classes of device sent some, so many classes are read less often.
+FEW_CLASSES, DELAY_S_PER_CLASS = 100, 0.05
+ESTIMATING_S = 0.5  # the most of one refresh that goes on trials, so that reading them does not delay a rollback
 
 _log = logging.getLogger(__name__)
 _Key = tuple[str, int]  # a model and a release
@@ -38,39 +38,45 @@ _Key = tuple[str, int]  # a model and a release
 class Snapshot:
     """What was live at one moment, by (model, contract)."""
 
-    def __init__(self, editions: Mapping[tuple[str, str], Edition]) -> None:
-        self.editions = editions
-        self.live = {key: edition.live for key, edition in editions.items()}
+    def __init__(self, contracts: Mapping[tuple[str, str], VersionedContract]) -> None:
+        self.contracts = contracts
+        self.live = {key: versioned.live for key, versioned in contracts.items()}
 
 
 class _Stored(NamedTuple):
-    mark: int
+    """A release and its patch routes, as read when the model's change counter was `counter`."""
+
+    counter: int
     info: ReleaseInfo
     routes: Mapping[File, tuple[Patch, ...]]
 
 
-class _Learnt(NamedTuple):
-    mark: int
-    lessons: Lessons
-    rests_until: float
+class _Estimated(NamedTuple):
+    """A release's estimates, made when its trial counter was `counter`, and kept at least until `refresh_after`."""
+
+    counter: int
+    estimates: ClassEstimates
+    refresh_after: float
 
 
 @dataclass
 class _Reading:
-    """What one refresh has used. The next one starts from it."""
+    """What one refresh has read. The next one reuses each part whose change counter is still the same."""
 
-    marks: Marks
+    counters: ChangeCounters
     stored: dict[_Key, _Stored] = field(default_factory=dict)
-    learnt: dict[_Key, _Learnt] = field(default_factory=dict)
-    learning_s: float = 0
+    estimated: dict[_Key, _Estimated] = field(default_factory=dict)
+    estimating_s: float = 0
 
 
 class Catalogue:
+    """Holds the latest `Snapshot`. A background task calls `read`, and requests call `current`."""
+
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._lock = threading.Lock()
         self._snapshot: Snapshot | None = None
-        self._last = _Reading(Marks({}, {}))
+        self._last = _Reading(ChangeCounters({}, {}))
         self._try_read()
 
     def current(self) -> Snapshot:
@@ -94,12 +100,12 @@ class Catalogue:
         if not self._lock.acquire(timeout=WAIT_S):
             raise BusyError("an earlier reading of the rollouts has not ended")
         try:
-            reading, editions = _Reading(read_marks(self._registry)), {}
-            old = self._snapshot.editions if self._snapshot else {}
+            reading, contracts = _Reading(read_counters(self._registry)), {}
+            old = self._snapshot.contracts if self._snapshot else {}
             for rollout in read_rollouts(self._registry):
                 key = rollout.model, rollout.contract
-                editions[key] = next_edition(old.get(key), self._load(reading, rollout))
-            self._snapshot, self._last = Snapshot(editions), reading
+                contracts[key] = next_version(old.get(key), self._load(reading, rollout))
+            self._snapshot, self._last = Snapshot(contracts), reading
             metrics.CATALOGUE_READ.set_to_current_time()
         finally:
             self._lock.release()
@@ -114,31 +120,32 @@ class Catalogue:
         releases = {}
         for number in rollout.offered:
             _, info, routes = self._stored(reading, (rollout.model, number))
-            lessons = self._lessons(reading, (rollout.model, number))
+            estimates = self._estimates(reading, (rollout.model, number))
             stable = (each for tier in rollout.tiers for each in (*tier.earlier, tier.stable))
             if before := max((each for each in stable if each and each < number), default=None):
-                lessons = with_earlier(lessons, self._lessons(reading, (rollout.model, before)))
-            releases[number] = LiveRelease(info, routes, lessons)
+                estimates = with_earlier(estimates, self._estimates(reading, (rollout.model, before)))
+            releases[number] = LiveRelease(info, routes, estimates)
         return LiveContract(rollout, releases, self._registry.files_url)
 
     def _stored(self, reading: _Reading, key: _Key) -> _Stored:
-        mark, stored = reading.marks.models.get(key[0], 0), reading.stored.get(key) or self._last.stored.get(key)
-        if stored is None or stored.mark != mark:
+        counter, stored = reading.counters.models.get(key[0], 0), reading.stored.get(key) or self._last.stored.get(key)
+        if stored is None or stored.counter != counter:
             info, patches = read_release(self._registry, *key), read_patches(self._registry, key[0])
             routes = {file: cheapest_routes(file.sha256, patches) for file in info.family.public_files}
-            stored = _Stored(mark, info, routes)
+            stored = _Stored(counter, info, routes)
         reading.stored[key] = stored
         return stored
 
-    def _lessons(self, reading: _Reading, key: _Key) -> Lessons:
-        mark, learnt = reading.marks.trials.get(key, 0), reading.learnt.get(key) or self._last.learnt.get(key)
+    def _estimates(self, reading: _Reading, key: _Key) -> ClassEstimates:
+        counter = reading.counters.trials.get(key, 0)
+        estimated = reading.estimated.get(key) or self._last.estimated.get(key)
         family, started = self._stored(reading, key).info.family, time.monotonic()
-        if learnt is None or (
-            learnt.mark != mark and started >= learnt.rests_until and reading.learning_s < LEARNING_S
+        if estimated is None or (
+            estimated.counter != counter and started >= estimated.refresh_after and reading.estimating_s < ESTIMATING_S
         ):
             trials = class_trials(self._registry, *key)
-            rest_s = max(len(trials) - FEW_CLASSES, 0) * REST_S_A_CLASS
-            learnt = _Learnt(mark, learn(family, trials), started + rest_s)
-            reading.learning_s += time.monotonic() - started if rest_s else 0
-        reading.learnt[key] = learnt
-        return learnt.lessons
+            delay_s = max(len(trials) - FEW_CLASSES, 0) * DELAY_S_PER_CLASS
+            estimated = _Estimated(counter, estimate_classes(family, trials), started + delay_s)
+            reading.estimating_s += time.monotonic() - started if delay_s else 0
+        reading.estimated[key] = estimated
+        return estimated.estimates

@@ -27,7 +27,7 @@ def add_dashboard(app: Flask, registry: Registry, catalogue: Catalogue) -> None:
         raise NotFound("there is no such page")
 
     @app.get("/")
-    def front_door() -> Answer:
+    def home() -> Answer:
         return go_to("models")
 
     app.register_blueprint(site.blueprint)

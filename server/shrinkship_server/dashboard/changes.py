@@ -30,7 +30,7 @@ _KINDS = {kind.__struct_config__.tag: kind for kind in get_args(Change)}
 
 
 class Seen(Struct):
-    """What the page that led here showed: the `revision` of one contract, or `revisions_of` them all."""
+    """The state that the operator last saw: the `revision` of one contract's rollout, or `revisions_of` them all."""
 
     contract: ContractPrefix | None = None
     revision: Count | None = None
@@ -81,12 +81,12 @@ def add_pages(site: Site) -> None:
 
 
 def revisions_of(shown: Sequence[Rollout]) -> str:
-    """For a form in which the choice of release decides the contract."""
+    """The revisions of all of a model's rollouts as one field, for a form in which the release decides the contract."""
     return ".".join(f"{each.contract[:8]}-{each.revision}" for each in shown) or "none"
 
 
 def _read_change(registry: Registry, model: str, action: str) -> ChangeRequest:
-    """An empty field is null: every tier, or no limit."""
+    """The change that the URL describes. An empty field is None, which means every tier, or no limit."""
     kind = _KINDS[action]
     typed = known_fields(_edited_fields(), [*kind.__struct_fields__, *Seen.__struct_fields__])
     change, seen = convert_fields(typed, kind), convert_fields(typed, Seen)
@@ -98,7 +98,7 @@ def _read_change(registry: Registry, model: str, action: str) -> ChangeRequest:
 
 
 def _edited_fields() -> dict[str, list[str]]:
-    """Without those that a form showed and the person left alone, which must not undo someone else's edit."""
+    """The URL's fields, less those that the operator left as the form showed them. Those would undo others' edits."""
     args = request.args
     return {name: args.getlist(name) for name in args if name[:4] != "was_" and args[name] != args.get(f"was_{name}")}
 
@@ -163,7 +163,7 @@ def _page(
 
 
 def _tier_names(rolled_out: Sequence[Rollout], releases: Sequence[ReleaseInfo]) -> list[str]:
-    """A contract's first rollout brings the tiers of its release."""
+    """The tiers that a form can name: those rolled out, and those of releases whose contract has no rollout yet."""
     started = {each.contract for each in rolled_out}
     rules = [each.rules for each in rolled_out] + [
         [*each.family.tiers] for each in releases if each.contract not in started

@@ -15,7 +15,7 @@ from shrinkship_server.selection import explain as explaining
 
 
 class Device(Sketch, frozen=True, kw_only=True):
-    """`runtime` is the only one that the app includes."""
+    """The form's fields. With `runtime`, the app includes only that one."""
 
     runtime: Text | None = None
     contract: ContractPrefix | None = None

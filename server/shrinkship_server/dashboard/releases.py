@@ -46,7 +46,7 @@ def add_pages(site: Site) -> None:
 
 
 def _rules_for(release: ReleaseInfo, rollouts: list[Rollout]) -> tuple[list[Tier], list[Denial]]:
-    """The rollout's rules, unless they would give way to the release's own, and the denials that apply to it."""
+    """The tier rules and denials for a release. No rules means its own, which would replace the rollout's."""
     rollout = next((each for each in rollouts if each.contract == release.contract), None)
     if rollout is None:
         return [], []

@@ -27,7 +27,7 @@ def add_pages(site: Site) -> None:
 
     @site.page("/models/<model>")
     def rollouts(model: Name) -> str:
-        guards = read_guard(registry, model) if user().may("operator") else []  # its counts are of the open day
+        guards = read_guard(registry, model) if user().may("operator") else []  # it counts the open day
         return render_template(
             "rollouts.html",
             rollouts=read_rollouts(registry, model),

@@ -107,7 +107,7 @@ def carried_reason() -> str:
 
 
 def _ask_for_login() -> Answer:
-    """The login leads back to where the person was, and says what was left undone."""
+    """Redirect to the login page, which leads back here and says if a change or a download was not carried out."""
     back = request.full_path.removesuffix("?")
     if request.path.endswith(".csv"):
         referrer = urlsplit(request.referrer or "")

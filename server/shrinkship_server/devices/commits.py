@@ -29,19 +29,24 @@ class Outcome(Enum):
 
 
 class Group:
+    """The reports that will share one transaction."""
+
     def __init__(self) -> None:
         self.tallies: list[Tally] = []
         self.requests, self.outcome = 0, Outcome.UNKNOWN
         self.ended = threading.Event()
 
     def wait(self) -> Outcome:
-        """A transaction that is still running after twice `WAIT_S` may yet commit."""
+        """The outcome. It is UNKNOWN after twice `WAIT_S`, since a transaction that still runs may yet commit."""
         self.ended.wait(2 * WAIT_S)
         return self.outcome
 
 
 class GroupCommit:
-    """`write` raises a storage error only if it has added nothing, and otherwise `UnknownOutcomeError`."""
+    """Writes one group at a time, while the next one fills.
+
+    `write` must raise a storage error only if it has added nothing, and otherwise `UnknownOutcomeError`.
+    """
 
     def __init__(self, write: Callable[[Sequence[Tally]], None]) -> None:
         self._write = write
@@ -50,7 +55,7 @@ class GroupCommit:
         self._crowded = False
 
     def add(self, tallies: Sequence[Tally]) -> Group:
-        """It does not block. The tallies are added once or not at all."""
+        """Put the tallies in the open group, without blocking. They are stored once or not at all."""
         with self._joining:
             if (group := self._open) is None:
                 group = Group()

@@ -1,6 +1,6 @@
-"""Check-ins and reports on the event loop: a thread and Flask's routing cost more than the rest of either.
+"""Check-ins and reports, answered on the event loop, since a thread and Flask's routing would be most of their cost.
 
-Only the usual case is answered here. Anything else goes to the same route in Flask, which words the refusal.
+Only the usual case is answered here. For any other, these return None, and the same route in Flask handles it.
 """
 
 import asyncio

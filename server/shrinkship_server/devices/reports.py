@@ -15,7 +15,7 @@ from shrinkship_registry.field.cells import Tally
 from shrinkship_registry.field.sums import add_tallies, today
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_release
-from shrinkship_registry.storage.outcomes import telling_outcome
+from shrinkship_registry.storage.outcomes import detecting_commit
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.devices.commits import Group, GroupCommit
 from shrinkship_server.devices.tallies import tally
@@ -25,7 +25,10 @@ LOOK_UPS, LOOK_UP_WAIT_S = 2, 10.0
 
 
 class Intake:
-    """If a method raises, nothing was added. A report about an unknown release or variant is dropped by itself."""
+    """Checks reports and hands them to the group commit.
+
+    If a method raises, nothing was added. A report about an unknown release or variant is dropped, and the rest count.
+    """
 
     def __init__(self, registry: Registry, catalogue: Catalogue) -> None:
         self._registry, self._catalogue = registry, catalogue
@@ -38,7 +41,7 @@ class Intake:
         return self._accept(body, self._look_up)
 
     def accept_known(self, body: Reports) -> Group | None:
-        """The same without waiting. It raises KeyError for a release that `accept` has not read."""
+        """Like `accept`, but it never waits. It raises KeyError for a release that `accept` has not yet read."""
         return self._accept(body, self._known)
 
     def _accept(self, body: Reports, release_of: Callable[[str, int], ReleaseInfo | None]) -> Group | None:
@@ -60,7 +63,7 @@ class Intake:
             return self._releases[model, number]
 
     def _look_up(self, model: str, number: int) -> ReleaseInfo | None:
-        """Anyone can report on releases that do not exist, and must not take the connections that a rollback needs."""
+        """Read a few releases at a time, so that reports on invented ones cannot use up the database's connections."""
         with suppress(KeyError):
             return self._known(model, number)
         if not self._turns.acquire(timeout=LOOK_UP_WAIT_S):
@@ -76,5 +79,5 @@ class Intake:
         return release
 
     def _write(self, tallies: Sequence[Tally]) -> None:
-        with telling_outcome():
+        with detecting_commit():
             add_tallies(self._registry, tallies)

@@ -48,14 +48,14 @@ DEVICE_ROUTES = [
 
 
 class Devices:
-    """What the routes in Flask share with their shortcuts."""
+    """The offer cache and the report intake, which the Flask routes share with their fast paths."""
 
     def __init__(self, registry: Registry, catalogue: Catalogue) -> None:
         self._catalogue, self._offers = catalogue, OfferCache()
         self.intake = Intake(registry, catalogue)
 
     def zipped_offer(self, model: str, contract: str, segment: str) -> bytes:
-        return self._offers.zipped(self._catalogue.current().editions.get((model, contract)), segment)
+        return self._offers.zipped(self._catalogue.current().contracts.get((model, contract)), segment)
 
 
 def offer_as_sent(zipped: bytes, accepted: str | None) -> tuple[Headers, bytes]:

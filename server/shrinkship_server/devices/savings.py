@@ -19,7 +19,10 @@ LARGE_OFFER_BYTES = 4000
 def download_totals(
     report: TrialReport, release: ReleaseInfo, live: LiveContract | None, all_bytes: bool
 ) -> dict[str, int]:
-    """`full_bytes` is what the device would have fetched without a patch. Bytes that no install explains are a loss."""
+    """The download measures of a trial. `full_bytes` is what the device would have fetched without a patch.
+
+    Bytes beyond what one install can take, as after retries, count as a negative saving.
+    """
     download = next(each for each in release.downloads if each.variant == report.variant)
     check_in, fetched = _check_in_bytes(release, live, report.profile), report.downloaded_bytes
     manifest = _packed_bytes(release) if all_bytes else release.manifest.size
@@ -34,7 +37,7 @@ def download_totals(
     return {
         "downloads": 1,
         "full_bytes": fetched + saved if saved > 0 else min(fetched, install),
-        "downloaded_bytes": min(fetched, 3 * install),  # anyone can send a report
+        "downloaded_bytes": min(fetched, 3 * install),  # capped, since anyone can forge a report
     }
 
 
@@ -44,7 +47,7 @@ def _offer_key(release: ReleaseInfo, live: LiveContract | None, segment: str) ->
 
 @cached(LRUCache(4096), _offer_key, threading.Lock())
 def _check_in_bytes(release: ReleaseInfo, live: LiveContract | None, segment: str) -> int:
-    """Those of today's offer without any other release, which the device's own offer may not have had."""
+    """The size of today's offer with only this release in it. The device's own offer may have named no other."""
     offer = make_offer(live, parse_profile(segment))
     stable, candidate = (
         each if each and each.release == release.number else None for each in (offer.stable, offer.candidate)
@@ -54,6 +57,6 @@ def _check_in_bytes(release: ReleaseInfo, live: LiveContract | None, segment: st
 
 @cached(LRUCache(256), lambda release: release.manifest, threading.Lock())
 def _packed_bytes(release: ReleaseInfo) -> int:
-    """A little under what the manifest costs a device that holds none, since the signatures are left out."""
+    """The size of the compressed manifest. It is a little under what a device fetches, as it lacks the signatures."""
     manifest = release.family.manifest(release.model, release.number, release.min_release)
     return len(zlib.compress(msgspec.json.encode(manifest), 9))

@@ -15,7 +15,10 @@ from shrinkship_server.selection.offers import LiveContract
 def tally(
     report: Report, release: ReleaseInfo, live: LiveContract | None, day: date, all_bytes: bool = True
 ) -> Tally | None:
-    """What a report adds to the sums, or None if the release has no such variant. `all_bytes` is its request's."""
+    """What a report adds to the sums, or None if the release has no such variant.
+
+    `all_bytes` says that the device's count of bytes includes the check-in and the manifest.
+    """
     profile = parse_profile(report.profile)
     variant = next((each.signed for each in release.family.variants if each.signed.name == report.variant), None)
     if variant is None or report.contract != release.contract:

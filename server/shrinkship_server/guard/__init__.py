@@ -1,4 +1,4 @@
-"""The rollout guard: read the evidence, judge it, and stop a candidate that does harm. It never advances one."""
+"""The rollout guard: it tests a candidate's trials against the stable release's, and stops one that does harm."""
 
 from contextlib import suppress
 
@@ -10,16 +10,16 @@ from shrinkship_registry.field.cells import MIN_REPORTS
 from shrinkship_registry.field.evidence import Evidence, read_evidence
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import require_model
-from shrinkship_server.guard.checks import FIRM_BASELINE, judge
+from shrinkship_server.guard.checks import MIN_BASELINE_TRIALS, find_harm
 
 
 def run_guard(registry: Registry, rollout: Rollout) -> bool:
-    """Judge each guarded candidate, and say whether one was stopped. Any number of processes may do this at once."""
+    """Check each guarded candidate, and say whether one was stopped. Any number of processes may do this at once."""
     stopped = False
     for state in rollout.tiers:
         if not (state.candidate and state.guarded):
             continue
-        finding = judge(*_evidence(registry, rollout, state, state.candidate, state.stable))
+        finding = find_harm(*_evidence(registry, rollout, state, state.candidate, state.stable))
         # Trials still arrive during a pause, and may show that it was not enough. A person's pause becomes the
         # guard's, so that nobody resumes it unawares.
         if finding and (finding.withdraw or not state.stopped):
@@ -54,7 +54,7 @@ def harm_found(registry: Registry, rollout: Rollout, state: TierRollout, release
     if seen.watched and seen.watched.release == release:
         return seen.summary if seen.found_harm else ""
     baseline = max((each for each in (*state.earlier, state.stable) if each and each < release), default=None)
-    finding = judge(*_evidence(registry, rollout, state, release, baseline))
+    finding = find_harm(*_evidence(registry, rollout, state, release, baseline))
     return f"Release {release} {finding.harm}." if finding else ""
 
 
@@ -65,7 +65,7 @@ def _status(state: TierRollout, watched: Evidence, baseline: Evidence | None) ->
             return "paused", f"Paused by the guard: {state.stopped}."
         how = "Withdrawn" if state.reverted else "Rolled back"
         return "withdrawn", f"{how} after the guard found that {state.stopped}."
-    if finding := judge(watched, baseline):
+    if finding := find_harm(watched, baseline):
         if not state.candidate:
             next_step = "It is stable already, so only a person can roll it back"
         else:
@@ -74,7 +74,7 @@ def _status(state: TierRollout, watched: Evidence, baseline: Evidence | None) ->
     off = " The guard is off." if state.candidate and not state.guarded else ""
     if watched.counts.trials < MIN_REPORTS:
         return "waiting", f"Release {release} has {watched.counts.trials} of the {MIN_REPORTS} trials needed.{off}"
-    if baseline is None or baseline.counts.trials < FIRM_BASELINE:
+    if baseline is None or baseline.counts.trials < MIN_BASELINE_TRIALS:
         return "clear", f"No harm is shown in release {release}, with few or no trials to compare it with.{off}"
     return "clear", f"Release {release} is not shown to be worse than release {baseline.counts.release}.{off}"
 

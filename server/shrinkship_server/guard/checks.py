@@ -13,10 +13,12 @@ from shrinkship_registry.field.cells import MIN_REPORTS, percentile_ms
 from shrinkship_registry.field.evidence import Evidence
 from shrinkship_server.guard.e_values import Rate, above_baseline, above_limit
 
-PROOF = math.log(200)  # a candidate that sits exactly on a test's margin ever fails it once in 200 rollouts at most
-SUSPICION = math.log(12)  # the margin keeps an equal candidate under 1 in 100, which the benchmark measures
-FIRM_BASELINE = 200  # trials; against fewer, the fixed limits hold too
-_UNSEEN = 0.01  # added to those limits, for what so few trials of the stable release may have missed
+# Thresholds on the log e-value. A candidate exactly on a test's margin reaches the first in 1 rollout of 200 at most.
+STRONG_EVIDENCE = math.log(200)
+# With the margin, a candidate that equals the stable release reaches this in under 1 of 100 (`benchmarks.guard`).
+WEAK_EVIDENCE = math.log(12)
+MIN_BASELINE_TRIALS = 200  # with fewer trials of the stable release than this, the fixed limits apply too
+_LIMIT_MARGIN = 0.01  # added to those limits, for a rate that so few trials of the stable release may have missed
 SLOWER = 1.1
 # The share of stable's devices beyond each cut: half for a general slowdown, and a twentieth for one on a few phones.
 _TAILS = {0.5: "the typical device", 0.05: "the slowest devices"}
@@ -25,9 +27,10 @@ _BEYOND_CUT = 5  # a speed class is compared once this many of stable's trials l
 
 @dataclass(frozen=True)
 class Finding:
-    """`harm` has no figures. Every role reads `why`, so its figures are rounded and it has no count of the open day.
+    """A harm in a candidate: in a few words (`harm`), with figures (`why`), and whether to `withdraw` or only pause.
 
-    Give it out once only: two readings of it could show what one report changed.
+    Every role can read `why`, so its figures are rounded and it has no count of the open day. Publish it only once: the
+    difference between two versions could show what one device reported.
     """
 
     harm: str
@@ -37,9 +40,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class _Check:
-    """A candidate may have `times` the stable release's rate `plus` a margin, or `limit` if that rate is unknown.
+    """One rate that the guard tests.
 
-    It is paused at the evidence `pause_at`, and withdrawn at `withdraw_at`.
+    A candidate may have `times` the stable release's rate `plus` a margin, or `limit` if that rate is unknown. It is
+    paused once the log e-value reaches `pause_at`, and withdrawn at `withdraw_at`.
     """
 
     harm: str
@@ -48,8 +52,8 @@ class _Check:
     times: float = 1.2
     plus: float = 0.001
     limit: float = 0.01
-    pause_at: float = PROOF
-    withdraw_at: float = PROOF
+    pause_at: float = STRONG_EVIDENCE
+    withdraw_at: float = STRONG_EVIDENCE
 
     def rate(self, counts: TrialCounts) -> Rate:
         return Rate(self.count(counts), counts.trials)
@@ -68,9 +72,9 @@ class _Check:
 
 _CHECKS = (
     # Crashes are reported late, and a pause can be undone, so they get nearly all of the allowance for false alarms.
-    _Check("crashes too often", "crashed in", lambda each: each.crashed, pause_at=SUSPICION),
+    _Check("crashes too often", "crashed in", lambda each: each.crashed, pause_at=WEAK_EVIDENCE),
     _Check("is broken too often", "did not load or was wrong in", lambda each: each.broken),
-    # Missed budgets get a wide margin: the device goes on to another variant, and selection learns to skip the first.
+    # Missed budgets get a wide margin: the device goes on to another variant, and trials demote the first.
     _Check(
         "passes too few trials",
         "failed",
@@ -83,14 +87,14 @@ _CHECKS = (
 )
 
 
-def judge(candidate: Evidence, stable: Evidence | None) -> Finding | None:
-    """The gravest harm that the evidence shows. It may be asked after every report, for as long as one likes."""
+def find_harm(candidate: Evidence, stable: Evidence | None) -> Finding | None:
+    """The worst harm that the trials show, if any. Asking after every report does not raise the false alarm rate."""
     if candidate.counts.trials < MIN_REPORTS:
         return None
     if stable is None or stable.counts.trials < MIN_REPORTS:
         return _over_limit(candidate.counts, None)
     finding = _worse_rate(candidate.counts, stable.counts) or _slower(candidate, stable)
-    if finding or stable.counts.trials >= FIRM_BASELINE:
+    if finding or stable.counts.trials >= MIN_BASELINE_TRIALS:
         return finding
     return _over_limit(candidate.counts, stable.counts)
 
@@ -106,11 +110,11 @@ def _worse_rate(candidate: TrialCounts, stable: TrialCounts) -> Finding | None:
 
 
 def _over_limit(candidate: TrialCounts, stable: TrialCounts | None) -> Finding | None:
-    """This only pauses: nothing shows that devices would be better off on another release."""
+    """Test against the fixed limits. This only pauses, as nothing shows that another release would be better."""
     for check in _CHECKS:
         if stable and check.share(stable) >= check.limit:
             continue  # the stable release seems to do it too
-        limit = check.limit + (_UNSEEN if stable else 0)
+        limit = check.limit + (_LIMIT_MARGIN if stable else 0)
         if above_limit(check.rate(candidate), limit) >= check.pause_at:
             why = (
                 f"{check.describe(candidate)}; the limit is {limit:.0%} while there are too few trials of a stable "
@@ -121,7 +125,7 @@ def _over_limit(candidate: TrialCounts, stable: TrialCounts | None) -> Finding |
 
 
 def _slower(candidate: Evidence, stable: Evidence) -> Finding | None:
-    """Each device is compared with stable's devices of its own speed class, so it does not matter who updates first."""
+    """Test for a slowdown within each speed class, so that a candidate is not blamed if slow phones update first."""
     margin = PER_OCTAVE * math.log2(SLOWER)
     for tail, who in _TAILS.items():
         classes = [
@@ -134,9 +138,9 @@ def _slower(candidate: Evidence, stable: Evidence) -> Finding | None:
             continue
         cuts = np.array([_cut(before, tail) for _, before in classes])
         beyond = sum(_beyond(times, cut + margin) for (times, _), cut in zip(classes, cuts, strict=True))
-        # The cuts are estimates. Weighed as the candidate's devices are, they are worth this many of stable's trials.
-        worth = 1 / np.sum((sizes / devices) ** 2 / [before.sum() for _, before in classes])
-        if above_baseline(Rate(beyond, devices), Rate(tail * worth, worth)) >= PROOF:
+        # The cuts are estimates too. This is their effective sample size, under the candidate's mix of speed classes.
+        effective = 1 / np.sum((sizes / devices) ** 2 / [before.sum() for _, before in classes])
+        if above_baseline(Rate(beyond, devices), Rate(tail * effective, effective)) >= STRONG_EVIDENCE:
             shift = np.average([_cut(times, tail) for times, _ in classes] - cuts, weights=sizes)
             percent = 5 * round(20 * (max(2 ** (shift / PER_OCTAVE), SLOWER) - 1))
             why = (
@@ -148,7 +152,7 @@ def _slower(candidate: Evidence, stable: Evidence) -> Finding | None:
 
 
 def _cut(histogram: NDArray[np.int64], tail: float) -> float:
-    """The position on the bucket scale beyond which a share of the histogram lies."""
+    """The quantile above which the share `tail` of a histogram lies, as a position on the bucket scale."""
     return PER_OCTAVE * math.log2(percentile_ms(histogram, 100 * (1 - tail)) / bucket_ms(0))
 
 

@@ -1,7 +1,7 @@
-"""Around every request: who answers it, the limit on how many of its kind are under way, and the count of answers.
+"""Admission control: which threads answer each kind of request, and how many of a kind may be under way.
 
-Each kind has threads of its own, so one that waits for the database or the disk holds up no other. None waits for a
-client, except those of `transfer`, of which uploads may hold only half.
+Each kind has threads of its own, so one that waits for the database or the disk holds up no other. Only the `transfer`
+threads wait for a client, and uploads may hold only half of them.
 """
 
 import functools
@@ -34,7 +34,7 @@ _BLOBS = "/v1/admin/blobs/"
 
 _log = logging.getLogger(__name__)
 
-Shortcut = Callable[[Request], Awaitable[Answer | None]]
+FastPath = Callable[[Request], Awaitable[Answer | None]]
 
 
 def kind_of(method: str, path: str) -> str:
@@ -52,10 +52,10 @@ def kind_of(method: str, path: str) -> str:
 
 
 class Admission:
-    """A kind's shortcut answers on the event loop, or returns None to leave the request to the app."""
+    """The handler of every request. It tries the kind's fast path on the event loop, and then the app on a thread."""
 
-    def __init__(self, gateway: Gateway, shortcuts: Mapping[str, Shortcut], connections: int) -> None:
-        self._gateway, self._shortcuts = gateway, shortcuts
+    def __init__(self, gateway: Gateway, fast_paths: Mapping[str, FastPath], connections: int) -> None:
+        self._gateway, self._fast_paths = gateway, fast_paths
         self._threads = {kind: ThreadPoolExecutor(count, kind) for kind, count in THREADS.items()}
         self._under_way, self._limit = Counter[str](), connections // 4
 
@@ -69,7 +69,7 @@ class Admission:
         else:
             self._under_way[kind] += 1
             try:
-                answer = await self._shortcuts[kind](request) if kind in self._shortcuts else None
+                answer = await self._fast_paths[kind](request) if kind in self._fast_paths else None
                 if answer is None:
                     streams = not request.complete or request.path.startswith(_BLOBS)
                     answer = await self._gateway.answer(

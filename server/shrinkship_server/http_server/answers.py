@@ -21,7 +21,7 @@ class FilePart(NamedTuple):
 
 
 class Answer:
-    """One with `bytes` for a body can be sent many times. With any other, `headers` must give its length."""
+    """An HTTP response. With a `bytes` body it can be sent many times. With any other, `headers` give the length."""
 
     __slots__ = ("body", "head", "status")
 
@@ -35,5 +35,5 @@ class Answer:
 
 
 def refusal(status: int, cause: str) -> Answer:
-    """In the form of the app's own."""
+    """An error response, with the same JSON body as the Flask app's."""
     return Answer(status, [JSON, RETRY_AFTER] if status == 503 else [JSON], msgspec.json.encode(Problem(cause)))

@@ -1,4 +1,4 @@
-"""A client's socket, and how far the client has fallen behind the least rate that the server accepts."""
+"""A client's socket, and its lag: how far the client has fallen behind the minimum transfer rate."""
 
 import asyncio
 import os
@@ -33,7 +33,7 @@ class Channel:
         sock.setblocking(False)
         with suppress(OSError):  # macOS refuses options once the client has gone
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            # Or the kernel would take megabytes of each stalled download, and hide the progress of a slow one.
+            # Otherwise the kernel buffers megabytes of each stalled download, and hides the progress of a slow one.
             sock.setsockopt(socket.IPPROTO_TCP, _NOTSENT_LOWAT, _UNSENT_BYTES)
 
     @property
@@ -41,7 +41,7 @@ class Channel:
         return self._waiter is not None and not self._waiter.done()
 
     def lag_s(self, now: float) -> float:
-        """Only while `waiting`."""
+        """The client's lag at `now`. It is valid only while `waiting`."""
         return now - self._behind_since
 
     def restart(self) -> None:
@@ -84,7 +84,7 @@ class Channel:
         await turn
 
     def send_last(self, data: bytes) -> None:
-        """What the socket takes at once, before it is closed."""
+        """Send as much as the socket takes without waiting, just before it is closed."""
         with suppress(OSError):
             self._socket.send(data)
 
@@ -98,7 +98,7 @@ class Channel:
                 return
 
     def discard_unsent(self) -> None:
-        """Or the kernel would go on offering it for minutes after `close`."""
+        """Make `close` reset the connection, or the kernel would go on trying to send its buffer for minutes."""
         with suppress(OSError):
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 

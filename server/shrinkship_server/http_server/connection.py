@@ -85,14 +85,14 @@ class Connection:
         return data[:size]
 
     async def _exchange(self) -> bool:
-        """Whether the connection stays open."""
+        """Read one request and answer it. Returns whether the connection stays open."""
         try:
             request = await self._read_request()
         except ClientDisconnected:
             return False
         except RequestTimeout:
             if not self.idle:
-                self.channel.send_last(whole(_TIMED_OUT))
+                self.channel.send_last(closing_bytes(_TIMED_OUT))
             return False
         except HTTPException as error:
             request, answer = Request(), refusal(error.code or 400, error.description or error.name)
@@ -161,8 +161,8 @@ class Connection:
             raise
 
 
-def whole(answer: Answer) -> bytes:
-    """A refusal as the last bytes of a connection."""
+def closing_bytes(answer: Answer) -> bytes:
+    """The bytes of a refusal that closes the connection."""
     assert isinstance(answer.body, bytes)
     return _head(answer, _CLOSE) + answer.body
 

@@ -10,7 +10,7 @@ from time import monotonic
 
 from shrinkship_server.http_server.answers import refusal
 from shrinkship_server.http_server.channel import MIN_RATE, Channel
-from shrinkship_server.http_server.connection import Connection, Handler, PipelineTurns, whole
+from shrinkship_server.http_server.connection import Connection, Handler, PipelineTurns, closing_bytes
 from shrinkship_server.monitoring import metrics
 
 MAX_CONNECTIONS = 8192
@@ -24,7 +24,10 @@ _log = logging.getLogger(__name__)
 
 
 def connection_limit() -> int:
-    """It first raises the soft limit on open files, which is often 1,024. A download takes two."""
+    """How many connections fit the limit on open files, at two files for a download.
+
+    It first raises the soft limit, which is often only 1,024.
+    """
     wanted = 2 * MAX_CONNECTIONS + _OTHER_FILES
     soft, hard = (
         wanted if each == resource.RLIM_INFINITY else each for each in resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -38,7 +41,7 @@ def connection_limit() -> int:
 
 
 class Listener:
-    """It starts at once, on the running loop. A connection that waits for the server is never dropped."""
+    """Accepts connections on the running loop as soon as it is made. It drops only those that wait for a client."""
 
     def __init__(self, sock: socket.socket, handler: Handler, limit: int) -> None:
         self._socket, self._handler, self._limit = sock, handler, limit
@@ -88,7 +91,7 @@ class Listener:
             del self._open[connection]
 
     def _make_room(self) -> bool:
-        """Drop those that are furthest behind. Several go at once, as finding them takes a pass over all."""
+        """Drop the connections with the most lag. Several go at once, as finding them takes a pass over all."""
         now, waiting = monotonic(), (each.channel for each in self._open if each.channel.waiting)
         furthest = heapq.nlargest(self._limit // 64 + 1, waiting, lambda channel: channel.lag_s(now))
         for channel in furthest:
@@ -118,5 +121,5 @@ class Listener:
 def _refuse(sock: socket.socket) -> None:
     with sock, suppress(OSError):
         sock.setblocking(False)
-        sock.send(whole(_FULL))
+        sock.send(closing_bytes(_FULL))
         sock.recv(2**16)  # or closing would send a reset

@@ -64,7 +64,7 @@ class Parser:
             )
 
     def close(self) -> None:
-        """The parser and llhttp refer to each other, which would keep a request until the next collection."""
+        """Break the reference cycle with llhttp, which would keep aa request until the next garbage collection."""
         del self._llhttp
 
     def on_url(self, part: bytes) -> None:
@@ -105,7 +105,7 @@ class Parser:
         self._pieces.clear()
 
     def _decline_upgrade(self) -> bytes:
-        """httptools skips the body of a request with `Upgrade`, as Java's client sends. So parse it again without."""
+        """The request's head without `Upgrade`, to parse again. Java sends it, and httptools then skips the body."""
         request = self.ready.pop()
         if request.method == "CONNECT":
             self.refusal = BadRequest("the server is not a proxy")

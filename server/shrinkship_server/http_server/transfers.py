@@ -11,13 +11,13 @@ FULL = "the server has too many uploads and downloads under way; try again short
 
 
 class Transfers:
-    """Each holds buffers, and an upload a thread too. Only a request with a valid token gets this far."""
+    """The transfers under way. Each holds buffers, and an upload a thread too. Only a valid token gets this far."""
 
     def __init__(self) -> None:
         self._under_way: set[Connection] = set()
 
     def join(self, connection: Connection) -> bool:
-        """At the limit, a transfer that has stalled is dropped for the new one."""
+        """Whether the connection may transfer. At the limit, one that has stalled is dropped to make room."""
         if connection not in self._under_way and len(self._under_way) >= AT_ONCE:
             now = monotonic()
             lags = {each: each.channel.lag_s(now) for each in self._under_way if each.channel.waiting}

@@ -16,10 +16,10 @@ REPEATS = 5  # of one warning or error in a second
 _requests = logging.getLogger("shrinkship_server.requests")
 
 
-class Lines(JsonFormatter):
-    """An error's text may quote what it was given, which may be a device's profile or report.
+class JsonLines(JsonFormatter):
+    """Formats a record as JSON, without the data that an error may quote, such as a device's profile or report.
 
-    So a message ends with its first line, after which a database quotes rows. A traceback has only types and code.
+    A message is cut after its first line, since a database quotes rows after that. A traceback has only types and code.
     """
 
     def __init__(self) -> None:
@@ -38,8 +38,8 @@ def _trace(error: BaseException) -> str:
     return "".join([*map(_trace, inner), *traceback.format_tb(error.__traceback__), f"{type(error).__name__}\n"])
 
 
-class Sparing(logging.Filter):
-    """A database that is away fails thousands of requests a second, each for the same reason."""
+class RepeatFilter(logging.Filter):
+    """Limits repeats of a warning or error. A database outage fails thousands of requests a second, all alike."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,14 +54,14 @@ class Sparing(logging.Filter):
 
 def configure() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(Lines())
-    handler.addFilter(Sparing())
+    handler.setFormatter(JsonLines())
+    handler.addFilter(RepeatFilter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("shrinkship_server").setLevel(logging.INFO)
 
 
 def log_request(response: Response) -> Response:
-    """For people's requests. The route is its pattern, since a path or a query may hold a profile."""
+    """Log an admin or dashboard request by its route's pattern, since the path or query may hold a profile."""
     fields = {"method": request.method, "route": str(request.url_rule), "status": response.status_code}
     _requests.info("request", extra=fields)
     return response

@@ -28,7 +28,7 @@ COMMITS = Histogram(
     buckets=(0.005, 0.025, 0.1, 0.3, 1, 5),
     registry=_own,
 )
-CHORE_FAILURES = Counter("shrinkship_chore_failures", "Failed rounds of background work.", ["chore"], registry=_own)
+TASK_FAILURES = Counter("shrinkship_chore_failures", "Failed rounds of background work.", ["chore"], registry=_own)
 CATALOGUE_READ = Gauge(
     "shrinkship_catalogue_read_timestamp_seconds",
     "When the worker that is furthest behind last read the rollouts.",

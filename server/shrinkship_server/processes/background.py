@@ -1,6 +1,7 @@
 """What a worker does between requests: refresh its catalogue, run the guard, and close days.
 
-Every worker of every replica does all three. A stop is a compare-and-swap, and a row is closed by whoever deletes it.
+Every worker of every replica does all three, with no leader. That is safe because the guard stops a release by
+compare-and-swap, and a row of an open day is counted only by the process that deletes it.
 """
 
 import logging
@@ -23,13 +24,13 @@ CLOSE_S = 60.0
 _log = logging.getLogger(__name__)
 
 
-def start_chores(registry: Registry, catalogue: Catalogue) -> Callable[[], None]:
-    """Returns a function that stops them, and waits for the round under way."""
+def start_background_tasks(registry: Registry, catalogue: Catalogue) -> Callable[[], None]:
+    """Start the tasks on threads. Returns a function that stops them, and waits for any that is running."""
     stopping = threading.Event()
     # A thread each, so that closing a large day holds up neither of the others.
     threads = [
-        threading.Thread(target=_repeat, args=(name, chore, wait_s, stopping), name=name, daemon=True)
-        for name, chore, wait_s in (
+        threading.Thread(target=_repeat, args=(name, task, wait_s, stopping), name=name, daemon=True)
+        for name, task, wait_s in (
             ("reading the rollouts", catalogue.read, REFRESH_S),
             ("the guard", partial(_guard_all, registry, catalogue), ROUND_S),
             ("closing days", lambda: close_days(registry, today()), CLOSE_S),
@@ -46,15 +47,15 @@ def start_chores(registry: Registry, catalogue: Catalogue) -> Callable[[], None]
     return stop
 
 
-def _repeat(name: str, chore: Callable[[], None], wait_s: float, stopping: threading.Event) -> None:
+def _repeat(name: str, task: Callable[[], None], wait_s: float, stopping: threading.Event) -> None:
     failing, took_s = False, 0.0
-    # However many candidates there are, a chore takes at most a fifth of the worker's time.
+    # However many candidates there are, a task takes at most a fifth of the worker's time.
     while not stopping.wait(max(wait_s, min(4 * took_s, CLOSE_S))):
         started = time.thread_time()  # not the clock, or a database that hung would also delay the recovery
         try:
-            chore()
+            task()
         except Exception as error:  # a thread that ended here would leave rollouts unguarded in silence
-            metrics.CHORE_FAILURES.labels(name).inc()
+            metrics.TASK_FAILURES.labels(name).inc()
             if not failing:
                 _log.exception("%s failed, and will be tried again until it works: %s", name, error)
             failing = True

@@ -8,7 +8,10 @@ POLL_S = 0.02
 
 
 def end_with_parent(parent: int) -> None:
-    """It polls: macOS has no PDEATHSIG, and a pipe would stay open in any process that the parent has forked."""
+    """Exit as soon as the process `parent` has ended.
+
+    It polls, because macOS has no PDEATHSIG, and a pipe would stay open in any process that the parent has forked.
+    """
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -6,6 +6,6 @@ GRACE_S = 25
 
 
 def stop_signals() -> list[signal.Signals]:
-    """SIGHUP is one unless nohup has said to ignore it."""
+    """SIGTERM, SIGINT, and SIGHUP unless it is ignored, as under nohup."""
     hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     return [signal.SIGTERM, signal.SIGINT, *hang_up]

@@ -17,33 +17,34 @@ from shrinkship_registry.registry import Registry
 from shrinkship_server.app import DEVICES, create_app
 from shrinkship_server.catalogue import Catalogue
 from shrinkship_server.devices import fast_paths
-from shrinkship_server.http_server.admission import Admission, Shortcut
+from shrinkship_server.http_server.admission import Admission, FastPath
 from shrinkship_server.http_server.gateway import Gateway
 from shrinkship_server.http_server.listener import Listener, connection_limit
-from shrinkship_server.processes.background import start_chores
+from shrinkship_server.processes.background import start_background_tasks
 from shrinkship_server.processes.signals import GRACE_S, stop_signals
 
 _log = logging.getLogger(__name__)
 
 
-def shortcuts_of(app: Flask) -> Mapping[str, Shortcut]:
+def fast_paths_of(app: Flask) -> Mapping[str, FastPath]:
     devices = app.extensions[DEVICES]
     return {"check_in": partial(fast_paths.check_in, devices), "report": partial(fast_paths.report, devices)}
 
 
-def start_listener(sock: socket.socket, app: Flask, hot: Mapping[str, Shortcut], limit: int) -> Listener:
+def start_listener(sock: socket.socket, app: Flask, handlers: Mapping[str, FastPath], limit: int) -> Listener:
     app.config["USE_X_SENDFILE"] = True
-    return Listener(sock, Admission(Gateway(app, sock.getsockname()[:2]), hot, limit), limit)
+    return Listener(sock, Admission(Gateway(app, sock.getsockname()[:2]), handlers, limit), limit)
 
 
 def work(sock: socket.socket, registry: Registry, drain_s: float) -> None:
-    """On SIGTERM it turns unready, and goes on serving for `drain_s`. Any further signal ends the wait.
+    """Serve until a signal. After SIGTERM, `/ready` fails and serving goes on for `drain_s`, or until another signal.
 
-    One of several workers ignores a further SIGTERM: systemd signals every process, and the supervisor does too.
+    A supervised worker ignores a second SIGTERM, since under systemd it gets one from systemd and one from the
+    supervisor.
     """
     supervised = multiprocessing.parent_process() is not None
     catalogue, draining = Catalogue(registry), threading.Event()
-    start_chores(registry, catalogue)
+    start_background_tasks(registry, catalogue)
     app = create_app(registry, catalogue, draining.is_set)
 
     async def serve() -> None:
@@ -56,7 +57,7 @@ def work(sock: socket.socket, registry: Registry, drain_s: float) -> None:
 
         for number in stop_signals():
             loop.add_signal_handler(number, signalled, number)
-        listener = start_listener(sock, app, shortcuts_of(app), connection_limit())
+        listener = start_listener(sock, app, fast_paths_of(app), connection_limit())
         await stopping.wait()
         deadline = threading.Timer(GRACE_S, _give_up)  # a thread that waits for the database cannot be stopped
         deadline.daemon = True

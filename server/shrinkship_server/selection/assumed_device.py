@@ -9,7 +9,7 @@ ABI_64_BIT, ABI_32_BIT = "arm64-v8a", "armeabi-v7a"
 _ANY_VERSION = "9999.0"
 
 
-def able_device(families: Iterable[FamilyRecord]) -> Profile:
+def assumed_device(families: Iterable[FamilyRecord]) -> Profile:
     """A 64-bit phone with every runtime and backend that the families use. The caller sets its RAM and speed."""
     signed = [variant.signed for family in families for variant in family.variants]
     backends = tuple(sorted({backend for each in signed for backend in each.backends}))

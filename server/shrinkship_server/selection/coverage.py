@@ -10,7 +10,7 @@ from msgspec import structs
 from shrinkship_bridge.errors import InputError
 from shrinkship_bridge.protocol.offer import Offer
 from shrinkship_bridge.protocol.profile import MAX_SPEED, Profile, Runtime
-from shrinkship_registry.admin.rollouts import bare
+from shrinkship_registry.admin.rollouts import normalized
 from shrinkship_registry.admin.selection import MAX_PROFILES, Assumptions, CoverageRequest, Outcome, Placements
 from shrinkship_registry.systems import lacks_bridge
 from shrinkship_registry.tiers import Tier
@@ -19,10 +19,11 @@ from shrinkship_server.selection.offers import LiveContract
 
 
 def place(everything: Live, model: str, request: CoverageRequest) -> Placements:
+    """The first choices for each kind of hardware, at each range of speeds that the tier rules tell apart."""
     live, assume = find_contract(everything, model, request.contract), request.assume
     rules = [each.rule for each in live.rollout.tiers] if live else []
     speeds, runtimes = _speeds(rules, assume.speed), runtimes_of(assume, live)
-    profiles = _told_apart([profile_of(each, assume, runtimes, speed=0) for each in request.hardware], live)
+    profiles = _generalized([profile_of(each, assume, runtimes, speed=0) for each in request.hardware], live)
     distinct = dict.fromkeys(profiles)
     if (count := len(distinct) * len(speeds)) > MAX_PROFILES:
         raise InputError(f"that comes to {count:,} profiles, and the most is {MAX_PROFILES:,}: give a speed class")
@@ -40,12 +41,12 @@ def place(everything: Live, model: str, request: CoverageRequest) -> Placements:
     )
 
 
-def _told_apart(profiles: list[Profile], live: LiveContract | None) -> list[Profile]:
-    """Without the chips and systems that no denial or lesson names. Most hardware then shares a few profiles."""
+def _generalized(profiles: list[Profile], live: LiveContract | None) -> list[Profile]:
+    """Blank each chip and OS that no denial or class estimate names, so that most hardware shares a few profiles."""
     denials, releases = (live.rollout.denials, live.releases.values()) if live else ((), ())
-    named = {bare(name) for each in denials for name in (each.chip, each.os) if name}
-    named |= {bare(chip) for each in releases for chip, _ in each.lessons}
-    kept = functools.cache(lambda name: name if bare(name) in named or lacks_bridge(name) else "")
+    named = {normalized(name) for each in denials for name in (each.chip, each.os) if name}
+    named |= {normalized(chip) for each in releases for chip, _ in each.estimates}
+    kept = functools.cache(lambda name: name if normalized(name) in named or lacks_bridge(name) else "")
     return [structs.replace(each, chip=kept(each.chip), os=kept(each.os)) for each in profiles]
 
 
@@ -72,6 +73,7 @@ def _outcome(offer: Offer) -> Outcome:
 
 
 def why_nothing(offer: Offer) -> str:
+    """Why an offer has no variant of a stable release, in words."""
     if offer.stable is None:
         return offer.note or f"tier {offer.tier} has only a candidate, which is for some of its devices"
     losers = defaultdict(list)

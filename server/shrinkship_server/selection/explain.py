@@ -21,7 +21,7 @@ from shrinkship_registry.admin.selection import (
 from shrinkship_registry.errors import NotFoundError
 from shrinkship_registry.systems import NO_BRIDGE, lacks_bridge, reported_os
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.selection.class_estimates import lesson_for
+from shrinkship_server.selection.class_estimates import estimate_for
 from shrinkship_server.selection.offers import LiveContract, make_offer
 from shrinkship_server.selection.ranking import explain_order
 
@@ -123,9 +123,9 @@ def _release(
     live: LiveContract, state: TierRollout, profile: Profile, offered: OfferedRelease, cohorts: int
 ) -> ExplainedRelease:
     release = live.releases[offered.release]
-    family, lesson = release.info.family, lesson_for(release.lessons, profile)
+    family, estimate = release.info.family, estimate_for(release.estimates, profile)
     variants = {each.signed.name: each for each in family.variants}
-    reasons = explain_order(family, state.rule, profile, release.lessons, offered.choices) | offered.rejected
+    reasons = explain_order(family, state.rule, profile, release.estimates, offered.choices) | offered.rejected
     places = {each.variant: (rank, each.stepped_down) for rank, each in enumerate(offered.choices, 1)}
     standings = []
     for name, why in reasons.items():
@@ -140,7 +140,7 @@ def _release(
                 metric=signed.metric,
                 download_bytes=variants[name].download_bytes,
                 peak_memory_bytes=signed.peak_memory_bytes,
-                expected_p95_ms=float(f"{lesson.expected_ms(signed, profile.speed):.3g}"),
+                expected_p95_ms=float(f"{estimate.expected_ms(signed, profile.speed):.3g}"),
             )
         )
     paused = state.paused and offered.release == state.candidate

@@ -9,7 +9,7 @@ from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_registry.admin.releases import ReleaseInfo
 from shrinkship_registry.admin.rollouts import Denial, Rollout
 from shrinkship_registry.tiers import Tier, tier_of
-from shrinkship_server.selection.class_estimates import Lessons
+from shrinkship_server.selection.class_estimates import ClassEstimates
 from shrinkship_server.selection.ranking import select
 
 FILES = "../../../files/"  # from /v1/offers/<model>/<contract>/<profile>
@@ -23,7 +23,7 @@ class LiveRelease:
 
     info: ReleaseInfo
     routes: Mapping[File, tuple[Patch, ...]]
-    lessons: Lessons
+    estimates: ClassEstimates
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def make_offer(live: LiveContract | None, profile: Profile) -> Offer:
 def _offered(release: LiveRelease, tier: Tier, profile: Profile, denials: Sequence[Denial]) -> OfferedRelease:
     family = release.info.family
     denied = denied_variants(denials, release.info.number, profile)
-    choices, rejected = select(family, tier, profile, release.lessons, denied)
+    choices, rejected = select(family, tier, profile, release.estimates, denied)
     by_name = {variant.signed.name: variant.signed.file for variant in family.variants}
     files = [*(by_name[choice.variant] for choice in choices), *family.assets.values()] if choices else []
     patches = dict.fromkeys(patch for file in files for patch in release.routes[file])

@@ -13,7 +13,7 @@ from shrinkship_registry.admin.rollouts import ChangeRequest, Move, Pick, Placem
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.releases import read_numbered
 from shrinkship_server.guard import harm_found
-from shrinkship_server.selection.assumed_device import able_device
+from shrinkship_server.selection.assumed_device import assumed_device
 from shrinkship_server.selection.offers import LiveContract, LiveRelease, make_offer
 from shrinkship_server.selection.unserved import newly_unserved
 
@@ -30,12 +30,12 @@ def preview(registry: Registry, model: str, request: ChangeRequest, actor: Token
     if not plan.detail or not plan.before.tiers:
         return plan
     releases = {each.number: each for each in read_numbered(registry, model, plan.before.offered | plan.after.offered)}
-    # No lessons: they come from trials of the open day, which may be a single device's.
+    # No class estimates: they come from trials of the open day, which may be a single device's.
     plain = {n: LiveRelease(info, dict.fromkeys(info.family.public_files, ()), {}) for n, info in releases.items()}
     old, new = LiveContract(plan.before, plain), LiveContract(plan.after, plain)
-    device = able_device(each.family for each in releases.values())
+    device = assumed_device(each.family for each in releases.values())
     warnings = [Risk("no-model", text) for text in newly_unserved(old, new, device)]
-    if actor.may("operator"):  # what the guard sees is of the open day
+    if actor.may("operator"):  # the guard's counts include the open day, which other roles may not see
         warnings += _found_worse(registry, plan)
     warnings += _lowered(plan)
     if any(was.restored and not now.restored for was, now in _pairs(plan)):
@@ -53,7 +53,7 @@ def _pairs(plan: Preview) -> list[tuple[TierRollout, TierRollout]]:
 
 
 def _found_worse(registry: Registry, plan: Preview) -> Iterator[Risk]:
-    """A harm that one tier shows counts against the release in every tier."""
+    """A warning for each harm that the guard has found, in any tier, in a release that the change would spread."""
     spreading = {n for was, now in _pairs(plan) for n in now.held if _cohorts_of(now, n) > _cohorts_of(was, n)}
     for release, state in product(sorted(spreading), plan.before.tiers):
         if harm := harm_found(registry, plan.before, state, release):

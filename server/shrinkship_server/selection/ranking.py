@@ -11,12 +11,19 @@ from shrinkship_bridge.protocol.offer import Choice
 from shrinkship_bridge.protocol.profile import Profile
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier, in_order, tier_of
-from shrinkship_server.selection.class_estimates import TUNING, Lesson, Lessons, Tuning, lab_guess_ms, lesson_for
+from shrinkship_server.selection.class_estimates import (
+    TUNING,
+    ClassEstimate,
+    ClassEstimates,
+    Tuning,
+    estimate_for,
+    lab_guess_ms,
+)
 
-# Devices of one class differ, so a variant stays as a last resort up to this far past the point where it sinks.
+# Devices of one class differ, so a variant stays as a last resort up to this far past the time that demotes it.
 LAST_RESORT = 1.15
 # A lab guess this many times the budget is not worth a download, even for a device that has nothing else.
-HOPELESS = 4
+MAX_OVER_BUDGET = 4
 
 
 class Selection(NamedTuple):
@@ -25,7 +32,11 @@ class Selection(NamedTuple):
 
 
 class _Ranked(NamedTuple):
-    """Sorts best first. `late_ms` is the expected p95 of a variant that will probably miss the budget, or else 0."""
+    """A variant's sort key, best first.
+
+    `late_ms` is its expected p95 if it will probably miss the budget, or else 0. `step` is how many floors it is below
+    the device's own.
+    """
 
     failing: bool
     late_ms: float
@@ -37,7 +48,7 @@ class _Ranked(NamedTuple):
 class _Timing(NamedTuple):
     expected_ms: float
     budget_ms: float
-    sinks_above_ms: float
+    demoted_above_ms: float
     source: str
 
 
@@ -45,13 +56,16 @@ def select(
     family: FamilyRecord,
     tier: Tier,
     profile: Profile,
-    lessons: Lessons,
+    estimates: ClassEstimates,
     denied: Mapping[str, str] = MappingProxyType({}),
     tuning: Tuning = TUNING,
 ) -> Selection:
-    """`denied` gives the reason for each variant that this device must not get, even as a last resort."""
-    floors, lesson = _floors(family, tier, profile), lesson_for(lessons, profile)
-    ranked, spares, rejected = [], [], {}
+    """The variants to offer a device, best first, and the reason for leaving out each other one.
+
+    `denied` gives the reason for each variant that this device must not get, even as a last resort.
+    """
+    floors, estimate = _floors(family, tier, profile), estimate_for(estimates, profile)
+    ranked, over_budget, rejected = [], [], {}
     for variant in family.variants:
         name, metric = variant.signed.name, variant.signed.metric
         lowest, floor = floors[-1]
@@ -61,32 +75,32 @@ def select(
         if not metric >= floor:
             rejected[name] = f"has {family.metric} {metric:.4g}, under the floor of tier {lowest}, {floor:.4g}"
             continue
-        timing = _timing(variant, tier, profile, lesson, tuning)
-        entry = _rank(variant, tier, floors, lesson, timing)
-        if timing.expected_ms <= timing.sinks_above_ms * LAST_RESORT:
+        timing = _timing(variant, tier, profile, estimate, tuning)
+        entry = _rank(variant, tier, floors, estimate, timing)
+        if timing.expected_ms <= timing.demoted_above_ms * LAST_RESORT:
             ranked.append(entry)
             continue
         missed = f"misses the budget of {timing.budget_ms:g} ms at p95"
-        reason = missed if lesson.ratios else over_latency(timing.expected_ms, timing.budget_ms)
+        reason = missed if estimate.ratios else over_latency(timing.expected_ms, timing.budget_ms)
         rejected[name] = f"{reason} ({timing.source})"
-        if lab_guess_ms(variant.signed, profile.speed) <= timing.budget_ms * HOPELESS:
-            spares.append(entry)
-    # Guesses can be wrong and reports forged, and only a trial can correct either.
-    if spares and all(each.failing for each in ranked):
-        ranked.append(min(spares, key=lambda each: (each.failing, each.name in lesson.settled, each)))
+        if lab_guess_ms(variant.signed, profile.speed) <= timing.budget_ms * MAX_OVER_BUDGET:
+            over_budget.append(entry)
+    # Keep one variant that is over budget if no other works: only a trial can correct a wrong guess or forged reports.
+    if over_budget and all(each.failing for each in ranked):
+        ranked.append(min(over_budget, key=lambda each: (each.failing, each.name in estimate.measured, each)))
         del rejected[ranked[-1].name]
     choices = tuple(Choice(each.name, floors[each.step][0] if each.step else None) for each in sorted(ranked))
     return Selection(choices, rejected)
 
 
 def explain_order(
-    family: FamilyRecord, tier: Tier, profile: Profile, lessons: Lessons, choices: Sequence[Choice]
+    family: FamilyRecord, tier: Tier, profile: Profile, estimates: ClassEstimates, choices: Sequence[Choice]
 ) -> dict[str, str]:
     """For the choices that `select` made: why the first one leads, and why each other one is behind it."""
-    floors, lesson = _floors(family, tier, profile), lesson_for(lessons, profile)
+    floors, estimate = _floors(family, tier, profile), estimate_for(estimates, profile)
     variants = {each.signed.name: each for each in family.variants}
-    timings = {each.variant: _timing(variants[each.variant], tier, profile, lesson, TUNING) for each in choices}
-    entries = [_rank(variants[name], tier, floors, lesson, timing) for name, timing in timings.items()]
+    timings = {each.variant: _timing(variants[each.variant], tier, profile, estimate, TUNING) for each in choices}
+    entries = [_rank(variants[name], tier, floors, estimate, timing) for name, timing in timings.items()]
     reasons = {}
     for entry in entries:
         first, timing, flaws = entries[0], timings[entry.name], []
@@ -97,11 +111,11 @@ def explain_order(
         if entry.step:
             flaws.append(f"is under the floor of tier {floors[0][0]}, and meets that of {floors[entry.step][0]}")
         if entry is first:
-            virtue = f"the highest {family.metric}" if tier.prefer == "best" else "the smallest download"
+            strength = f"the highest {family.metric}" if tier.prefer == "best" else "the smallest download"
             reasons[entry.name] = (
                 f"is the best that is left, though it {' and '.join(flaws)}"
                 if flaws
-                else f"has {virtue} of those that fit and meet the floor of {floors[0][1]:.4g}"
+                else f"has {strength} of those that fit and meet the floor of {floors[0][1]:.4g}"
             )
             continue
         if (entry.failing, entry.late_ms, entry.step) == (first.failing, first.late_ms, first.step):
@@ -120,19 +134,19 @@ def _less_preferred(variant: VariantRecord, first: VariantRecord, tier: Tier, me
 
 
 def _rank(
-    variant: VariantRecord, tier: Tier, floors: Sequence[tuple[str, float]], lesson: Lesson, timing: _Timing
+    variant: VariantRecord, tier: Tier, floors: Sequence[tuple[str, float]], estimate: ClassEstimate, timing: _Timing
 ) -> _Ranked:
     name, metric, size = variant.signed.name, variant.signed.metric, variant.download_bytes
-    late_ms = timing.expected_ms if timing.expected_ms > timing.sinks_above_ms else 0
+    late_ms = timing.expected_ms if timing.expected_ms > timing.demoted_above_ms else 0
     step = next(step for step, (_, floor) in enumerate(floors) if metric >= floor)
     preference = (-metric, size) if tier.prefer == "best" else (size, -metric)
-    return _Ranked(name in lesson.failing, late_ms, step, preference, name)
+    return _Ranked(name in estimate.failing, late_ms, step, preference, name)
 
 
-def _timing(variant: VariantRecord, tier: Tier, profile: Profile, lesson: Lesson, tuning: Tuning) -> _Timing:
+def _timing(variant: VariantRecord, tier: Tier, profile: Profile, estimate: ClassEstimate, tuning: Tuning) -> _Timing:
     budget = profile.max_p95_ms or tier.max_p95_ms or math.inf
-    doubt, source = _doubt(lesson, variant.signed.name, tuning)
-    return _Timing(lesson.expected_ms(variant.signed, profile.speed), budget, budget * doubt, source)
+    margin, source = _margin(estimate, variant.signed.name, tuning)
+    return _Timing(estimate.expected_ms(variant.signed, profile.speed), budget, budget * margin, source)
 
 
 def _floors(family: FamilyRecord, tier: Tier, profile: Profile) -> list[tuple[str, float]]:
@@ -164,10 +178,10 @@ def _over_tier_limits(variant: VariantRecord, tier: Tier) -> str | None:
     return None
 
 
-def _doubt(lesson: Lesson, variant: str, tuning: Tuning) -> tuple[float, str]:
-    """How far over the budget an expected time may be before the variant sinks, and where that time comes from."""
-    if variant in lesson.settled:
+def _margin(estimate: ClassEstimate, variant: str, tuning: Tuning) -> tuple[float, str]:
+    """The multiple of the budget above which a variant is demoted, and where its expected time comes from."""
+    if variant in estimate.measured:
         return 1, "from trials on such devices"
-    if lesson.ratios:
-        return tuning.class_doubt, "a guess from related trials"
-    return tuning.lab_doubt, "a guess from the speed class"
+    if estimate.ratios:
+        return tuning.class_margin, "a guess from related trials"
+    return tuning.lab_margin, "a guess from the speed class"

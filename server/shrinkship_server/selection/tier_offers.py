@@ -10,7 +10,7 @@ from shrinkship_bridge.protocol.profile import MAX_SPEED, Profile
 from shrinkship_registry.admin.rollouts import Denial
 from shrinkship_registry.records import FamilyRecord, VariantRecord
 from shrinkship_registry.tiers import Tier
-from shrinkship_server.selection.assumed_device import ABI_32_BIT, able_device
+from shrinkship_server.selection.assumed_device import ABI_32_BIT, assumed_device
 from shrinkship_server.selection.ranking import select
 
 ASSUMPTIONS = (
@@ -20,7 +20,7 @@ ASSUMPTIONS = (
 
 
 class Difference(NamedTuple):
-    """Devices of a tier, in words, that are offered another variant first, or None."""
+    """Some devices of a tier, in words, whose first choice is another `variant` than the usual one, or nothing."""
 
     devices: str
     variant: str | None
@@ -42,13 +42,16 @@ class TierOffer(NamedTuple):
 
 
 def tier_offers(family: FamilyRecord, tiers: Sequence[Tier] = (), denials: Sequence[Denial] = ()) -> list[TierOffer]:
-    """Under ASSUMPTIONS. `tiers` are a rollout's rules, or else the family's own. `denials` are its release's."""
+    """Each tier's first choice, under ASSUMPTIONS.
+
+    `tiers` are a rollout's rules, and default to the family's own. `denials` are those that apply to its release.
+    """
     return [_tier_offer(family, tier, denials) for tier in tiers or family.tiers]
 
 
 def _tier_offer(family: FamilyRecord, tier: Tier, denials: Sequence[Denial]) -> TierOffer:
     speed = max([tier.min_speed, *(round(each.signed.lab_speed) for each in family.variants)])
-    usual = replace(able_device([family]), ram_mb=tier.min_ram_mb, speed=speed).coarse()
+    usual = replace(assumed_device([family]), ram_mb=tier.min_ram_mb, speed=speed).coarse()
     choices, rejected = select(family, tier, usual, {})
     name, stepped_down = (choices[0].variant, choices[0].stepped_down) if choices else (None, None)
     variant = next((each for each in family.variants if each.signed.name == name), None)
@@ -57,7 +60,7 @@ def _tier_offer(family: FamilyRecord, tier: Tier, denials: Sequence[Denial]) -> 
 
 
 def _other_devices(family: FamilyRecord, tier: Tier, usual: Profile, denials: Sequence[Denial]) -> Iterator[Difference]:
-    """Each kind differs from the usual device in one way."""
+    """The first choices of devices that differ from the `usual` one in one way: runtime, ABI, speed or a denial."""
 
     def first(profile: Profile) -> str | None:
         denied = {each.variant: each.summary for each in denials if each.covers(profile)}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from shrinkship_bridge.protocol.offer import Offer
 from shrinkship_bridge.protocol.profile import MAX_SPEED, RAM_CLASSES_MB, Profile
-from shrinkship_registry.admin.rollouts import Denial, Rollout, bare
+from shrinkship_registry.admin.rollouts import Denial, Rollout, normalized
 from shrinkship_server.selection.assumed_device import ABI_32_BIT
 from shrinkship_server.selection.coverage import why_nothing
 from shrinkship_server.selection.offers import LiveContract, make_offer
@@ -26,24 +26,24 @@ class _Hardware(NamedTuple):
     os: str | None = None
 
 
-def newly_unserved(old: LiveContract, new: LiveContract, able: Profile) -> Iterator[str]:
-    """A sentence for each group of such devices. `able` can run every variant, and has no denial.
+def newly_unserved(old: LiveContract, new: LiveContract, device: Profile) -> Iterator[str]:
+    """A sentence for each group of such devices. `device` can run every variant, and has no denial.
 
     Devices with a denial, and 32-bit ones, are named only where others are not left out as well.
     """
-    if _decisive(old.rollout) == _decisive(new.rollout):
+    if _serving_state(old.rollout) == _serving_state(new.rollout):
         return
     had = {each.rule.name for each in old.rollout.tiers if each.stable}
     emptied = [each.rule.name for each in new.rollout.tiers if each.rule.name in had and not each.stable]
     yield from (f"Tier {name} will have no stable release, so new devices there get no model." for name in emptied)
     cells, told = _alike_cells(old, new), dict[tuple[_Hardware, str], set[_Cell]]()
-    for kinds, abi in product(_alike_hardware(old.rollout, new.rollout, able), (able.abi, ABI_32_BIT)):
-        wider = product((_Hardware(), kinds[0]), (able.abi, abi))
+    for kinds, abi in product(_alike_hardware(old.rollout, new.rollout, device), (device.abi, ABI_32_BIT)):
+        wider = product((_Hardware(), kinds[0]), (device.abi, abi))
         known = {cell for each in wider for cell in told.get(each, ())}
         lost: dict[str | None, list[_Cell]] = defaultdict(list)
-        why = {}  # by tier, for the ablest device that it leaves out
+        why = {}  # by tier, for the device with the most RAM and speed that it leaves out
         for ram_mb, speed in sorted(cells.keys() - known):
-            profile = replace(_with(able, kinds[0]), abi=abi, ram_mb=ram_mb, speed=speed)
+            profile = replace(_with(device, kinds[0]), abi=abi, ram_mb=ram_mb, speed=speed)
             after = make_offer(new, profile)
             if after.tier not in emptied and _reach(after) < _ALL and _reach(after) < _reach(make_offer(old, profile)):
                 lost[after.tier] += cells[ram_mb, speed]
@@ -51,15 +51,16 @@ def newly_unserved(old: LiveContract, new: LiveContract, able: Profile) -> Itera
                 told.setdefault((kinds[0], abi), set()).add((ram_mb, speed))
         for reason in dict.fromkeys(why.values()):
             classes = [cell for tier in lost if why[tier] == reason for cell in lost[tier]]
-            yield f"{_who(kinds, abi != able.abi, classes)} will get no model ({reason})."
+            yield f"{_who(kinds, abi != device.abi, classes)} will get no model ({reason})."
 
 
-def _decisive(rollout: Rollout) -> object:
+def _serving_state(rollout: Rollout) -> object:
+    """The parts of a rollout that decide whether a new device gets any model."""
     return [(each.rule, each.stable or each.candidate) for each in rollout.tiers], rollout.denials
 
 
 def _reach(offer: Offer) -> int:
-    """How many such devices get a model."""
+    """Whether all, a share or none of the devices with this offer get a model."""
     if offer.stable and offer.stable.choices:
         return _ALL
     return _A_SHARE if offer.candidate and offer.candidate.choices else _NONE
@@ -78,7 +79,7 @@ def _alike_cells(old: LiveContract, new: LiveContract) -> dict[_Cell, list[_Cell
     return {group[0]: group for group in groups.values()}
 
 
-def _alike_hardware(old: Rollout, new: Rollout, able: Profile) -> Iterable[list[_Hardware]]:
+def _alike_hardware(old: Rollout, new: Rollout, device: Profile) -> Iterable[list[_Hardware]]:
     """Groups that are denied the same variants, starting with those that are denied none."""
 
     in_force = [
@@ -86,11 +87,11 @@ def _alike_hardware(old: Rollout, new: Rollout, able: Profile) -> Iterable[list[
     ]
 
     def denied(kind: _Hardware) -> _Denied:
-        profile = _with(able, kind)
+        profile = _with(device, kind)
         return frozenset((after, each.variant, each.release) for after, each in in_force if each.covers(profile))
 
     groups: dict[_Denied, list[_Hardware]] = defaultdict(list, {frozenset(): [_Hardware()]})
-    spelled = {bare(each.devices): _Hardware(each.chip, each.os) for each in (*old.denials, *new.denials)}
+    spelled = {normalized(each.devices): _Hardware(each.chip, each.os) for each in (*old.denials, *new.denials)}
     for kind in spelled.values():
         groups[denied(kind)].append(kind)
     # A chip and an OS may each be denied some of the variants, and a device that has both all of them.

@@ -19,7 +19,7 @@ from shrinkship_server.dashboard.routing import Answer, Site, go_to
 
 
 class PageQuery(Filters, frozen=True, kw_only=True):
-    """The page chooses a release that is left out."""
+    """A `CompareQuery` in which either release may be left out, for the page to choose."""
 
     base: Number | None = None
     candidate: Number | None = None

@@ -60,7 +60,7 @@ def _stopped(rollouts: Sequence[Rollout], query: FieldQuery) -> list[TierRollout
 
 
 def _adoption_trend(rows: Sequence[AdoptionRow]) -> Chart | None:
-    """The newest releases."""
+    """The chart of each release's share by day, for as many of the newest releases as there are colours."""
     lines = {
         f"Release {number}": [Point(row.day, row.share) for row in rows if row.release == number and row.day]
         for number in sorted({row.release for row in rows if row.release}, reverse=True)[:MAX_SERIES]

@@ -19,7 +19,7 @@ TREND_DAYS = 180
 
 
 def render_figures(template: str, query: Filters | None, values: FilterValues, **shown: Any) -> str:
-    """The form gives a number of days as its first date, so that it holds no filter that cannot be seen."""
+    """Render a page of figures. A `days` filter is shown as a first date, since the form has no field for it."""
     since = query.period(today())[0] if query and (query.days or query.since) else None
     words = {"weighing": WEIGHING, "withholding": WITHHOLDING, "saving": SAVING}
     return render_template(template, query=query, since=since, values=values, label=label, **words, **shown)
@@ -30,7 +30,7 @@ def label(row: Row, by: Sequence[str]) -> str:
 
 
 def by_day(query: FieldQuery, values: FilterValues) -> FieldQuery:
-    """The last days of the range that have figures, as many as a chart can show."""
+    """The query split by day, and cut to the last `TREND_DAYS` days of its range that have figures."""
     first, last = query.period(today())
     latest = max((day for day in values.days if first <= day <= last), default=None)
     return replace(query, by=("day",), since=max(first, latest - timedelta(TREND_DAYS - 1)) if latest else query.since)
