@@ -7,10 +7,12 @@
 -dontprocesskotlinmetadata
 
 # Only these may name a runtime's classes, so nothing of them is inlined elsewhere. The app's rules know them by name.
--keep class dev.shrinkship.OnnxEngine*, dev.shrinkship.ExecuTorchEngine* { <methods>; }
+-keep class dev.shrinkship.runtimes.OnnxEngine*, dev.shrinkship.runtimes.ExecuTorchEngine* { <methods>; }
 
 -optimizationpasses 3
 -allowaccessmodification
+# Each class that names another spells out its package, so one short package makes a smaller JAR.
+-repackageclasses dev.shrinkship
 # On a file system that ignores case, a.class and A.class would be one file.
 -dontusemixedcaseclassnames
 -dontwarn org.jetbrains.annotations.**

@@ -1,6 +1,19 @@
 package dev.shrinkship
 
 import android.content.Context
+import dev.shrinkship.android.DeviceFacts
+import dev.shrinkship.android.cacheOf
+import dev.shrinkship.android.disableTelemetryProvider
+import dev.shrinkship.android.platformOf
+import dev.shrinkship.android.readDeviceFacts
+import dev.shrinkship.local.Cache
+import dev.shrinkship.local.Device
+import dev.shrinkship.local.Platform
+import dev.shrinkship.local.Settings
+import dev.shrinkship.local.SpaceNote
+import dev.shrinkship.local.readProcessFacts
+import dev.shrinkship.protocol.DeviceConfig
+import dev.shrinkship.protocol.Json
 import java.io.File
 import java.io.IOException
 import java.io.InputStream

@@ -1,5 +1,7 @@
 package dev.shrinkship
 
+import dev.shrinkship.update.Hooks
+
 // The app's `cancel`, for the waits that lie far below an update: those for a lock or a trial.
 
 private val current = ThreadLocal<Hooks?>()

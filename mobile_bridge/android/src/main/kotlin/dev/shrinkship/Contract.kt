@@ -1,5 +1,8 @@
 package dev.shrinkship
 
+import dev.shrinkship.protocol.Json
+import dev.shrinkship.protocol.spelled
+
 private const val MAX_RANK = 8
 private const val MAX_OUTCOMES = 8
 

@@ -3,6 +3,11 @@ package dev.shrinkship
 import android.system.ErrnoException
 import android.system.Os
 import android.system.OsConstants
+import dev.shrinkship.android.AboveApi24
+import dev.shrinkship.android.isAndroid
+import dev.shrinkship.protocol.Blob
+import dev.shrinkship.protocol.CHUNK
+import dev.shrinkship.protocol.Json
 import java.io.File
 import java.io.FileOutputStream
 import java.io.IOException

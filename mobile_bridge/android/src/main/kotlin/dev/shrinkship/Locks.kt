@@ -1,5 +1,7 @@
 package dev.shrinkship
 
+import dev.shrinkship.protocol.spelled
+import dev.shrinkship.runtimes.millisecondsSince
 import java.io.File
 import java.io.IOException
 import java.io.RandomAccessFile

@@ -1,5 +1,17 @@
 package dev.shrinkship
 
+import dev.shrinkship.local.Activation
+import dev.shrinkship.local.Holding
+import dev.shrinkship.local.Loaded
+import dev.shrinkship.local.Recorder
+import dev.shrinkship.local.Settings
+import dev.shrinkship.local.holdings
+import dev.shrinkship.rules.afterConsent
+import dev.shrinkship.rules.staleSpace
+import dev.shrinkship.runtimes.millisecondsSince
+import dev.shrinkship.update.DownloadProgress
+import dev.shrinkship.update.Hooks
+import dev.shrinkship.update.Update
 import java.io.Closeable
 import java.io.File
 import java.io.IOException

@@ -10,4 +10,4 @@
 -keep class com.facebook.jni.** { *; }
 
 # These alone name a runtime's classes. Merged into their callers, a missing runtime could fail those too.
--keep,allowshrinking,allowobfuscation class dev.shrinkship.OnnxEngine*, dev.shrinkship.ExecuTorchEngine* { *; }
+-keep,allowshrinking,allowobfuscation class dev.shrinkship.runtimes.OnnxEngine*, dev.shrinkship.runtimes.ExecuTorchEngine* { *; }

@@ -1,6 +1,7 @@
 package dev.shrinkship
 
 import android.content.res.AssetManager
+import dev.shrinkship.rules.State
 import org.json.JSONObject
 import org.junit.Test
 import org.junit.runner.RunWith

@@ -6,6 +6,13 @@ import android.content.pm.PackageManager
 import android.content.pm.ProviderInfo
 import android.os.Build
 import android.os.Bundle
+import dev.shrinkship.android.DeviceFacts
+import dev.shrinkship.android.EXECUTORCH_VERSION_KEY
+import dev.shrinkship.android.TELEMETRY_PROVIDER
+import dev.shrinkship.android.disableTelemetryProvider
+import dev.shrinkship.android.readDeviceFacts
+import dev.shrinkship.local.Device
+import dev.shrinkship.runtimes.Engines
 import org.junit.Test
 import org.junit.runner.RunWith
 import org.robolectric.RobolectricTestRunner

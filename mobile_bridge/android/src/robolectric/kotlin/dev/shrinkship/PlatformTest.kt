@@ -8,6 +8,9 @@ import android.app.ApplicationExitInfo
 import android.os.Build
 import android.os.PowerManager
 import android.os.Process
+import dev.shrinkship.android.cacheOf
+import dev.shrinkship.android.platformOf
+import dev.shrinkship.rules.OnTrial
 import org.junit.Test
 import org.junit.runner.RunWith
 import org.robolectric.RobolectricTestRunner

@@ -1,5 +1,12 @@
 package dev.shrinkship
 
+import dev.shrinkship.android.abiOf
+import dev.shrinkship.android.chipOf
+import dev.shrinkship.android.osOf
+import dev.shrinkship.runtimes.MemoryMeter
+import dev.shrinkship.runtimes.measureSpeed
+import dev.shrinkship.runtimes.speedOf
+import dev.shrinkship.runtimes.speedProbe
 import java.nio.ByteBuffer
 import kotlin.test.Test
 import kotlin.test.assertContentEquals

@@ -1,5 +1,9 @@
 package dev.shrinkship
 
+import dev.shrinkship.local.Platform
+import dev.shrinkship.local.readProcessFacts
+import dev.shrinkship.rules.DAY_S
+import dev.shrinkship.rules.State
 import org.json.JSONArray
 import org.junit.jupiter.api.AfterEach
 import java.io.File

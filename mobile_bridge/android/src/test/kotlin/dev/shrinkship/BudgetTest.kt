@@ -2,6 +2,7 @@ package dev.shrinkship
 
 import dev.shrinkship.UpdateStatus.CURRENT
 import dev.shrinkship.UpdateStatus.PENDING
+import dev.shrinkship.local.Platform
 import kotlin.test.Test
 import kotlin.test.assertContains
 import kotlin.test.assertEquals

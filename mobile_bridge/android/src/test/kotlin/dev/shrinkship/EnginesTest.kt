@@ -1,5 +1,6 @@
 package dev.shrinkship
 
+import dev.shrinkship.runtimes.Engines
 import org.junit.jupiter.api.io.TempDir
 import proguard.Configuration
 import proguard.ConfigurationParser

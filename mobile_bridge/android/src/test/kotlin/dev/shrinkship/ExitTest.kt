@@ -4,6 +4,8 @@ import dev.shrinkship.UpdateStatus.ACTIVATED
 import dev.shrinkship.UpdateStatus.CURRENT
 import dev.shrinkship.UpdateStatus.DEFERRED
 import dev.shrinkship.UpdateStatus.PENDING
+import dev.shrinkship.local.Platform
+import dev.shrinkship.local.readProcessFacts
 import java.io.File
 import java.util.concurrent.CountDownLatch
 import kotlin.concurrent.thread

@@ -1,5 +1,20 @@
 package dev.shrinkship
 
+import dev.shrinkship.local.unlessRefused
+import dev.shrinkship.protocol.Blob
+import dev.shrinkship.protocol.Denied
+import dev.shrinkship.protocol.Json
+import dev.shrinkship.protocol.MAX_NESTING
+import dev.shrinkship.protocol.Profile
+import dev.shrinkship.protocol.SAMPLES
+import dev.shrinkship.protocol.Subject
+import dev.shrinkship.protocol.Verdict
+import dev.shrinkship.rules.Meter
+import dev.shrinkship.rules.ModelSet
+import dev.shrinkship.rules.State
+import dev.shrinkship.rules.afterFailure
+import dev.shrinkship.runtimes.quantile
+import dev.shrinkship.runtimes.sampleTimes
 import java.util.Locale
 import kotlin.random.Random
 import kotlin.test.Test

@@ -1,5 +1,10 @@
 package dev.shrinkship
 
+import dev.shrinkship.protocol.Json
+import dev.shrinkship.protocol.unpack
+import dev.shrinkship.rules.Fetched
+import dev.shrinkship.rules.Journal
+import dev.shrinkship.update.maySendAgain
 import org.json.JSONArray
 import org.json.JSONObject
 import org.junit.jupiter.api.DynamicTest.dynamicTest

@@ -1,5 +1,7 @@
 package dev.shrinkship
 
+import dev.shrinkship.patch.applyPatch
+import dev.shrinkship.patch.readNumber
 import org.json.JSONObject
 import org.junit.jupiter.api.DynamicTest.dynamicTest
 import org.junit.jupiter.api.TestFactory

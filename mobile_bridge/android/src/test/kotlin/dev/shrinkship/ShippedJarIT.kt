@@ -22,7 +22,7 @@ class ShippedJarIT {
         val names = sources.flatMap { declaration.findAll(it.readText()) }.map { it.groupValues[1] }.toList()
         assertContains(names, "Bridge")
         for (name in names) assertTrue(Class.forName("dev.shrinkship.$name").isAnnotationPresent(Metadata::class.java), name)
-        assertFailsWith<ClassNotFoundException> { Class.forName("dev.shrinkship.PatchDecoder") }
+        assertFailsWith<ClassNotFoundException> { Class.forName("dev.shrinkship.patch.PatchDecoder") }
     }
 
     @Test

@@ -1,5 +1,8 @@
 package dev.shrinkship
 
+import dev.shrinkship.patch.applyPatch
+import dev.shrinkship.runtimes.Engines
+import dev.shrinkship.runtimes.measureSpeed
 import java.io.File
 
 /** What tests run where they choose the heap, the class path or the environment. */

@@ -1,5 +1,9 @@
 package dev.shrinkship
 
+import dev.shrinkship.protocol.MB
+import dev.shrinkship.update.DeferredException
+import dev.shrinkship.update.Hooks
+import dev.shrinkship.update.Transport
 import org.junit.jupiter.api.DynamicTest.dynamicTest
 import org.junit.jupiter.api.TestFactory
 import java.io.IOException

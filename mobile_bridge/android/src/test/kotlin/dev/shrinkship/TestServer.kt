@@ -1,5 +1,6 @@
 package dev.shrinkship
 
+import dev.shrinkship.protocol.Json
 import org.json.JSONObject
 import java.io.File
 import java.util.concurrent.TimeUnit

@@ -1,5 +1,8 @@
 package dev.shrinkship
 
+import dev.shrinkship.rules.DAY_S
+import dev.shrinkship.update.FILE_REDIRECTS
+import dev.shrinkship.update.Transport
 import org.junit.jupiter.api.AfterEach
 import org.junit.jupiter.api.io.TempDir
 import java.io.ByteArrayOutputStream
