@@ -1,18 +1,15 @@
 """Small teachers on scikit-learn's digits, for tests of the whole search."""
 
-import itertools
-from importlib import import_module
-from types import SimpleNamespace
-
 import numpy as np
-import pytest
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.nn import functional as F
 
 import shrinkship as ss
-from shrinkship.compression.training.batches import DistillationBatches
+from shrinkship.compression.compress import compress_on_clock
+from shrinkship.compression.prepare import Arguments
+from shrinkship.compression.training.clock import Clock
 from shrinkship_bridge import runtimes
 
 SECONDS_A_BATCH = 0.012
@@ -33,25 +30,16 @@ def trained(outputs=10, loss=F.cross_entropy, x=TRAIN[0], width=96):
     return model
 
 
-def compress(model, **options):
-    """On a clock that counts batches, so that a slow machine trains as much as a fast one."""
+class BatchClock(Clock):
+    """Only training takes time, so that a slow machine trains as much as a fast one."""
+
+    def now(self):
+        return self.batches * SECONDS_A_BATCH
+
+
+def compress(model, clock=None, **options):
     defaults = {"train": TRAIN, "val": VAL, "tiers": [ss.Tier("all", max_drop=0.1)], "max_minutes": 0.1}
-    batches, draw = [], DistillationBatches.draw
-
-    def counted(*arguments):
-        batches.append(None)
-        return draw(*arguments)
-
-    def now():
-        return len(batches) * SECONDS_A_BATCH + next(readings) * 1e-4
-
-    readings = itertools.count()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(DistillationBatches, "draw", counted)
-        for name in ("compress", "job", "lessons", "search", "training"):
-            clock = SimpleNamespace(monotonic=now, perf_counter=now)
-            patch.setattr(import_module(f"shrinkship.compression.{name}"), "time", clock)
-        return ss.compress(model, **defaults | options)
+    return compress_on_clock(Arguments(model, **ss.compress.__kwdefaults__ | defaults | options), clock or BatchClock())
 
 
 def outputs_of(variant, rows):

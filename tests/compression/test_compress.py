@@ -1,5 +1,6 @@
 import copy
 import gc
+import re
 
 import pytest
 import torch
@@ -7,9 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import shrinkship as ss
-from shrinkship.compression.search import students
 from shrinkship_bridge.errors import FormatError, InputError
-from tests.compression.digits import TEST, TRAIN, VAL, X, Y, compress, outputs_of, trained
+from tests.compression.digits import TEST, TRAIN, VAL, BatchClock, X, Y, compress, outputs_of, trained
 
 TIERS = [ss.Tier("entry", max_drop=0.25), ss.Tier("flagship", min_ram_mb=6000, max_drop=0.05)]
 
@@ -81,16 +81,20 @@ def test_a_floor_that_holds_on_val_but_not_on_test_is_not_passed_and_no_other_fi
     assert capsys.readouterr().err.count("executorch, ") == 1
 
 
-def test_an_interrupted_search_carries_on_from_its_last_cycle(teacher, monkeypatch, capsys):
-    def interrupted(*_):
-        raise KeyboardInterrupt
+def test_an_interrupted_search_carries_on_from_its_last_cycle_with_the_time_that_it_had_left(teacher, capsys):
+    class InterruptedClock(BatchClock):
+        def now(self):
+            if super().now() > 4:
+                raise KeyboardInterrupt
+            return super().now()
 
-    with monkeypatch.context() as patch:
-        patch.setattr(students.Search, "network", interrupted)  # first asked for once a cycle is done
-        with pytest.raises(KeyboardInterrupt):
-            compress(teacher)
-    assert compress(teacher).variants
-    assert "Resuming after" in capsys.readouterr().err
+    with pytest.raises(KeyboardInterrupt):
+        compress(teacher, InterruptedClock(), max_minutes=0.1)
+    clock = BatchClock()
+    assert compress(teacher, clock, max_minutes=0.1).variants
+    saved = int(re.search(r"Resuming after \d cycle\(s\) and (\d) s", capsys.readouterr().err)[1])
+    assert saved >= 2
+    assert saved + clock.now() == pytest.approx(6, abs=0.6)
 
 
 def test_a_given_student_learns_from_unlabelled_rows_and_ships_for_both_runtimes(teacher):

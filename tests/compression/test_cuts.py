@@ -8,7 +8,7 @@ from shrinkship.compression.capture import capture
 from shrinkship.compression.data import Rows
 from shrinkship.compression.student import Student, with_window
 from shrinkship.compression.techniques.pruning import prune_share
-from shrinkship.compression.techniques.word_models import thin_rare_words, trimmed
+from shrinkship.compression.techniques.word_models import factor_rare_words, trimmed
 from tests.compression.specimens import Lambda, error, keyboard, run_file
 
 TOKENS = torch.randint(2000, (512, 8), generator=torch.Generator().manual_seed(0))
@@ -59,7 +59,7 @@ def test_no_cut_is_made_that_costs_too_much():
 
 
 def test_a_vocabulary_in_no_order_keeps_its_head():
-    assert thin_rare_words(capture(keyboard(width=64), [TOKENS]), [TOKENS]) is None
+    assert factor_rare_words(capture(keyboard(width=64), [TOKENS]), [TOKENS]) is None
 
 
 def test_a_model_that_needs_its_whole_window_keeps_it():

@@ -7,7 +7,7 @@ from hypothesis import given
 import shrinkship as ss
 from shrinkship.compression.outputs.agreement import Deviation
 from shrinkship.compression.search.forecast import Goal
-from shrinkship.compression.search.next_file import Next, fewest, what_next
+from shrinkship.compression.search.next_file import Next, first_passing, what_next
 from shrinkship.compression.variants.certify import judge_on_test
 from shrinkship.compression.variants.choose import Candidate, TierTarget, choose, knee
 from shrinkship_registry.records import Score, Stage
@@ -25,13 +25,13 @@ def candidate(size, metric, off_by=0):
     [
         (0.8, candidate(10, 0.85), True, True, False, Next.STOP),
         (0.8, candidate(10**9, 0.85), False, True, False, Next.A_CHEAPER_STUDENT),
-        (0.8, candidate(10, 0.7), False, True, False, Next.WIDER_NUMBERS),
-        (0.8, candidate(10, 0.85, off_by=0.06), False, True, False, Next.WIDER_NUMBERS),
-        (0.8, None, False, True, False, Next.WIDER_NUMBERS),
+        (0.8, candidate(10, 0.7), False, True, False, Next.HIGHER_PRECISION),
+        (0.8, candidate(10, 0.85, off_by=0.06), False, True, False, Next.HIGHER_PRECISION),
+        (0.8, None, False, True, False, Next.HIGHER_PRECISION),
         (0.8, candidate(10, 0.7), False, True, True, Next.ANOTHER_STUDENT),
-        (0.8, candidate(10, 0.7), False, False, True, Next.WIDER_NUMBERS),
+        (0.8, candidate(10, 0.7), False, False, True, Next.HIGHER_PRECISION),
         (0.99, candidate(10, 0.9), False, False, False, Next.STOP),
-        (0.99, None, False, False, False, Next.WIDER_NUMBERS),
+        (0.99, None, False, False, False, Next.HIGHER_PRECISION),
     ],
 )
 def test_what_follows_each_try_at_a_file(floor, made, served, trained, out_of_time, step):
@@ -42,7 +42,7 @@ def test_what_follows_each_try_at_a_file(floor, made, served, trained, out_of_ti
 @given(st.integers(0, 8), st.integers(0, 4))
 def test_a_search_for_bits_that_runs_out_of_time_errs_on_the_safe_side(needed, tries):
     tried = []
-    found = fewest(range(1, 8), lambda bits: tried.append(bits) or bits >= needed, lambda: len(tried) < tries)
+    found = first_passing(range(1, 8), lambda bits: tried.append(bits) or bits >= needed, lambda: len(tried) < tries)
     assert len(tried) <= tries
     if tries >= 3:
         assert found == (max(needed, 1) if needed < 8 else None)

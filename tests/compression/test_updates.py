@@ -4,7 +4,7 @@ from torch import nn
 
 import shrinkship as ss
 from shrinkship.compression.graph.network import Network
-from shrinkship.compression.search import files_for_tier
+from shrinkship.compression.search import export_and_measure
 from shrinkship_bridge import Bridge
 from tests.compression.digits import TRAIN, VAL, compress, trained
 from tests.servers import serving
@@ -51,8 +51,10 @@ def test_an_update_from_a_downloaded_family_reaches_the_new_floor_and_the_device
 
 @pytest.mark.parametrize("tier", ["all", "new"])
 def test_a_variant_that_still_meets_the_floor_is_shipped_again_without_being_written(shipped, monkeypatch, tier):
-    written, write = [], files_for_tier.write_model
-    monkeypatch.setattr(files_for_tier, "write_model", lambda *job: written.append(job[0].quantization) or write(*job))
+    written, write = [], export_and_measure.write_model
+    monkeypatch.setattr(
+        export_and_measure, "write_model", lambda *args: written.append(args[0].quantization) or write(*args)
+    )
     [variant] = compress(trained(), tiers=[ss.Tier(tier, max_drop=0.2)], previous=shipped).variants
     assert not any(each.integer for each in written)
     assert variant.patch_bytes == 0

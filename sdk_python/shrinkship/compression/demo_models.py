@@ -32,6 +32,7 @@ class Digits:
             )  # fmt: skip
 
     def family(self, tiers: Sequence[Tier], previous: Family | None) -> Family:
+        """Train the teacher and compress it. With `previous`, half the scans are faded and the family is an update."""
         images = self.images.clone()
         if previous:
             images[::2] = 0.3 + 0.5 * images[::2]
@@ -48,6 +49,7 @@ class Digits:
         )
 
     def calls(self, count: int) -> list[Array]:
+        """The inputs of `count` calls, of one scan each."""
         return list(self.images[:count, None].numpy())
 
     def _train(self, images: torch.Tensor, labels: torch.Tensor, steps: int = 300) -> None:

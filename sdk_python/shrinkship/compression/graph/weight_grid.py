@@ -1,6 +1,7 @@
-"""Weights on a grid: each row holds whole multiples of its own step, as an int8 file stores them.
+"""Per-channel weight quantization: each row of a weight is integer codes times that row's step (its scale).
 
-A coarser step leaves the file's size and speed alone, but its few distinct codes make a much smaller download.
+Codes are stored as int8 whatever the step. A coarser step leaves the file's size and speed alone, but uses fewer
+distinct codes, so the file compresses to a much smaller download.
 """
 
 import math
@@ -12,22 +13,23 @@ from torch import Tensor
 
 from shrinkship.compression.graph.network import Network
 
-_GAUSSIAN = math.sqrt(2 * math.pi * math.e)  # a step of this many deviations, over 2**bits, costs `bits` a weight
+# Gaussian weights rounded to a step of `std * _GAUSSIAN / 2**bits` have an entropy of about `bits` each.
+_GAUSSIAN = math.sqrt(2 * math.pi * math.e)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Codes take about `bits` each to download, and none is past `limit`."""
+    """How finely weights are rounded: a code compresses to about `bits` bits, and lies between -`limit` and `limit`."""
 
     bits: float = 8
     limit: int = 127
 
     def for_weights(self, network: Network) -> dict[str, "Grid"]:
-        """A small layer costs little and matters as much as a large one, so it gets a finer grid."""
+        """A grid for each weight. Small layers get up to 2 more bits: they cost few bytes, and matter as much."""
         sizes = {name: weight.numel() for name, weight in network.weights.items()}
-        usual = sum(sizes.values()) / max(len(sizes), 1)
+        mean_size = sum(sizes.values()) / max(len(sizes), 1)
         return {
-            name: Grid(self.bits + min(max(math.log2(usual / size) / 3, 0), 2), self.limit)
+            name: Grid(self.bits + min(max(math.log2(mean_size / size) / 3, 0), 2), self.limit)
             for name, size in sizes.items()
         }
 
@@ -42,42 +44,52 @@ class Grid:
         return (rows / steps).round().clamp(-self.limit, self.limit)
 
     def simulate(self, rows: Tensor) -> Tensor:
-        """Rounded on the way forward, and transparent to gradients."""
+        """Fake quantization with a straight-through estimator: rounds the values, and passes gradients unchanged."""
         plain = rows.detach()
         steps = self.steps(plain)
         return rows + (self.codes(plain, steps) * steps - plain)
 
 
 def on_grid(network: Network, grid: Grid, wide: Collection[str] = ()) -> Network:
+    """A copy of the network with its weights rounded to the grid, apart from those named in `wide`."""
     result = network.copy()
-    for name, own in grid.for_weights(network).items():
+    for name, layer_grid in grid.for_weights(network).items():
         if name in wide:
             continue
         rows = network.tensors[name].flatten(1)
-        steps = own.steps(rows)
-        steps = torch.maximum(steps, steps.median() / 1024)  # or a dead row's int32 bias would overflow
-        codes = own.codes(rows, steps)
-        # A step with a short mantissa downloads in half the bytes.
+        steps = layer_grid.steps(rows)
+        # A row of near-zero weights would get so small a step that its int32 bias would overflow.
+        steps = torch.maximum(steps, steps.median() / 1024)
+        codes = layer_grid.codes(rows, steps)
+        # A step rounded to bfloat16 has two zero bytes, so it compresses to half the size.
         steps = steps.bfloat16().float() if grid.bits < 8 else steps
         result.tensors[name], result.scales[name] = (codes * steps).view_as(network.tensors[name]), steps.flatten()
     for name in result.scales if grid.limit == 127 else ():
-        # Spreading the codes out costs no download, and lets an update move a weight by less than a whole step.
+        # Multiply the codes by 2 or 4 if they stay within 7 bits. They compress as well as before, and an update can
+        # then move a weight by a fraction of the original step.
         largest = int(codes_of(result, name).abs().max())
         result.scales[name] = result.scales[name] / next(
-            room for room in (4, 2, 1) if room * largest <= 64 or room == 1
+            factor for factor in (4, 2, 1) if factor * largest <= 64 or factor == 1
         )
     if grid.bits < 8:
         for name, tensor in network.tensors.items():
-            if name not in result.scales and tensor.is_floating_point() and _survives_fp16(tensor):
+            if name not in result.scales and tensor.is_floating_point() and _fits_fp16(tensor):
                 result.tensors[name] = tensor.half().float()
     return result
 
 
-def _survives_fp16(tensor: Tensor) -> bool:
-    """Not a mask of huge values, nor an epsilon."""
+def _fits_fp16(tensor: Tensor) -> bool:
+    """False for a scalar, which may be an epsilon that would round to zero, and for a mask that would overflow."""
     return tensor.numel() > 1 and bool(tensor.abs().lt(6e4).all())
 
 
 def codes_of(network: Network, name: str) -> Tensor:
     weight = network.tensors[name]
     return (weight.flatten(1) / network.scales[name][:, None]).round().view_as(weight).to(torch.int8)
+
+
+def fake_int8(value: Tensor) -> Tensor:
+    """Activations rounded to 256 levels over their own range, with a straight-through gradient."""
+    low, high = value.detach().float().aminmax()
+    step = (high.clamp(min=0) - low.clamp(max=0)).clamp(min=1e-8) / 255
+    return value + ((value / step).round() * step - value).detach().to(value.dtype)

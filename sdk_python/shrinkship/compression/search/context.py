@@ -1,7 +1,6 @@
-"""One call of `compress`: the teacher, data and task, checked and ready for the search to use."""
+"""One call of `compress` as the search sees it: the teacher, the data, the task and the budget."""
 
 import functools
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,59 +14,66 @@ from shrinkship.compression.graph.cost import Costs, count_macs
 from shrinkship.compression.graph.network import Network, as_tuple
 from shrinkship.compression.graph.run import Forward
 from shrinkship.compression.outputs.agreement import Outputs, capped_metric
+from shrinkship.compression.search.budget import Budget
+from shrinkship.compression.search.forecast import Goal
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.variants.choose import TierTarget
 from shrinkship.compression.variants.evaluate import ROWS_AT_ONCE, Evaluator, concatenate
 from shrinkship_registry.records import Score
 
-CALIBRATION_ELEMENTS = 2**23
+CALIBRATION_ELEMENTS = 2**23  # in the first input of a sample, which bounds the memory that its activations take
 
 
 @dataclass
 class SearchContext:
-    """`say` shows a line of progress. `notes` collects what was tried and dropped, for the family's record.
+    """What every part of the search shares.
 
-    `with_window` gives the teacher as it is when it reads only so many tokens, if it can. `targets` are the
-    tiers' floors under the `teacher_score`, which took `scoring_s` seconds to get.
+    Attributes:
+        teacher_score: The teacher's metric on `val`, which took `scoring_seconds` to get.
+        targets: Each tier with its floor.
+        with_window: Gives the teacher as it is when it reads only so many of its last tokens, or None if it cannot.
+        folder: Holds the checkpoints and the candidate files.
+        say: Shows a line of progress.
+        notes: What was tried and dropped, for the family's record.
     """
 
     teacher: Network
     teacher_score: Score
-    scoring_s: float
+    scoring_seconds: float
     targets: list[TierTarget]
     with_window: Callable[[int], Network | None]
-    lessons: DistillationBatches
+    batches: DistillationBatches
     evaluator: Evaluator
     folder: Path
-    deadline: float
+    budget: Budget
     say: Callable[[str], None]
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
+    def goal(self, floor: float) -> Goal:
+        score = self.teacher_score
+        return Goal(floor, score.value, noise=(score.high - score.low) / 2)
 
     def sample(self, count: int = 64) -> tuple[Tensor, ...]:
         """Up to `count` rows of the training data; fewer if they are large."""
-        return self.lessons.sample(min(count, max(CALIBRATION_ELEMENTS // self.evaluator.val.inputs[0][0].numel(), 8)))
+        return self.batches.sample(min(count, max(CALIBRATION_ELEMENTS // self.evaluator.val.inputs[0][0].numel(), 8)))
 
     def answers(self, network: Network, rows: Rows) -> Any:
-        return answers_of(Forward(network, self.lessons.teacher.device), self.evaluator.task, rows)
+        return answers_of(Forward(network, self.batches.teacher.device), self.evaluator.task, rows)
 
-    def metric(self, network: Network, about: str = "") -> float:
-        """What the search steers by, which also covers the outputs that the task's metric does not read.
+    def metric(self, network: Network, label: str = "") -> float:
+        """The task's metric on `val`, but under every floor if the outputs that it does not read deviate too far.
 
-        With `about`, the true figures are shown after it as a line of progress.
+        With a `label`, a line of progress shows the metric and the deviation apart.
         """
         val, task, agreement = self.evaluator.val, self.evaluator.task, self.evaluator.agreement
         assert val.labels is not None
         assert agreement
-        forward = Forward(network, self.lessons.teacher.device)
+        forward = Forward(network, self.batches.teacher.device)
         metric = float(task.metric(answers_of(forward, task, val), val.labels))
         deviation = agreement.deviation(functools.partial(outputs_of, forward))
-        if about:
-            self.say(f"{about}{task.name} {metric:.4f}{f'; {deviation}' if agreement.held else ''}")
+        if label:
+            self.say(f"{label}{task.name} {metric:.4f}{f'; {deviation}' if agreement.held else ''}")
         floors = [each.floor for each in self.targets]
         span = max(self.teacher_score.high, *floors) - min(floors) + 1e-6
         return capped_metric(metric, deviation, min(floors), span)
@@ -76,6 +82,7 @@ class SearchContext:
         return self.evaluator.score(self.answers(network, self.evaluator.val), self.evaluator.val)
 
     def cost(self, network: Network) -> float:
+        """The one figure for running time and size that pruning lowers."""
         return float(Costs.of(network, network.shapes(self.sample(2))).overall())
 
     def macs(self, network: Network) -> int:

@@ -1,4 +1,4 @@
-"""How small a student the time left can train up to a floor. Pure arithmetic on what the cycles so far reached.
+"""How small a student the time left can train up to a floor. Pure arithmetic on the results of the cycles so far.
 
 The *gap* is how far a student is under a ceiling a little above the teacher. It closes as a power of the training
 time, and opens as a power of the cut in cost. Each cycle's result corrects the last forecast.
@@ -8,19 +8,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-CLOSES_WITH_TIME = 0.43
-CAUTION = 1.2  # on the cost, until some student has passed
-OPENS_WITH_CUTS = 0.6
-FIRST_CUT, SMALLEST_CUT = 0.2, 0.88  # as the share of the cost that is left
-
-# Shares of a floor's time. The first floor starts with a race between kinds of student.
-FIRST_FLOOR = (0.2, 0.1, 0.16, 0.24, 0.3)
-LATER_FLOOR = (0.2, 0.3, 0.5)
+TIME_EXPONENT = 0.43  # twice the training time closes about a quarter of the gap
+COST_EXPONENT = 0.6  # half the cost widens the gap by about a half
+CAUTION = 1.2  # on the forecast cost, until some student has passed: a larger one that passes is better than none
+# As shares of the cost that is kept.
+FIRST_CUT = 0.2  # before there is any result to forecast from
+SMALLEST_CUT = 0.88  # one that keeps more is not worth a cycle
 
 
 @dataclass(frozen=True)
 class Progress:
-    """A student's cost and metric, after `seconds` of training in all since it left the teacher."""
+    """A student's cost and metric, with its weights on their grid, after `seconds` of training in all."""
 
     cost: float
     metric: float
@@ -29,6 +27,8 @@ class Progress:
 
 @dataclass(frozen=True)
 class Goal:
+    """A floor to reach, beside the teacher's metric."""
+
     floor: float
     teacher: float
     noise: float  # half the width of the teacher's confidence interval
@@ -43,40 +43,45 @@ class Goal:
         return max(max(self.teacher, self.aim) + scale / 2 - metric, scale / 4)
 
 
-def plan(rungs: Sequence[Progress], goal: Goal, cycles: Sequence[float]) -> tuple[int, float]:
-    """Which rung to train next, and the cost to cut it to first. `rungs[0]` is the teacher; `cycles` are in seconds."""
-    passed = [rung.cost for rung in rungs[1:] if rung.metric >= goal.aim]
-    ahead, caution = sum(cycles), 1 if passed else CAUTION
+def plan(checkpoints: Sequence[Progress], goal: Goal, cycles: Sequence[float]) -> tuple[int, float]:
+    """The index of the checkpoint to train next, and the cost to cut it to first.
 
-    def reachable(rung: Progress, seconds: float) -> float:
-        """The cost at which the rung's kind of student would just reach the aim, after `seconds` in all."""
-        gap = goal.gap(rung.metric) * math.pow(seconds / rung.seconds, -CLOSES_WITH_TIME)
-        return rung.cost * math.pow(gap / goal.gap(goal.aim), 1 / OPENS_WITH_CUTS)
+    `checkpoints[0]` is the teacher, and `cycles` are the seconds of this floor's remaining cycles. The newest
+    checkpoint that can still reach the aim is chosen. Each that cannot raises the least cost that is tried after it.
+    """
+    passed = [student.cost for student in checkpoints[1:] if student.metric >= goal.aim]
+    seconds_ahead, caution = sum(cycles), 1 if passed else CAUTION
 
-    least = 0.0
-    for index in range(len(rungs) - 1, 0, -1):
-        rung = rungs[index]
-        factor = reachable(rung, rung.seconds + ahead) / rung.cost
-        if rung.metric >= goal.aim:
+    def reachable(student: Progress, seconds: float) -> float:
+        """The cost at which a student of this kind would just reach the aim, after `seconds` in all."""
+        gap = goal.gap(student.metric) * math.pow(seconds / student.seconds, -TIME_EXPONENT)
+        return student.cost * math.pow(gap / goal.gap(goal.aim), 1 / COST_EXPONENT)
+
+    least_cost, most_cost = 0.0, min(passed, default=checkpoints[0].cost)
+    for index in range(len(checkpoints) - 1, 0, -1):
+        student = checkpoints[index]
+        factor = reachable(student, student.seconds + seconds_ahead) / student.cost
+        if student.metric >= goal.aim:
+            # The exponents take only a part of the forecast cut, and less of it when no later cycle could correct it.
             return index, min(
-                max(rung.cost * max(factor ** (0.8 if len(cycles) > 1 else 0.5), FIRST_CUT), least),
-                SMALLEST_CUT * min(passed),
+                max(student.cost * max(factor ** (0.8 if len(cycles) > 1 else 0.5), FIRST_CUT), least_cost),
+                SMALLEST_CUT * most_cost,
             )
-        if index > 1 and _stalled(rungs[index - 1], rung, goal, ahead):
-            # Halfway, on a log scale, to what has passed or to the teacher.
-            least = max(least, math.sqrt(rung.cost * min(passed, default=rungs[0].cost)))
+        if index > 1 and _stalled(checkpoints[index - 1], student, goal, seconds_ahead):
+            # The next try is halfway, on a log scale, to the cheapest student that has passed, or to the teacher.
+            least_cost = max(least_cost, math.sqrt(student.cost * most_cost))
             continue
-        # The more training a fresh start would throw away, the more a student gets the benefit of the doubt.
-        if factor < 1.1 + rung.seconds / ahead / 3 and least <= rung.cost < min(passed, default=rungs[0].cost):
+        # A student that is forecast to be a little too small trains on, the more so the more training it has had.
+        if factor < 1.1 + student.seconds / seconds_ahead / 3 and least_cost <= student.cost < most_cost:
             cut = max((caution * factor) ** 0.6, 0.4) if len(cycles) > 2 or passed else 1
-            return index, rung.cost if cut > SMALLEST_CUT else min(max(rung.cost * cut, least), rung.cost)
-        least = max(least, min(caution * reachable(rung, ahead), 3 * rung.cost))
-    return 0, min(least or FIRST_CUT * rungs[0].cost, SMALLEST_CUT * rungs[0].cost)
+            return index, student.cost if cut > SMALLEST_CUT else min(max(student.cost * cut, least_cost), student.cost)
+        least_cost = max(least_cost, min(caution * reachable(student, seconds_ahead), 3 * student.cost))
+    return 0, min(least_cost or FIRST_CUT * checkpoints[0].cost, SMALLEST_CUT * checkpoints[0].cost)
 
 
-def _stalled(before: Progress, after: Progress, goal: Goal, ahead: float) -> bool:
+def _stalled(before: Progress, after: Progress, goal: Goal, seconds_ahead: float) -> bool:
     """Whether a student that trained on gained so little that, at that pace, it will not even reach the floor."""
     if before.cost != after.cost or after.seconds <= before.seconds:
         return False
     pace = max(after.metric - before.metric, 0) / math.log(after.seconds / before.seconds)
-    return after.metric + pace * math.log(1 + ahead / after.seconds) < goal.floor
+    return after.metric + pace * math.log(1 + seconds_ahead / after.seconds) < goal.floor

@@ -8,30 +8,38 @@ from shrinkship.compression.variants.choose import Candidate, TierTarget
 
 
 class Next(Enum):
-    """Where the making of files for a tier goes from here."""
+    """What to try after a file, for the same tier."""
 
-    WIDER_NUMBERS = auto()
+    HIGHER_PRECISION = auto()
     ANOTHER_STUDENT = auto()
     A_CHEAPER_STUDENT = auto()
     STOP = auto()
 
 
 def what_next(
-    target: TierTarget, goal: Goal, made: Candidate | None, *, served: bool, trained: bool, out_of_time: bool
+    target: TierTarget, goal: Goal, candidate: Candidate | None, *, served: bool, trained: bool, out_of_time: bool
 ) -> Next:
-    """After one more try. `made` is None if it gave no file, and came from the teacher itself unless `trained`."""
+    """What follows a try at a file. `candidate` is None if the try gave no file.
+
+    `served` says that the tier now has a file. `trained` says that the try was of a student, and not of the teacher.
+    """
     if served:
         return Next.STOP
-    if made and target.meets_floor(made):  # and so is over a budget
+    if candidate and target.meets_floor(candidate):  # and so is over a budget
         return Next.A_CHEAPER_STUDENT
     if trained:
-        return Next.ANOTHER_STUDENT if out_of_time else Next.WIDER_NUMBERS
-    # The teacher is the last resort, so it goes on whatever the time, unless the floor is well over it.
-    return Next.STOP if made and target.floor > goal.teacher + goal.noise else Next.WIDER_NUMBERS
+        return Next.ANOTHER_STUDENT if out_of_time else Next.HIGHER_PRECISION
+    # The teacher is the last resort, so its tries ignore the time, unless the floor is well over its metric.
+    return Next.STOP if candidate and target.floor > goal.teacher + goal.noise else Next.HIGHER_PRECISION
 
 
-def fewest(options: Sequence[float], passes: Callable[[float], bool], may_try: Callable[[], bool]) -> float | None:
-    """The first of the rising `options` that passes, by bisection. Cut short, the least that has, or the last."""
+def first_passing(
+    options: Sequence[float], passes: Callable[[float], bool], may_try: Callable[[], bool]
+) -> float | None:
+    """The first of the rising `options` that passes, by bisection, or None if none does.
+
+    Once `may_try` says no, the answer errs high: the lowest option that has passed so far, or else the last option.
+    """
     low, high = 0, len(options)
     while low < high:
         if not may_try():

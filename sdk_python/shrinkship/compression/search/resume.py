@@ -7,15 +7,54 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
+import msgspec
 import platformdirs
 
 from shrinkship.compression.graph.network import Network
+from shrinkship.compression.search.forecast import Progress
+from shrinkship_bridge.disk import write_file
 from shrinkship_bridge.errors import InputError, ShrinkshipError
+
+_JOURNAL = "search.json"
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    """A trained student, with the peak learning rate of its kind, and the steps that led to it, its kind first."""
+
+    progress: Progress = msgspec.field(name="reached")
+    rate: float
+    history: tuple[str, ...]
+
+
+class Journal(msgspec.Struct):
+    """A search's finished cycles, and the `seconds` that they took. A skipped cycle adds no checkpoint."""
+
+    checkpoints: list[Checkpoint] = msgspec.field(name="rungs")
+    cycles_done: int = 0
+    seconds: float = 0
+
+    @classmethod
+    def read(cls, folder: Path) -> "Journal | None":
+        path = folder / _JOURNAL
+        return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else None
+
+    def finish_cycle(self, folder: Path, seconds: float) -> None:
+        """Count one more cycle, and save. Its checkpoint's network must be in the folder already."""
+        self.cycles_done += 1
+        self.seconds += seconds
+        write_file(folder / _JOURNAL, msgspec.json.encode(self), durable=False)
+
+
+def checkpoint_path(folder: Path, index: int) -> Path:
+    return folder / f"rung-{index}.safetensors"
 
 
 @contextlib.contextmanager
 def work_folder(networks: Sequence[Network], options: object) -> Iterator[Path]:
-    """It stays only if the search is cut short: by Ctrl-C, a kill, or an error in the user's own code."""
+    """The folder of the search with these weights and options, locked against other processes.
+
+    It is kept only where a second run could finish: after Ctrl-C, a kill, or an error in the user's own code.
+    """
     digest = hashlib.sha256(repr(options).encode())
     for network in networks:
         for tensor in network.tensors.values():

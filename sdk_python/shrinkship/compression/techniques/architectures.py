@@ -61,9 +61,9 @@ def shallower(network: Network, shapes: Shapes) -> Network | None:
         (node, skip) for node in student.nodes if node.op == "add.Tensor" and (skip := _skip(student, node, shapes))
     ]
     # A transformer's branches alternate between attention and feed-forward, and go in pairs.
-    run = 2 if student.has_attention else 1
+    per_block = 2 if student.has_attention else 1
     for index, (node, skip) in enumerate(branches):
-        if (len(branches) - 1 - index) // run % 2 == 0 and (run == 1 or len(branches) > 2):
+        if (len(branches) - 1 - index) // per_block % 2 == 0 and (per_block == 1 or len(branches) > 2):
             student.redirect(node.name, node.args[skip])
     if not branches:
         _merge_convolutions(student, shapes)
@@ -71,7 +71,7 @@ def shallower(network: Network, shapes: Shapes) -> Network | None:
 
 
 def depthwise(network: Network, shapes: Shapes) -> Network | None:
-    """Each wide convolution becomes one filter for each input channel, then a 1x1 mix: its nearest such pair."""
+    """Each wide convolution becomes the depthwise and pointwise pair that is nearest to it."""
     student = network.copy()
     for layer in student.layers:
         weight = student.tensors[layer.args["weight"]]
@@ -87,7 +87,7 @@ def depthwise(network: Network, shapes: Shapes) -> Network | None:
             "weight": student.add_tensor("filters", filters.view(-1, 1, *weight.shape[2:])),
             "groups": len(filters),
         }
-        _chain(student, layer, spatial, mix.permute(1, 0, 2)[..., None])
+        _split_layer(student, layer, spatial, mix.permute(1, 0, 2)[..., None])
     return _if_changed(network, student)
 
 
@@ -107,16 +107,17 @@ def low_rank(network: Network, shapes: Shapes) -> Network | None:
         outer_ref = student.add_tensor("outer", outer.view(*outer.shape, *[1] * (weight.ndim - 2)))
         inner_ref = student.add_tensor("inner", inner.view(rank, *weight.shape[1:]))
         for user in users:
-            if user.kind == "embedding":  # a table that is tied to the head stays tied, and thin
+            if user.kind == "embedding":  # a table that is tied to the head shares the head's factor
                 rows = student.insert(user, user.op, **user.args | {"weight": outer_ref})
                 wide = student.insert(user, "linear.default", input=rows, weight=student.add_tensor("widen", inner.T))
                 student.redirect(user.name, wide)
             else:
-                _chain(student, user, {"weight": inner_ref}, outer_ref)
+                _split_layer(student, user, {"weight": inner_ref}, outer_ref)
     return _if_changed(network, student)
 
 
 def derive(network: Network, inputs: Sequence[Tensor], kind: str) -> Network | None:
+    """The student of one of the `STUDENTS` kinds, with its layers refitted to the network's results on `inputs`."""
     student = STUDENTS[kind](network, network.shapes([each[:2] for each in inputs]))
     if student:
         restore_moments(student, inputs, measure_moments(network, inputs))
@@ -160,7 +161,7 @@ def _skip(network: Network, add: Node, shapes: Shapes) -> str | None:
 
 
 def _merge_convolutions(network: Network, shapes: Shapes) -> None:
-    """The first of two takes over the second's stride and outputs, with the second's kernel summed into a mix."""
+    """Merge the costliest convolution into the one before it, with its kernel summed to 1x1."""
     pairs = []
     for first in network.layers:
         second = network.sole_user(_through_activation(network, first).name)
@@ -174,7 +175,7 @@ def _merge_convolutions(network: Network, shapes: Shapes) -> None:
                 )
     if pairs:
         _, first, second = max(pairs, key=lambda pair: pair[0])
-        mix = network.tensors[second.args["weight"]].sum((2, 3)) / 2  # about half gets through an activation
+        mix = network.tensors[second.args["weight"]].sum((2, 3)) / 2  # about half passes the activation between
         weight = network.add_tensor("merged", torch.einsum("om,mihw->oihw", mix, network.tensors[first.args["weight"]]))
         stride = [one * two for one, two in zip(first.args["stride"], second.args["stride"], strict=True)]
         second.args = first.args | {"weight": weight, "bias": second.args["bias"], "stride": stride}
@@ -186,8 +187,8 @@ def _factors(matrix: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     return (left[..., :rank] * root[..., None, :]).contiguous(), (root[..., None] * right[..., :rank, :]).contiguous()
 
 
-def _chain(network: Network, layer: Node, first: dict[str, object], mix: Tensor | Ref) -> None:
-    """Replace `layer` by itself with the arguments `first`, and then a per-position `mix` that adds the bias."""
+def _split_layer(network: Network, layer: Node, first: dict[str, object], mix: Tensor | Ref) -> None:
+    """Replace `layer` by a copy with the arguments `first`, then a pointwise layer with `mix` and the bias."""
     inner = network.insert(layer, layer.op, **layer.args | first | {"bias": None})
     weight = mix if isinstance(mix, Ref) else network.add_tensor("mix", mix)
     layer.args = defaults(layer.op) | {"input": inner, "weight": weight, "bias": layer.args["bias"]}

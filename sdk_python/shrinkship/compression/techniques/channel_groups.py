@@ -1,8 +1,9 @@
 """Which channels must go together, and how to take them out.
 
-Each position along each dimension of each tensor gets a number, and the numbers flow through the graph. An operator
-that needs two dimensions to agree links their numbers; one that is not understood pins them. What ends up linked is a
-*unit*: a channel with all its twins across residuals and depthwise layers, a neuron, or a whole attention head.
+Each position along each dimension of each tensor gets an id, which is followed through the graph. An operator that
+needs two dimensions to agree links their ids; one that is not understood pins them, so that they cannot be removed.
+A set of linked ids is a *unit*: a channel with its counterparts across residuals and depthwise layers, a neuron, or a
+whole attention head.
 """
 
 import math
@@ -20,8 +21,8 @@ from torch import Tensor
 from shrinkship.compression.graph.network import CONVOLUTIONS, Network, Shapes
 from shrinkship.compression.graph.node import Node, Ref
 
-Numbers = NDArray[np.intp]
-Dims = list[Numbers | None]  # None: this dimension keeps its size
+Ids = NDArray[np.intp]
+Dims = list[Ids | None]  # None: this dimension keeps its size
 
 _PINNED = 0
 _SPATIAL = ("pool2d", "pool1d", "upsample_nearest2d", "upsample_bilinear2d")
@@ -42,7 +43,7 @@ class Units:
     count: int
     pinned: int
 
-    def groups(self, network: Network) -> list[Numbers]:
+    def groups(self, network: Network) -> list[Ids]:
         """The units that can be removed, grouped by the weights that they run through."""
         places: dict[int, list[tuple[str, int]]] = {}
         for name in network.weights:
@@ -56,7 +57,7 @@ class Units:
         return [np.array(units) for units in grouped.values()]
 
     def leaving_none_empty(self, keep: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """`keep`, and one unit of each slice that would lose them all."""
+        """`keep`, with one unit added back for each dimension that would otherwise be left empty."""
         keep = keep.copy()
         for units in (each for dims in self.of.values() for each in dims if each is not None):
             if not keep[units].any():
@@ -65,14 +66,14 @@ class Units:
 
 
 def find_units(network: Network, shapes: Shapes) -> Units:
-    flow = _Flow(network, shapes)
+    tracer = _ChannelTracer(network, shapes)
     for node in network.nodes:
-        flow.visit(node)
+        tracer.visit(node)
     for name in network.outputs:
-        flow.pin(*flow.dims[name])
-    first, second = np.concatenate(flow.links, axis=1)
-    count, unit = connected_components(coo_array((np.ones(len(first)), (first, second)), shape=(flow.count,) * 2))
-    of = {name: [None if each is None else unit[each] for each in dims] for name, dims in flow.dims.items()}
+        tracer.pin(*tracer.dims[name])
+    first, second = np.concatenate(tracer.links, axis=1)
+    count, unit = connected_components(coo_array((np.ones(len(first)), (first, second)), shape=(tracer.count,) * 2))
+    of = {name: [None if each is None else unit[each] for each in dims] for name, dims in tracer.dims.items()}
     return Units(of, count, int(unit[_PINNED]))
 
 
@@ -84,7 +85,7 @@ def remove_units(network: Network, units: Units, keep: NDArray[np.bool_]) -> Net
                 tensor = tensor.index_select(dim, torch.from_numpy(np.flatnonzero(keep[each])))
         pruned.tensors[name] = tensor
 
-    def resized(size: Any, along: Numbers | None) -> Any:
+    def resized(size: Any, along: Ids | None) -> Any:
         if along is None or size == -1 or keep[along].all():
             return size
         return -1 if isinstance(size, Ref) else int(keep[along].sum())
@@ -102,22 +103,25 @@ def remove_units(network: Network, units: Units, keep: NDArray[np.bool_]) -> Net
     return pruned
 
 
-class _Flow:
+class _ChannelTracer:
+    """Follows ids through the nodes. `dims` has each value's ids, and `links` the pairs that must go together."""
+
     def __init__(self, network: Network, shapes: Shapes) -> None:
         self.network, self.shapes = network, shapes
         self.count = _PINNED + 1
         self.links = [np.zeros((2, 1), np.intp)]
         self.dims: dict[str, Dims] = {name: [None] * len(shapes[name]) for name in network.inputs}
-        self.dims |= {name: [self.fresh(size) for size in shapes[name]] for name in network.tensors}
+        self.dims |= {name: [self.new_ids(size) for size in shapes[name]] for name in network.tensors}
 
-    def fresh(self, size: int) -> Numbers | None:
+    def new_ids(self, size: int) -> Ids | None:
         self.count += size
         return np.arange(self.count - size, self.count) if size > 1 else None
 
-    def pin(self, *dims: Numbers | None) -> None:
+    def pin(self, *dims: Ids | None) -> None:
         self.links += [np.stack([each, np.full_like(each, _PINNED)]) for each in dims if each is not None]
 
-    def link(self, *dims: Numbers | None) -> Numbers | None:
+    def link(self, *dims: Ids | None) -> Ids | None:
+        """Link the dimensions position by position, and return their ids. If one has a fixed size, pin them all."""
         free = [each for each in dims if each is not None]
         if not free or len(free) < len(dims):
             self.pin(*free)
@@ -131,18 +135,18 @@ class _Flow:
             return
         dims = self.follow(node) if node.name in self.shapes else None
         if node.kind in _POOLS_WITH_INDICES and all(user.args["1"] == 0 for user in self.network.users(node.name)):
-            return  # followed where its first result is picked
+            return  # its ids are followed at the getitem that picks its first result
         if dims is None:
             self.pin(*(each for ref in node.refs for each in self.dims.get(ref, ())))
         if node.name in self.shapes:
             self.dims[node.name] = dims or [None] * len(self.shapes[node.name])
 
     def follow(self, node: Node) -> Dims | None:
-        """The numbers of the node's result, or None for an operator that is not understood."""
+        """The ids of the node's result, or None for an operator that is not understood."""
         args, kind, shape = node.args, node.kind, self.shapes[node.name]
         tensors = [ref for ref in node.refs if ref in self.dims]
         if kind in ("zeros", "ones", "full"):
-            return [None if isinstance(size, Ref) else self.fresh(size) for size in args["size"]]
+            return [None if isinstance(size, Ref) else self.new_ids(size) for size in args["size"]]
         if kind == "getitem" and (pool := self.network.producer(args["0"])) and pool.kind in _POOLS_WITH_INDICES:
             return self.resized(self.dims[pool.args["self"]], int(pool.kind[-2]))
         if not tensors:
@@ -173,6 +177,7 @@ class _Flow:
         return [*x[:-count], *[None] * count]
 
     def broadcast(self, shape: Sequence[int], tensors: Sequence[str], skip: int = 0) -> Dims:
+        """Link the dimensions that broadcasting lines up, but for the last `skip`."""
         return [
             self.link(
                 *(self.dims[t][dim] for t in tensors if len(self.dims[t]) >= -dim and self.shapes[t][dim] == shape[dim])
@@ -255,23 +260,24 @@ class _Flow:
             free = [(place, each) for place, dim in enumerate(merged) if (each := x[dim]) is not None]
             if not free:
                 continue
-            (place, numbers), *others = free
+            (place, ids), *others = free
             self.pin(*(each for _, each in others))
             spread = np.broadcast_to(
-                numbers.reshape([-1 if at == place else 1 for at in range(len(merged))]), [old[d] for d in merged]
+                ids.reshape([-1 if at == place else 1 for at in range(len(merged))]), [old[d] for d in merged]
             )
             grid = spread.reshape([new[dim] for dim in split])
-            axis = self.carrier(node, grid)
+            axis = self.unit_axis(node, grid)
             result[split[axis]] = self.link(
                 *np.unique(np.moveaxis(grid, axis, -1).reshape(-1, grid.shape[axis]), axis=0)
             )
         return result
 
-    def carrier(self, node: Node, grid: Numbers) -> int:
+    def unit_axis(self, node: Node, grid: Ids) -> int:
+        """Which of the dimensions into which a reshape splits the channels can be pruned."""
         varying = [axis for axis in range(grid.ndim) if np.diff(grid, axis=axis).any()]
         if len(varying) < 2:
             return varying[0] if varying else 0
-        # Channels split into (heads, size of a head), but `nn.MultiheadAttention` first parts them into q, k, v.
+        # Channels split into (heads, size of a head), but `nn.MultiheadAttention` first splits them into q, k, v.
         return -1 if any(user.kind == "unsqueeze" for user in self.network.users(node.name)) else -2
 
 

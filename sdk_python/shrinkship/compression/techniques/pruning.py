@@ -21,21 +21,21 @@ Importance = Literal["l1", "bn"]
 def prune_share(network: Network, inputs: Sequence[Tensor], share: float, by: Importance = "l1") -> Network:
     """Remove the same share of the units from every layer."""
     units = find_units(network, network.shapes([each[:2] for each in inputs]))
-    worth, keep = _worth(network, units, inputs, by), np.ones(units.count, bool)
+    importance, keep = _importance(network, units, inputs, by), np.ones(units.count, bool)
     for group in units.groups(network):
-        keep[group[np.argsort(worth[group])[: min(round(share * len(group)), len(group) - 1)]]] = False
-    return _without(network, inputs, units, keep)
+        keep[group[np.argsort(importance[group])[: min(round(share * len(group)), len(group) - 1)]]] = False
+    return _remove_and_refit(network, inputs, units, keep)
 
 
 def prune_to_cost(network: Network, inputs: Sequence[Tensor], target: float) -> Network:
-    """Narrow the layers until `Costs.overall` is near `target`, always where the most cost goes for the least worth."""
+    """Narrow layers until `Costs.overall` is near `target`, each time where cost falls most per importance lost."""
     shapes = network.shapes([each[:2] for each in inputs])
     units, costs = find_units(network, shapes), Costs.of(network, shapes)
-    worth = _worth(network, units, inputs, "l1")
-    groups = [group[np.argsort(-worth[group])] for group in units.groups(network)]
+    importance = _importance(network, units, inputs, "l1")
+    groups = [group[np.argsort(-importance[group])] for group in units.groups(network)]
     if not groups:
         return network
-    # How much of each layer's two widths one unit of each group is.
+    # spans[group, layer]: how many of the layer's outputs and inputs one unit of the group takes up.
     spans = np.array(
         [
             [
@@ -45,29 +45,39 @@ def prune_to_cost(network: Network, inputs: Sequence[Tensor], target: float) -> 
             for group in groups
         ]
     )
-    size = [int(span[span > 0].min(initial=2**31)) for span in spans]
-    reach = [
+    channels_per_unit = [int(span[span > 0].min(initial=2**31)) for span in spans]
+    layer_counts = [
         len({layer.args["weight"] for layer, both in zip(costs.layers, span, strict=True) if both.any()})
         for span in spans
     ]
-    held = [np.r_[0, (np.cumsum(worth[group]) + 1e-9) / (worth[group].sum() + 1e-9)] for group in groups]
+    # importance_kept[group][count]: the share of the group's importance that its first `count` units have.
+    importance_kept = [
+        np.r_[0, (np.cumsum(importance[group]) + 1e-9) / (importance[group].sum() + 1e-9)] for group in groups
+    ]
     kept, widths = np.array([len(group) for group in groups]), costs.widths
-    while (now := costs.overall(widths)) > target:
-        # Looking a few steps ahead finds the next whole tile.
-        moves = [(at, count) for at in range(len(groups)) for count in _narrower(int(kept[at]), size[at])]
-        if not moves:
+    while (cost := costs.overall(widths)) > target:
+        # Kernels work on tiles of channels, so one step may save nothing where two would.
+        options = [
+            (at, count) for at in range(len(groups)) for count in _narrower_widths(int(kept[at]), channels_per_unit[at])
+        ]
+        if not options:
             break
-        trials = np.array([widths - (kept[at] - count) * spans[at] for at, count in moves])
-        saved = np.log(now / np.maximum(costs.overall(trials), 0.95 * target))
-        # The harm grows ever faster as a layer thins, or every other layer would become a bottleneck.
-        # It also counts once for each layer that the units run through.
-        lost = np.array([reach[at] * (1 / held[at][count] - 1 / held[at][kept[at]]) for at, count in moves])
+        new_widths = np.array([widths - (kept[at] - count) * spans[at] for at, count in options])
+        saved = np.log(cost / np.maximum(costs.overall(new_widths), 0.95 * target))
+        # The loss grows ever faster as a layer narrows, which keeps any one layer from becoming a bottleneck.
+        # It counts once for each layer that the units run through.
+        lost = np.array(
+            [
+                layer_counts[at] * (1 / importance_kept[at][count] - 1 / importance_kept[at][kept[at]])
+                for at, count in options
+            ]
+        )
         best = int(np.argmax(saved / (lost + 1e-9)))
-        widths, kept[moves[best][0]] = trials[best], moves[best][1]
+        widths, kept[options[best][0]] = new_widths[best], options[best][1]
     keep = np.ones(units.count, bool)
     for group, count in zip(groups, kept, strict=True):
         keep[group[count:]] = False
-    return _without(network, inputs, units, keep)
+    return _remove_and_refit(network, inputs, units, keep)
 
 
 def prune_weights(network: Network, sparsity: float | None = None, threshold: float | None = None) -> Network:
@@ -84,7 +94,8 @@ def prune_weights(network: Network, sparsity: float | None = None, threshold: fl
     return pruned
 
 
-def _without(network: Network, inputs: Sequence[Tensor], units: Units, keep: NDArray[np.bool_]) -> Network:
+def _remove_and_refit(network: Network, inputs: Sequence[Tensor], units: Units, keep: NDArray[np.bool_]) -> Network:
+    """Remove the units that are not in `keep`, then restore the channels' statistics and refit the layers."""
     keep = units.leaving_none_empty(keep)
     pruned, moments = remove_units(network, units, keep), measure_moments(network, inputs)
     for name, (variance, mean) in moments.items():
@@ -105,28 +116,29 @@ def _without(network: Network, inputs: Sequence[Tensor], units: Units, keep: NDA
     return pruned
 
 
-def _narrower(count: int, size: int) -> list[int]:
-    """The next smaller widths, for a group of `count` units of `size` channels each."""
-    step = max(1, (4 if count * size <= 16 else 8 if count * size <= 96 else 16 * (count * size // 256 + 1)) // size)
+def _narrower_widths(count: int, channels_per_unit: int) -> list[int]:
+    """The next smaller widths, for a group of `count` units, in steps that grow with its width."""
+    width = count * channels_per_unit
+    step = max(1, (4 if width <= 16 else 8 if width <= 96 else 16 * (width // 256 + 1)) // channels_per_unit)
     first = (count - 1) // step * step
-    return [each for each in (first, first - step) if each > 0 and each * size >= 4]
+    return [each for each in (first, first - step) if each > 0 and each * channels_per_unit >= 4]
 
 
-def _worth(network: Network, units: Units, inputs: Sequence[Tensor], by: Importance) -> Floats:
-    """Each unit's size beside its neighbours', as a geometric mean over the places where it appears."""
+def _importance(network: Network, units: Units, inputs: Sequence[Tensor], by: Importance) -> Floats:
+    """Each unit's magnitude relative to its layer's, as a geometric mean over the places where it appears."""
     places = [
         magnitudes(units, name, dim, weight.abs().transpose(0, dim).flatten(1).mean(1))
         for name, weight in network.weights.items()
         for dim in (0, 1)
     ]
-    worth = _geometric_mean(places, units.count)
+    importance = _geometric_mean(places, units.count)
     if by == "l1":
-        return worth
-    # Normalisation is folded into the layers by now. Its scale lives on as the spread of each output channel.
+        return importance
+    # Normalisation has been folded in. Each output channel's standard deviation stands for its scale.
     moments = measure_moments(network, inputs)
     spreads = [magnitudes(units, name, 1, variance.sqrt()) for name, (variance, _) in moments.items()]
     scales = _geometric_mean(spreads, units.count)
-    return np.where(scales > 0, scales, worth)
+    return np.where(scales > 0, scales, importance)
 
 
 def _geometric_mean(places: Sequence[Floats], count: int) -> Floats:

@@ -11,30 +11,34 @@ from shrinkship.compression.graph.mixed_scales import equalize_channels
 from shrinkship.compression.graph.network import CONVOLUTIONS, LAYERS, Network, as_tuple
 from shrinkship.compression.graph.node import Node
 from shrinkship.compression.graph.precision import Precision, Quantization
-from shrinkship.compression.graph.weight_grid import Grid, on_grid
+from shrinkship.compression.graph.weight_grid import Grid, fake_int8, on_grid
 from shrinkship.compression.outputs.parts import parts_of, worst_part
-from shrinkship.compression.techniques.smoothing import balanced
-from shrinkship.compression.training.loop import fake_int8
+from shrinkship.compression.techniques.smoothing import smoothed
 
 
-def quantized(network: Network, how: Quantization, bits: float, inputs: Sequence[Tensor], trained: bool) -> Network:
+def quantized(
+    network: Network, quantization: Quantization, bits: float, inputs: Sequence[Tensor], trained: bool
+) -> Network:
     """The network with its weights as the file will hold them. Activations are calibrated when it is written.
 
-    One that was `trained` for its grid has already made up for the rounding.
+    The biases are corrected for the rounding, unless the network was `trained` for its grid and so has done that.
     """
-    network, uneven = equalize_channels(network, inputs) if how.integer else (network, set())
-    if how.precision in ("dynamic", "int4"):
-        network = balanced(network, inputs)
-    result = on_grid(network, grid_for(how, bits), how.wide) if how.integer else network.copy()
-    if how.integer and not trained:
-        moments = measure_moments(network, inputs)  # an offset that suits a join's large part would swamp its small one
+    network, uneven = equalize_channels(network, inputs) if quantization.integer else (network, set())
+    if quantization.precision in ("dynamic", "int4"):
+        network = smoothed(network, inputs)
+    result = (
+        on_grid(network, grid_for(quantization, bits), quantization.wide) if quantization.integer else network.copy()
+    )
+    if quantization.integer and not trained:
+        # Not where channels of very different scales meet: a correction for the large ones would swamp the small.
+        moments = measure_moments(network, inputs)
         restore_means(result, inputs, {name: each for name, each in moments.items() if name not in uneven})
-    result.quantization = how
+    result.quantization = quantization
     return result
 
 
-def grid_for(how: Quantization, bits: float) -> Grid:
-    return Grid(bits, limit=7 if how.precision == "int4" else 127)
+def grid_for(quantization: Quantization, bits: float) -> Grid:
+    return Grid(bits, limit=7 if quantization.precision == "int4" else 127)
 
 
 def natural_precision(network: Network) -> Precision:
@@ -52,7 +56,7 @@ def by_sensitivity(network: Network, inputs: Sequence[Tensor]) -> list[str]:
     reference = as_tuple(network(*inputs))
     parts = parts_of(reference)
 
-    def harm(layer: Node) -> float:
+    def deviation(layer: Node) -> float:
         def rounded(node: Node, value: Any) -> Any:
             return fake_int8(value) if node is layer or node.name == layer.args["input"] else value
 
@@ -61,4 +65,4 @@ def by_sensitivity(network: Network, inputs: Sequence[Tensor]) -> list[str]:
         return worst_part(parts, as_tuple(network(*given, hook=rounded)), reference)[0]
 
     layers = [layer for layer in network.layers if layer.kind in LAYERS]
-    return list(dict.fromkeys(layer.args["weight"] for layer in sorted(layers, key=harm, reverse=True)))
+    return list(dict.fromkeys(layer.args["weight"] for layer in sorted(layers, key=deviation, reverse=True)))

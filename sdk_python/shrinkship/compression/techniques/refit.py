@@ -11,11 +11,11 @@ from torch.nn import functional as F
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.node import Node
 
-ROWS = 256
-HELD_ELEMENTS = 2**25  # of the layers' results, for all the rows
+ROWS = 256  # the size of the sample to refit on
+HELD_ELEMENTS = 2**25  # of the layers' results in memory at once: past it, fewer rows are used
 MOST_INPUTS = 2048  # of a layer: the work grows with their cube
 EQUATIONS = 16  # for each unknown, where the rows give that many
-RIDGE = 0.02  # the pull towards the weights as they were
+RIDGE = 0.02  # regularisation towards the weights as they were
 
 
 @torch.no_grad()
@@ -25,26 +25,29 @@ def refit(
     inputs: Sequence[Tensor],
     kept: Callable[[Node, Tensor], Tensor] = lambda _, result: result,
 ) -> None:
-    """In place and in order, bring each layer as near as it can come to what is `kept` of its result in `original`."""
+    """Fit each layer of `network`, in place and from first to last, to the same layer's result in `original`.
+
+    `kept` picks from that result the channels that the cut has left.
+    """
     layers, shapes = _refittable(network), original.shapes([each[:2] for each in inputs])
     elements = sum(math.prod(shapes.get(name, (0,))) for name in layers) // 2
     inputs = [each[: max(HELD_ELEMENTS // max(elements, 1), 2)] for each in inputs]
     sources = {layer.args["input"] for layer in layers.values()}
-    values, wanted = dict(zip(network.inputs, inputs, strict=True)), {}
+    values, targets = dict(zip(network.inputs, inputs, strict=True)), {}
 
-    def note(node: Node, value: Any) -> Any:
+    def record(node: Node, value: Any) -> Any:
         if node.name in layers:
-            wanted[node.name] = kept(node, value)
+            targets[node.name] = kept(node, value)
         return value
 
     def fit(node: Node, value: Any) -> Any:
         if (
-            node.name in wanted
-            and (goal := wanted.pop(node.name)).shape == value.shape
+            node.name in targets
+            and (target := targets.pop(node.name)).shape == value.shape
             and node.args["input"] in values
         ):
             weight = network.tensors[node.args["weight"]]
-            change, offset = _solve(*_equations(node, weight, values[node.args["input"]], goal - value))
+            change, offset = _solve(*_equations(node, weight, values[node.args["input"]], target - value))
             network.tensors[node.args["weight"]] = weight + change.view_as(weight)
             node.args["bias"] = network.add_tensor("bias", network.tensors.get(node.args["bias"], 0) + offset)
             value = node.call(values | network.tensors, value.device)
@@ -52,7 +55,7 @@ def refit(
             values[node.name] = value
         return value
 
-    original(*inputs, hook=note)
+    original(*inputs, hook=record)
     network(*inputs, hook=fit)
     network.drop_unused()
 
@@ -71,7 +74,7 @@ def _refittable(network: Network) -> dict[str, Node]:
 
 
 def _equations(layer: Node, weight: Tensor, source: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
-    """What each position of the layer sees, and what it lacks: a row for each position."""
+    """The layer's inputs and its errors as two matrices, with a row for each position in each image or sequence."""
     count = max(EQUATIONS * weight[0].numel() * len(weight) // error[0].numel(), 16) if error.ndim > 2 else None
     source, error = source[:count], error[:count]
     if layer.kind == "conv2d":
@@ -80,11 +83,11 @@ def _equations(layer: Node, weight: Tensor, source: Tensor, error: Tensor) -> tu
     return source.flatten(0, -2), error.flatten(0, -2)
 
 
-def _solve(seen: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
-    """The change to the weights and to the bias. The fewer the equations, the less the weights may move."""
-    mean = seen.mean(0)
-    centred = seen - mean
+def _solve(features: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
+    """Ridge regression for the change to the weights and the bias. Fewer equations get a stronger ridge."""
+    mean = features.mean(0)
+    centred = features - mean
     gram = centred.T @ centred
-    gram.diagonal().add_(gram.diagonal().mean() * (RIDGE + len(gram) / len(seen)) + 1e-8)
+    gram.diagonal().add_(gram.diagonal().mean() * (RIDGE + len(gram) / len(features)) + 1e-8)
     change = torch.linalg.solve(gram, centred.T @ error).T.contiguous()
     return change, error.mean(0) - change @ mean

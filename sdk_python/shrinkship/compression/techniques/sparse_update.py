@@ -1,7 +1,7 @@
-"""Training that keeps the patch small: start from the shipped numbers, and let only a few of them move.
+"""Training that keeps the patch small: start from the shipped weights, and let only a few of them change.
 
-At first every number moves freely. Step by step, the moves that matter least to the loss are taken back, until only
-the allowed share is left. Those are then rounded to whole steps, the weights first, so that the biases can adapt.
+At first every weight may change. Gradually, the changes that matter least to the loss are reset, until only the allowed
+share is left. Those are then rounded to whole steps, the quantized weights first, so that the biases can adapt.
 """
 
 import dataclasses
@@ -16,98 +16,102 @@ from shrinkship.compression.graph.weight_grid import codes_of
 from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.training.loop import Cycle, Gradients, batch_loss, batch_size, steps_of, trainable
 
-RATE = 0.05  # in paces, for each batch
-THINNED_BY, ROUNDED_BY = 0.5, 0.85  # as shares of the time
-REVIEW_EVERY = 5  # batches
+RATE = 0.05  # the peak learning rate, in the units of `_Deltas`
+SPARSE_BY, ROUNDED_BY = 0.5, 0.85  # the shares of the time by which each of the two phases ends
+SPARSIFY_EVERY = 5  # batches
 
 
-def train_sparse_update(shipped: Network, lessons: DistillationBatches, share: float, seconds: float) -> Network:
-    """A copy in which at most `share` of the numbers have moved, each by whole steps, towards the new teacher."""
-    moves, batch = _Moves(shipped, lessons.teacher.device), batch_size(shipped, lessons)
+def train_sparse_update(shipped: Network, batches: DistillationBatches, share: float, seconds: float) -> Network:
+    """A copy, trained towards the new teacher, in which at most `share` of the weights differ, each by whole steps."""
+    deltas, batch = _Deltas(shipped, batches.teacher.device), batch_size(shipped, batches)
     optimizer, allowed = (
-        torch.optim.Adam([moves.moved], betas=(0.9, 0.995), eps=1e-12, fused=True),
-        share * len(moves.moved),
+        torch.optim.Adam([deltas.values], betas=(0.9, 0.995), eps=1e-12, fused=True),
+        share * len(deltas.values),
     )
     gradients = Gradients([optimizer])
     with torch.enable_grad():
-        for count, (done, rate) in enumerate(steps_of(Cycle(seconds), lessons, batch)):
-            # The fewer that still move, the further each must go.
-            optimizer.param_groups[0]["lr"] = RATE * rate * min(share / moves.kept, 1) ** 0.5
-            if not gradients.take(batch_loss(lessons, batch, int(allowed), moves)):
+        for count, (done, rate) in enumerate(steps_of(Cycle(seconds), batches, batch)):
+            # The fewer weights that may still change, the larger each change must be.
+            optimizer.param_groups[0]["lr"] = RATE * rate * min(share / deltas.active_share, 1) ** 0.5
+            if not gradients.backward(batch_loss(batches, batch, int(allowed), deltas)):
                 continue
             optimizer.step()
-            if count % REVIEW_EVERY == 0:
-                moves.review(done, share, optimizer.state[moves.moved]["exp_avg_sq"])
-            moves.hold()
+            if count % SPARSIFY_EVERY == 0:
+                deltas.sparsify(done, share, optimizer.state[deltas.values]["exp_avg_sq"])
+            deltas.restore_fixed()
     gradients.finish()
     if optimizer.state:
-        moves.review(1, share, optimizer.state[moves.moved]["exp_avg_sq"])
-    return moves.result()
+        deltas.sparsify(1, share, optimizer.state[deltas.values]["exp_avg_sq"])
+    return deltas.result()
 
 
-class _Moves:
-    """All the trainable numbers as one vector of moves, in paces: about a third of a layer's spread for its weights."""
+class _Deltas:
+    """The change to every trainable number, as one vector.
+
+    Each is in its own unit, about a third of its layer's typical weight, so that one learning rate suits them all.
+    A change that is not `active` has been reset or rounded, and stays at its `fixed` value.
+    """
 
     def __init__(self, shipped: Network, device: torch.device) -> None:
         self.shipped, self.names = shipped, trainable(shipped)
         self.tensors = {name: to_device(tensor, device) for name, tensor in shipped.tensors.items()}
         self.base = torch.cat([shipped.tensors[name].flatten() for name in self.names]).to(device)
-        paces, steps = zip(*map(self._pace_and_step, self.names), strict=True)
-        self.paces = torch.cat(paces).to(device)
-        self.grain = torch.cat(steps).to(device) / self.paces
-        coded = [torch.full([shipped.tensors[name].numel()], name in shipped.scales) for name in self.names]
-        self.coded = torch.cat(coded).to(device)
-        self.moved = torch.zeros_like(self.base, requires_grad=True)
-        self.free, self.held, self.kept = torch.ones_like(self.coded), torch.zeros_like(self.base), 1.0
+        units, steps = zip(*map(self._unit_and_step, self.names), strict=True)
+        self.units = torch.cat(units).to(device)
+        self.steps = torch.cat(steps).to(device) / self.units
+        quantized = [torch.full([shipped.tensors[name].numel()], name in shipped.scales) for name in self.names]
+        self.quantized = torch.cat(quantized).to(device)
+        self.values = torch.zeros_like(self.base, requires_grad=True)
+        self.active, self.fixed, self.active_share = torch.ones_like(self.quantized), torch.zeros_like(self.base), 1.0
 
     def __call__(self, *inputs: Tensor) -> Any:
-        return self.shipped(*inputs, tensors=self.tensors | self._tensors(self.moved))
+        return self.shipped(*inputs, tensors=self.tensors | self._tensors(self.values))
 
     @torch.no_grad()
-    def review(self, done: float, share: float, curvature: Tensor) -> None:
-        """Take back the least useful moves or, once few enough are left, fix those nearest to a whole step."""
-        if self.kept > share:
-            self.kept = share ** min(done / THINNED_BY, 1)
-            gain = self.moved.square() * curvature * self.free
-            # A move much under one step will be rounded away, however much it helps now.
-            gain *= (self.moved / self.grain).abs().clamp(max=1).square()
-            self.free &= gain > _quantile(gain, 1 - self.kept)
-        if done > THINNED_BY:
-            whole = self._whole()
-            reach = 0.5 * self.grain * (done - THINNED_BY) / (ROUNDED_BY - THINNED_BY)
-            settled = self.free & self.coded & ((self.moved - whole).abs() <= reach)
-            self.held, self.free = torch.where(settled, whole, self.held), self.free & ~settled
+    def sparsify(self, done: float, share: float, curvature: Tensor) -> None:
+        """Reset the least useful changes and, once few enough are left, fix those that are nearest to a whole step."""
+        if self.active_share > share:
+            self.active_share = share ** min(done / SPARSE_BY, 1)
+            saliency = self.values.square() * curvature * self.active
+            # A change much under one step will be rounded away, however much it helps now.
+            saliency *= (self.values / self.steps).abs().clamp(max=1).square()
+            self.active &= saliency > _quantile(saliency, 1 - self.active_share)
+        if done > SPARSE_BY:
+            rounded = self._rounded()
+            tolerance = 0.5 * self.steps * (done - SPARSE_BY) / (ROUNDED_BY - SPARSE_BY)
+            settled = self.active & self.quantized & ((self.values - rounded).abs() <= tolerance)
+            self.fixed, self.active = torch.where(settled, rounded, self.fixed), self.active & ~settled
 
     @torch.no_grad()
-    def hold(self) -> None:
-        self.moved.copy_(torch.where(self.free, self.moved, self.held))
+    def restore_fixed(self) -> None:
+        self.values.copy_(torch.where(self.active, self.values, self.fixed))
 
     @torch.no_grad()
     def result(self) -> Network:
-        self.hold()
-        tensors = {name: tensor.cpu().clone() for name, tensor in self._tensors(self._whole()).items()}
+        self.restore_fixed()
+        tensors = {name: tensor.cpu().clone() for name, tensor in self._tensors(self._rounded()).items()}
         for name, scale in self.shipped.scales.items():
             limit = (7 if self.shipped.quantization.precision == "int4" else 127) * scale[:, None]
             tensors[name] = tensors[name].flatten(1).clamp(-limit, limit).view_as(tensors[name])
         return dataclasses.replace(self.shipped, tensors=self.shipped.tensors | tensors)
 
-    def _whole(self) -> Tensor:
-        return (self.moved / self.grain).round() * self.grain
+    def _rounded(self) -> Tensor:
+        return (self.values / self.steps).round() * self.steps
 
-    def _pace_and_step(self, name: str) -> tuple[Tensor, Tensor]:
-        """A step is a third of a pace, or as near as whole codes allow. For a bias it is a power of two."""
+    def _unit_and_step(self, name: str) -> tuple[Tensor, Tensor]:
+        """A step is a third of a unit, or as near as whole codes allow. For a bias it is a power of two."""
         tensor = self.shipped.tensors[name]
         if name in self.shipped.scales:
             code = self.shipped.scales[name].repeat_interleave(tensor[0].numel())
-            pace = max(0.3 * float(codes_of(self.shipped, name).float().square().mean().sqrt()), 1)
-            return pace * code, max(round(pace / 3), 1) * code
-        spread = tensor.square().mean().sqrt().clamp(min=1e-2)
-        step = torch.full([tensor.numel()], 2.0) ** (spread / 32).log2().round()
+            unit = max(0.3 * float(codes_of(self.shipped, name).float().square().mean().sqrt()), 1)
+            return unit * code, max(round(unit / 3), 1) * code
+        rms = tensor.square().mean().sqrt().clamp(min=1e-2)
+        step = torch.full([tensor.numel()], 2.0) ** (rms / 32).log2().round()
         return 3 * step, step
 
-    def _tensors(self, moved: Tensor) -> dict[str, Tensor]:
+    def _tensors(self, values: Tensor) -> dict[str, Tensor]:
         like = [self.shipped.tensors[name] for name in self.names]
-        flat = (self.base + moved * self.paces).split([each.numel() for each in like])
+        flat = (self.base + values * self.units).split([each.numel() for each in like])
         return {name: each.view_as(shaped) for name, each, shaped in zip(self.names, flat, like, strict=True)}
 
 

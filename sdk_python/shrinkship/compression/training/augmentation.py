@@ -13,6 +13,7 @@ from shrinkship.compression.outputs.parts import Part, parts_of, worst_part
 from shrinkship.compression.tasks.base import Task
 
 Augmentation = Callable[[Tensor], Tensor]
+MOST_CHANGE = 0.1  # of the first output's variance: an augmentation that changes it more does not suit the data
 
 
 def find_augmentations(
@@ -23,21 +24,23 @@ def find_augmentations(
     Only the latter may reuse an image's labels and cached outputs: a shift that no class notices still moves a box.
     """
     plain = as_tuple(teacher((images,)))
-    exact = [*held, *(part for part in parts_of(plain) if part.output or not task.scores_first_output)]
+    unchanged_parts = [*held, *(part for part in parts_of(plain) if part.output or not task.scores_first_output)]
     suitable: list[Augmentation] = []
     invariant: list[Augmentation] = []
-    for augmentation, of_every_row in ((_shift, _shift), (_flip, _mirror)):
-        changed = as_tuple(teacher((of_every_row(images),)))
-        moves = _moves(plain[0], changed[0])
-        if moves.mean() < (0.2 if augmentation is _flip else 0.1):  # only half of a batch is flipped
+    for augmentation, on_every_row in ((_shift, _shift), (_flip, _mirror)):
+        changed = as_tuple(teacher((on_every_row(images),)))
+        change = _relative_change(plain[0], changed[0])
+        if change.mean() < MOST_CHANGE * (2 if augmentation is _flip else 1):  # only half of a batch is flipped
             suitable.append(augmentation)
-            # A few rows that move as far as another image would are a class whose mirror image is another class.
-            if moves.max() < 1 and (not exact or worst_part(exact, changed, plain)[0] < MIN_LIMIT / 2):
+            # A row that changes as much as a different image would has become another class, as a mirrored b does.
+            if change.max() < 1 and (
+                not unchanged_parts or worst_part(unchanged_parts, changed, plain)[0] < MIN_LIMIT / 2
+            ):
                 invariant.append(augmentation)
     return suitable, invariant
 
 
-def _moves(plain: Tensor, changed: Tensor) -> Tensor:
+def _relative_change(plain: Tensor, changed: Tensor) -> Tensor:
     """For each row, the squared change of an output, as a share of its variance between images."""
     before, after = (each.reshape(len(each), -1).float() for each in (plain, changed))
     return (before - after).square().mean(1) / before.var(0).mean()
@@ -59,7 +62,7 @@ def _shift(images: Tensor) -> Tensor:
 
 
 def _flip(images: Tensor) -> Tensor:
-    """Batches are shuffled, so every other row is a random half."""
+    """Mirror every other row. Batches are shuffled, so those are a random half."""
     result = images.clone()
     result[::2] = _mirror(images[::2])
     return result

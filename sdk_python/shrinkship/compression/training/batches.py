@@ -1,6 +1,5 @@
 """Training batches with the teacher's answers attached, asking the teacher as little as the data allows."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,49 +14,50 @@ from shrinkship.compression.outputs.agreement import MIN_LIMIT
 from shrinkship.compression.outputs.parts import Part
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.training.augmentation import Augmentation, find_augmentations
+from shrinkship.compression.training.clock import Clock, Stopwatch
 from shrinkship_bridge.errors import InputError
 
-CACHE_BYTES = 2 * 2**30
+CACHE_BYTES = 2 * 2**30  # for each source of rows
 TEACHER_SHARE = 0.2  # of the training time, while the teacher still has rows that it has not seen
-WEIGHTS_TO_MEMORISE = 2  # for each row
-VARY_AFTER, BLEND_AFTER = 3, 20  # passes over the images
+WEIGHTS_TO_MEMORISE = 2  # for each row: a student with fewer cannot overfit, and gets no augmentation
+AUGMENT_AFTER, MIXUP_AFTER = 3, 20  # passes over the images
 
-Lesson = tuple[tuple[Tensor, ...], Any, Tensor | None]  # inputs, the teacher's answer, labels
+Batch = tuple[tuple[Tensor, ...], Any, Tensor | None]  # inputs, what the teacher's outputs give to learn, labels
 
 
-class _Pool:
-    """A ring of lessons from one source. Once it is full, new ones replace the oldest."""
+class _RowCache:
+    """A ring buffer of one source's rows with the teacher's outputs. Once it is full, new rows replace the oldest."""
 
-    def __init__(self, source: Iterator[Rows], teach: Callable[[Rows], Any]) -> None:
-        self.source, self.teach = source, teach
+    def __init__(self, source: Iterator[Rows], run_teacher: Callable[[Rows], Any]) -> None:
+        self.source, self.run_teacher = source, run_teacher
         self.columns: list[Tensor | None] = []
-        self.added, self.capacity, self.done = 0, 0, False
+        self.added, self.capacity, self.exhausted = 0, 0, False
         self.order = torch.empty(0, dtype=torch.long)
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def grow(self) -> None:
+    def read_more(self) -> None:
         rows = next(self.source, None)
         if rows is None:
-            self.done = True
+            self.exhausted = True
             return
-        leaves, self.structure = _pytree.tree_flatten((rows.inputs, self.teach(rows), rows.labels))
+        leaves, self.structure = _pytree.tree_flatten((rows.inputs, self.run_teacher(rows), rows.labels))
         if not self.columns:  # pages are taken from the system only as they are written
             self.capacity = max(CACHE_BYTES // sum(each[0].nbytes for each in leaves if each is not None), len(rows))
             self.columns = [None if each is None else each.new_empty(self.capacity, *each.shape[1:]) for each in leaves]
-        places = torch.arange(self.added, self.added + len(rows)) % self.capacity
+        slots = torch.arange(self.added, self.added + len(rows)) % self.capacity
         for column, leaf in zip(self.columns, leaves, strict=True):
             if column is not None:
-                column[places] = leaf
+                column[slots] = leaf
         self.added += len(rows)
 
-    def draw(self, count: int) -> Lesson:
+    def draw(self, count: int) -> Batch:
         if len(self.order) < min(count, len(self)):
             self.order = torch.randperm(len(self))
         rows, self.order = self.order[:count], self.order[count:]
-        lesson: Lesson = _pytree.tree_unflatten([None if c is None else c[rows] for c in self.columns], self.structure)
-        return lesson
+        batch: Batch = _pytree.tree_unflatten([None if c is None else c[rows] for c in self.columns], self.structure)
+        return batch
 
 
 class DistillationBatches:
@@ -74,59 +74,66 @@ class DistillationBatches:
         splits: Sequence[Split],
         held: Sequence[Part] = (),
         limit: float = MIN_LIMIT,
+        clock: Clock | None = None,
     ) -> None:
-        # bfloat16 rounds a pixel coordinate by about as much as it may be off in all.
+        self.clock = clock or Clock()
+        # Held parts need float32: bfloat16 alone rounds a pixel coordinate by about its whole limit.
         self.teacher = Forward(teacher, device, for_distillation=True, exact=bool(held))
         self.task, self._held, self._limit = task, [part for part in held if not part.discrete], limit
-        self.pools = [_Pool(self._passes(split), self._teach) for split in splits]
+        self._caches = [_RowCache(self._passes(split), self._run_teacher) for split in splits]
         self.rows = 0  # in one pass over the data, as far as it has been read
         self._suitable: list[Augmentation] = []  # for images that the teacher is then asked about
         self._invariant: list[Augmentation] = []  # for images that keep their cached outputs
-        self._passing = len(self.pools)  # sources that are still on their first pass
-        self._owed, self._timed, self._may_blend, self._drawn = 0.0, True, False, 0
-        self._last = time.perf_counter()
+        self._on_first_pass = len(self._caches)  # a count of sources
+        self._timed, self._may_mix, self._rows_drawn = True, False, 0
+        self._teacher_seconds = 0.0
+        self._last_draw = self.clock.now()
 
     def prepare(self, seconds: float, timed: bool = True) -> None:
-        """Spend up to `seconds` on a first pass, and find what the teacher is indifferent to.
+        """Spend up to `seconds` on a first pass, and find the augmentations that suit the teacher.
 
-        Unless `timed`, the lessons depend on the seed alone, and not on the clock.
+        Unless `timed`, the batches depend on the seed alone, and not on the clock.
         """
-        deadline, self._timed = time.perf_counter() + seconds, timed
-        for pool in self.pools:
-            pool.grow()
-        while self._passing and time.perf_counter() < deadline:
-            self._grow()
-        inputs = self.pools[0].draw(128)[0]
+        stopwatch, self._timed = Stopwatch(self.clock), timed
+        for cache in self._caches:
+            cache.read_more()
+        while self._on_first_pass and stopwatch.seconds < seconds:
+            self._read_more()
+        inputs = self._caches[0].draw(128)[0]
         if len(inputs) == 1 and inputs[0].ndim == 4 and inputs[0].is_floating_point():
             self._suitable, self._invariant = find_augmentations(self.teacher, self.task, inputs[0], self._held)
-            self._may_blend = timed
+            self._may_mix = timed
 
     @property
-    def read_through(self) -> bool:
-        """Whether the teacher has seen every row."""
-        return not self._passing
+    def data_unread(self) -> bool:
+        """Whether there are rows that the teacher has not seen yet."""
+        return self._on_first_pass > 0
 
     def sample(self, count: int) -> tuple[Tensor, ...]:
         """Real rows, for calibration and statistics."""
-        return self.pools[0].draw(count)[0]
+        return self._caches[0].draw(count)[0]
 
-    def draw(self, count: int, weights: int) -> Lesson:
-        """For a student with this many `weights`. Varied images help only one that could learn the rows by heart."""
-        self._drawn += count
-        passes = self._drawn / self.rows if weights > WEIGHTS_TO_MEMORISE * self.rows and self.read_through else 0
-        if self._may_blend and passes > BLEND_AFTER:
-            self._may_blend = False
-            self.pools.append(_Pool(self._blends(), self._teach))
-            self.pools[-1].grow()
-        now = time.perf_counter()
-        self._owed += min(now - self._last, 1) * TEACHER_SHARE / (1 - TEACHER_SHARE)
-        if (self._owed > 0 or not self._timed) and not all(pool.done for pool in self.pools):
-            self._grow()
-            self._owed -= time.perf_counter() - now
-        self._last = time.perf_counter()
-        sizes = torch.tensor([float(min(len(pool), self.rows)) for pool in self.pools])
-        inputs, answer, labels = self.pools[int(torch.multinomial(sizes, 1))].draw(count)
-        for augmentation in self._invariant if passes > VARY_AFTER else ():
+    def draw(self, count: int, weights: int) -> Batch:
+        """A batch of `count` rows. It is augmented only if a student of this many `weights` could overfit."""
+        self.clock.batches += 1
+        self._rows_drawn += count
+        passes = (
+            self._rows_drawn / self.rows if weights > WEIGHTS_TO_MEMORISE * self.rows and not self.data_unread else 0
+        )
+        if self._may_mix and passes > MIXUP_AFTER:
+            self._may_mix = False
+            self._caches.append(_RowCache(self._mixups(), self._run_teacher))
+            self._caches[-1].read_more()
+        # The teacher earns time for new rows as the student trains. A pause between cycles counts as one second.
+        now = self.clock.now()
+        self._teacher_seconds += min(now - self._last_draw, 1) * TEACHER_SHARE / (1 - TEACHER_SHARE)
+        if (self._teacher_seconds > 0 or not self._timed) and not all(cache.exhausted for cache in self._caches):
+            self._read_more()
+            self._teacher_seconds -= self.clock.now() - now
+        self._last_draw = self.clock.now()
+        sizes = torch.tensor([float(min(len(cache), self.rows)) for cache in self._caches])
+        inputs, answer, labels = self._caches[int(torch.multinomial(sizes, 1))].draw(count)
+        for augmentation in self._invariant if passes > AUGMENT_AFTER else ():
             inputs = (augmentation(inputs[0]),)
         return inputs, answer, labels
 
@@ -137,25 +144,26 @@ class DistillationBatches:
                 "no gradient reaches the model's outputs, as after an argmax or a threshold, so no student can learn "
                 "them: make it return the scores from before that step, or only quantize it with ss.quantize"
             )
-        lesson, held = answer
-        loss = self.task.loss(outputs, lesson, labels)
+        target, held = answer
+        loss = self.task.loss(outputs, target, labels)
         if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
             raise InputError("the task's loss must be one number, as a tensor worked out from the student's outputs")
         if not self._held:
             return loss
         pairs = zip(self._held, held, strict=True)
         deviation = torch.stack([part.deviation(part.of(as_tuple(outputs)), theirs) for part, theirs in pairs]).mean()
-        # A user's loss has any scale. At their limit, the held parts weigh as much as it does.
+        # A user's loss has any scale, so the held parts are weighted to equal it when they are at their limit.
         return loss + loss.detach().abs().clamp(min=1e-3) * deviation / self._limit
 
-    def _grow(self) -> None:
-        min((pool for pool in self.pools if not pool.done), key=lambda pool: pool.added).grow()
+    def _read_more(self) -> None:
+        min((cache for cache in self._caches if not cache.exhausted), key=lambda cache: cache.added).read_more()
 
-    def _teach(self, rows: Rows) -> Any:
+    def _run_teacher(self, rows: Rows) -> Any:
         outputs = self.teacher(rows.inputs)
         return self.task.lesson(outputs), [part.of(as_tuple(outputs)) for part in self._held]
 
     def _passes(self, split: Split) -> Iterator[Rows]:
+        """One pass over the split, and more for as long as they give rows that the cache does not hold."""
         seen: set[int] = set()
         size = 0
         for rows in split:
@@ -164,9 +172,9 @@ class DistillationBatches:
             if split.in_memory is None and size < CACHE_BYTES:
                 seen.update(rows.checksums())
             yield rows
-        self._passing -= 1
+        self._on_first_pass -= 1
         while split.in_memory is None or size > CACHE_BYTES:
-            empty = True  # as a stream is, the second time
+            empty = True  # a one-shot iterator gives nothing on its second pass
             for rows in split:
                 if size < CACHE_BYTES and seen.issuperset(checksums := rows.checksums()):
                     return
@@ -177,8 +185,8 @@ class DistillationBatches:
             if empty:
                 return
 
-    def _blends(self) -> Iterator[Rows]:
-        """Mixtures of two images. They have no label, but the teacher has an opinion, and the student can copy it."""
+    def _mixups(self) -> Iterator[Rows]:
+        """Weighted means of two images. They have no label, so the student learns the teacher's outputs alone."""
         for _ in range(0, 20 * self.rows, 128):
             first, second = self.sample(128)[0], self.sample(128)[0]
             for augmentation in self._suitable:

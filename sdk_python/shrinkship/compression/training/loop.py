@@ -1,7 +1,6 @@
-"""One cycle of distillation: warm up, decay to zero, and on the way let the weights get used to their grid."""
+"""One cycle of distillation: the learning rate warms up and decays to zero, and the last part is quantization-aware."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,19 +15,29 @@ from shrinkship.compression.graph.cost import count_macs
 from shrinkship.compression.graph.network import LAYERS, Network
 from shrinkship.compression.graph.node import Node
 from shrinkship.compression.graph.run import half_precision, to_device, to_float32
-from shrinkship.compression.graph.weight_grid import Grid
+from shrinkship.compression.graph.weight_grid import Grid, fake_int8
 from shrinkship.compression.training.batches import DistillationBatches
+from shrinkship.compression.training.clock import Stopwatch
 from shrinkship_bridge.errors import InputError
 
-RATE = 0.04  # each step's size at the peak, as a share of the size of the weights
-ON_GRID_FROM = 0.6
+RATE = 0.04  # the peak learning rate: each step's size, as a share of the size of the weights
+WARMUP_STEPS = 20
+DECAY_SHARE = 0.8  # the last part of a cycle, over which the learning rate falls to zero
+ON_GRID_FROM = 0.6  # the share of a cycle after which the forward pass rounds the weights
 MOST_SKIPPED = 20  # batches in a row whose gradients are not finite
 _EPS = 1e-5
 
 
 @dataclass(frozen=True)
 class Cycle:
-    """It ends after `seconds` or `epochs`, whichever comes first. `sparse` keeps zero weights at zero."""
+    """One run of training, which ends after `seconds` or `epochs`, whichever comes first.
+
+    Attributes:
+        rate: The peak learning rate.
+        grid: The grid to which the weights are rounded in the last part of the cycle.
+        int8_activations: Whether the layers' inputs are rounded too in that part.
+        sparse: Whether weights that are zero stay zero.
+    """
 
     seconds: float = math.inf
     epochs: float = math.inf
@@ -38,79 +47,83 @@ class Cycle:
     sparse: bool = False
 
 
-def steps_of(cycle: Cycle, lessons: DistillationBatches, batch: int) -> Iterator[tuple[float, float]]:
-    """For each step, how far the cycle is, and the share of the peak rate."""
-    started, step = time.perf_counter(), 0
+def steps_of(cycle: Cycle, batches: DistillationBatches, batch: int) -> Iterator[tuple[float, float]]:
+    """For each step, the share of the cycle that is done, and the share of the peak learning rate to use."""
+    stopwatch, step = Stopwatch(batches.clock), 0
     while True:
         step += 1
-        passes = (step - 1) * min(batch, lessons.rows) / lessons.rows
-        done = max((time.perf_counter() - started) / cycle.seconds, passes / cycle.epochs)
+        passes = (step - 1) * min(batch, batches.rows) / batches.rows
+        done = max(stopwatch.seconds / cycle.seconds, passes / cycle.epochs)
         if done >= 1:
             return
-        yield done, min(step / 20, (1 - done) / 0.8, 1)
+        yield done, min(step / WARMUP_STEPS, (1 - done) / DECAY_SHARE, 1)
 
 
-def batch_size(network: Network, lessons: DistillationBatches) -> int:
+def batch_size(network: Network, batches: DistillationBatches) -> int:
     """Smaller for a heavy network or a small data set, so that a short cycle still has many steps."""
-    macs = count_macs(network, network.shapes(lessons.sample(1)))
-    heavy = 2**31 // max(macs, 1) if lessons.teacher.device.type == "cpu" else 2**31
+    macs = count_macs(network, network.shapes(batches.sample(1)))
+    most_for_speed = 2**31 // max(macs, 1) if batches.teacher.device.type == "cpu" else 2**31
     # Where each weight is used only a few times a row, the optimizer's step would take most of a small batch's time.
-    usual = max(lessons.task.batch_size, 192 if macs < 30 * network.parameters else 0)
-    return max(min(usual, heavy, lessons.rows // 16), 16)
+    usual = max(batches.task.batch_size, 192 if macs < 30 * network.parameters else 0)
+    return max(min(usual, most_for_speed, batches.rows // 16), 16)
 
 
-def batch_loss(lessons: DistillationBatches, batch: int, weights: int, forward: Callable[..., Any]) -> Tensor:
-    device = lessons.teacher.device
+def batch_loss(batches: DistillationBatches, batch: int, weights: int, forward: Callable[..., Any]) -> Tensor:
+    device = batches.teacher.device
     inputs, answer, labels = tree_map(
-        lambda each: each if each is None else to_device(each, device), lessons.draw(batch, weights)
+        lambda each: each if each is None else to_device(each, device), batches.draw(batch, weights)
     )
-    with half_precision(device, not lessons.teacher.exact):
+    with half_precision(device, not batches.teacher.exact):
         outputs = forward(*inputs)
-    return lessons.loss(to_float32(outputs), answer, labels)
+    return batches.loss(to_float32(outputs), answer, labels)
 
 
 class Gradients:
-    """Takes each batch's gradients. A few that are not finite are skipped, but training must not end with none."""
+    """Backpropagates each batch. One with NaN or infinite gradients is skipped, and too many are an InputError."""
 
     def __init__(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
         self._leaves = [leaf for each in optimizers for group in each.param_groups for leaf in group["params"]]
-        self._taken = self._skipped = self._in_a_row = 0
+        self._finite = self._skipped = self._skipped_in_a_row = 0
 
-    def take(self, loss: Tensor) -> bool:
-        """Whether there are gradients to step by."""
+    def backward(self, loss: Tensor) -> bool:
+        """Whether the gradients are finite, so that the optimizers may step."""
         for leaf in self._leaves:
             leaf.grad = None
         loss.backward()
         size = torch.nn.utils.get_total_norm([leaf.grad for leaf in self._leaves if leaf.grad is not None])
         if (loss + size).isfinite():
-            self._taken, self._in_a_row = self._taken + 1, 0
+            self._finite, self._skipped_in_a_row = self._finite + 1, 0
             return True
-        self._skipped, self._in_a_row = self._skipped + 1, self._in_a_row + 1
-        if self._in_a_row >= MOST_SKIPPED:
+        self._skipped, self._skipped_in_a_row = self._skipped + 1, self._skipped_in_a_row + 1
+        if self._skipped_in_a_row >= MOST_SKIPPED:
             self._refuse()
         return False
 
     def finish(self) -> None:
-        if self._skipped > self._taken:
+        """Refuse a cycle that skipped most of its batches."""
+        if self._skipped > self._finite:
             self._refuse()
 
     def _refuse(self) -> None:
         raise InputError(
-            f"the loss or its gradient was NaN or infinite in {self._skipped} of {self._skipped + self._taken} "
+            f"the loss or its gradient was NaN or infinite in {self._skipped} of {self._skipped + self._finite} "
             "batches, so the student cannot learn. Look for a logarithm, a root or a division that meets zero."
         )
 
 
-def train(network: Network, lessons: DistillationBatches, cycle: Cycle) -> Network:
+def train(network: Network, batches: DistillationBatches, cycle: Cycle) -> Network:
     """A trained copy, in floats. With a grid, it loses little when it is then put on that grid."""
-    student, batch = _Student(network, lessons.sample(64), lessons.teacher.device, cycle), batch_size(network, lessons)
+    student, batch = (
+        _Trainable(network, batches.sample(64), batches.teacher.device, cycle),
+        batch_size(network, batches),
+    )
     optimizers, weights = student.optimizers(), network.parameters
     groups = [(group, group["lr"]) for each in optimizers for group in each.param_groups]
     gradients = Gradients(optimizers)
     with torch.enable_grad():
-        for done, share in steps_of(cycle, lessons, batch):
+        for done, share in steps_of(cycle, batches, batch):
             student.on_grid = done >= ON_GRID_FROM
-            if not gradients.take(batch_loss(lessons, batch, weights, student)):
+            if not gradients.backward(batch_loss(batches, batch, weights, student)):
                 continue
             for group, peak in groups:
                 group["lr"] = peak * share
@@ -121,9 +134,9 @@ def train(network: Network, lessons: DistillationBatches, cycle: Cycle) -> Netwo
 
 
 def trainable(network: Network) -> list[str]:
-    """Weights, biases and learned offsets, but not masks, frequencies and other constants.
+    """The names of the weights, biases and learned offsets, but not of masks, frequencies and other constants.
 
-    Nor what normalises the raw inputs: one optimizer step on a factor of 1e-5 would be a hundred times its size.
+    Factors that normalise the raw inputs are left out too: one step would move 1e-5 by a hundred times its size.
     """
     after_weights: set[str] = set()
     for node in network.nodes:
@@ -143,14 +156,8 @@ def trainable(network: Network) -> list[str]:
     return found
 
 
-def fake_int8(value: Tensor) -> Tensor:
-    low, high = value.detach().float().aminmax()
-    step = (high.clamp(min=0) - low.clamp(max=0)).clamp(min=1e-8) / 255
-    return value + ((value / step).round() * step - value).detach().to(value.dtype)
-
-
-class _Student:
-    """A network in training. Convolutions get batch normalisation for the length of the cycle, set to change nothing.
+class _Trainable:
+    """A network in training. Convolutions get batch normalisation for the cycle, which starts as the identity.
 
     Weights are held as matrices, in channels-last order, since both Muon and the grid work on rows.
     """
@@ -168,7 +175,7 @@ class _Student:
 
     def __call__(self, *inputs: Tensor) -> Any:
         tensors = {name: self._tensor(name, self.on_grid) for name in self.leaves}
-        return self.network(*inputs, tensors=self.constants | tensors, hook=self._after)
+        return self.network(*inputs, tensors=self.constants | tensors, hook=self._after_node)
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         """Muon for hidden layers, where it needs far fewer steps; Adam for tables, heads and vectors."""
@@ -194,6 +201,7 @@ class _Student:
 
     @torch.no_grad()
     def folded(self) -> Network:
+        """The trained network, with the batch normalisation folded into its convolutions."""
         result = self.network.copy()
         result.tensors |= {name: self._tensor(name, False).detach().cpu().contiguous() for name in self.leaves}
         for layer in result.layers:
@@ -208,12 +216,13 @@ class _Student:
         network, moments = self.network, measure_moments(self.network, sample)
         for layer in unshared_convolutions(network):
             (variance, mean), weight = moments[layer.name], network.tensors[layer.args["weight"]]
-            length = weight.flatten(1).norm(dim=1).clamp(min=1e-8)  # the same length, so the same rate suits every row
+            # Every row is scaled to length one, so that one learning rate suits them all.
+            length = weight.flatten(1).norm(dim=1).clamp(min=1e-8)
             network.tensors[layer.args["weight"]] = weight / length.view(-1, *[1] * (weight.ndim - 1))
-            inner = (mean - network.tensors.get(layer.args["bias"], 0)) / length, variance / length**2
-            learned = (inner[1] + _EPS).sqrt() * length, mean
+            running = (mean - network.tensors.get(layer.args["bias"], 0)) / length, variance / length**2
+            learned = (running[1] + _EPS).sqrt() * length, mean
             self.norms[layer.name] = (
-                *(each.to(device) for each in inner),
+                *(each.to(device) for each in running),
                 *(each.to(device).requires_grad_() for each in learned),
             )
             layer.args["bias"] = None
@@ -233,7 +242,7 @@ class _Student:
             rows = self.grids[name].simulate(rows)
         return rows.view(self.network.tensors[name].movedim(1, -1).shape).movedim(-1, 1)
 
-    def _after(self, node: Node, value: Any) -> Any:
+    def _after_node(self, node: Node, value: Any) -> Any:
         if node.name in self.norms:
             mean, variance, gain, offset = self.norms[node.name]
             value = F.batch_norm(value, mean, variance, gain, offset, training=True, momentum=0.05, eps=_EPS)
