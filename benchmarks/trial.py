@@ -1,4 +1,4 @@
-"""How often a device's trial passes broken outputs, and whether it passes sound runtimes that round differently.
+"""How often a device's trial passes broken outputs, and whether it passes correct runtimes that round differently.
 
 python -m benchmarks.trial --data DIR [NAME ...]
 
@@ -151,7 +151,7 @@ def report(name: str, data: Path) -> Iterator[str]:
         failed = [kind for kind, run in others.items() if not matches(sample, run(inputs[0]), map(run, inputs[1:]))]
         yield (
             f"{path.name}: {len(inputs)} calls, {len(msgspec.json.encode(sample))} B; passed, and by the evenly spaced "
-            f"values alone: {'; '.join(shares)}; sound runtimes that failed: {failed or 'none'} of {len(others)}"
+            f"values alone: {'; '.join(shares)}; correct runtimes that failed: {failed or 'none'} of {len(others)}"
         )
 
 

@@ -28,7 +28,7 @@ def joined():
     return pooled(lambda m, x: m.mix(m.norm(torch.cat([m.left(x), m.right(x)], 1))), 16, **layers)
 
 
-def excited():
+def squeeze_excitation():
     gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), conv(16, 8, 1), nn.Conv2d(8, 16, 1), nn.Hardsigmoid())
     stem = nn.Sequential(conv(3, 16), nn.Hardswish())
     return pooled(lambda m, x: (y := m.stem(x)) * m.gate(y), 16, stem=stem, gate=gate)
@@ -45,7 +45,7 @@ def exported(student, x, tmp_path):
     return error(*run_file(path, x), student(x))
 
 
-@pytest.mark.parametrize("build", [residual, separable, joined, excited])
+@pytest.mark.parametrize("build", [residual, separable, joined, squeeze_excitation])
 def test_pruning_halves_every_layer_of_a_block_and_the_file_runs(build, tmp_path):
     model, data = build(), labelled(3, 8, 8)
     before = capture(model, data[:1]).weights.values()

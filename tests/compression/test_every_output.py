@@ -1,4 +1,4 @@
-"""A floor covers the outputs that the metric does not read, and training teaches them truly."""
+"""A floor covers the outputs that the metric does not read, and training keeps them close to the teacher's."""
 
 import math
 
@@ -123,7 +123,7 @@ def test_the_probe_finds_what_a_metric_does_not_read(arrange, metric, unread):
     ] == unread
 
 
-def test_scores_that_drown_in_a_mean_error_count_as_unread():
+def test_scores_that_hardly_move_a_mean_error_count_as_unread():
     scores, boxes, _ = joined_outputs()
     whole = torch.cat([boxes, scores], 1)
     probe = MetricProbe(task(lambda outputs, labels: -(outputs - labels).abs().mean()), [whole], whole)

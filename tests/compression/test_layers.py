@@ -29,7 +29,7 @@ def side_by_side(names, rows):
     return model, inputs, {"train": (inputs, torch.zeros(rows)), "task": ss.Task()}
 
 
-def beyond(limit, names, got, expected):
+def names_over_limit(limit, names, got, expected):
     return {name: each for name, each in zip(names, map(error, got, expected), strict=True) if not each <= limit}
 
 
@@ -40,13 +40,13 @@ def test_layers_are_captured_rewritten_pruned_and_trained(start, tmp_path):
     model, inputs, options = side_by_side(names, ROWS)
     student, row = ss.quantize(model, precision="fp32", **options), [each[:1] for each in inputs]
     expected = model(*inputs)
-    assert not beyond(1e-3, names, student(*row), [each[:1] for each in expected])
+    assert not names_over_limit(1e-3, names, student(*row), [each[:1] for each in expected])
     for substitutes in (FOR_EXECUTORCH, FOR_ONNX):
-        assert not beyond(1e-3, names, ExportModule(student.network, substitutes)(*inputs), expected)
+        assert not names_over_limit(1e-3, names, ExportModule(student.network, substitutes)(*inputs), expected)
     pruned = ss.prune(student, amount=0.25, epochs=2, **options)
     assert pruned.weight_count <= student.weight_count
     pruned.network.save(tmp_path / "state")
-    assert not beyond(0.9, names, Network.load(tmp_path / "state")(*inputs), expected)
+    assert not names_over_limit(0.9, names, Network.load(tmp_path / "state")(*inputs), expected)
 
 
 @pytest.mark.parametrize(
@@ -64,4 +64,4 @@ def test_files_follow_the_layers(tmp_path, names, precision, suffix, limit):
     model, inputs, options = side_by_side(names, 64)
     path = ss.export(ss.quantize(model, precision=precision, **options), tmp_path / f"model{suffix}")
     rows = [each[:8] for each in inputs]
-    assert not beyond(limit, names, run_file(path, *rows), model(*rows))
+    assert not names_over_limit(limit, names, run_file(path, *rows), model(*rows))

@@ -140,7 +140,7 @@ def test_a_network_comes_back_from_its_file_unchanged(saved, tmp_path):
 
 
 @pytest.mark.parametrize("length", [0, 5, 200, -1])
-def test_a_cut_network_file_is_refused(saved, tmp_path, length):
+def test_a_truncated_network_file_is_refused(saved, tmp_path, length):
     (tmp_path / "cut").write_bytes(saved[2].read_bytes()[:length])
     with pytest.raises(FormatError):
         Network.load(tmp_path / "cut")

@@ -93,7 +93,7 @@ def test_broken_outputs_fail_and_other_rounding_passes(kind):
     assert passed < 0.001 * 500 * len(SEEDS)
 
 
-def test_scores_of_zero_do_not_hide_behind_sound_boxes():
+def test_scores_of_zero_do_not_hide_behind_correct_boxes():
     model = Model("boxes beside scores", 0)
     sample, calls = model.signed()
     assert not passes(sample, [[model(call)[0] * (np.arange(6) < 4)[:, None]] for call in calls])

@@ -21,7 +21,10 @@ _IN_MEMORY = (Sequence, Mapping, Tensor, np.ndarray)
 
 @dataclass(frozen=True)
 class Rows:
-    """`keywords` name the inputs, where the data gave them as a mapping."""
+    """A batch of examples: a tensor for each model input, and the labels if there are any.
+
+    `keywords` are the inputs' names, if the data gave them as a mapping.
+    """
 
     inputs: tuple[Tensor, ...]
     labels: Tensor | None
@@ -36,7 +39,7 @@ class Rows:
         )
 
     def sample(self, count: int, run: int = 1) -> "Rows":
-        """About `count` rows, drawn in runs of neighbours, and the same ones each time."""
+        """About `count` rows, the same ones at every call, drawn in runs of `run` consecutive rows."""
         runs = torch.arange(len(self)).split(run)
         chosen = torch.randperm(len(runs), generator=torch.Generator().manual_seed(0))[: max(count // run, 2)]
         return self[torch.cat([runs[index] for index in sorted(chosen.tolist())])]
@@ -46,7 +49,7 @@ class Rows:
 
     @property
     def fingerprint(self) -> int:
-        """The same for the same rows, in any order."""
+        """A checksum of the rows that does not depend on their order."""
         return sum(self.checksums())
 
     def checksums(self) -> list[int]:
@@ -55,11 +58,16 @@ class Rows:
 
     @property
     def signature(self) -> str:
+        """The dtype and shape of one row of each input, such as "float32[3, 32, 32]"."""
         return ", ".join(f"{str(each.dtype).removeprefix('torch.')}{list(each.shape[1:])}" for each in self.inputs)
 
 
 class Split:
-    """A DataLoader, a Dataset, a list of pairs, `(inputs, labels)` or, if not `labelled`, inputs alone."""
+    """One split of the user's data, such as train or val.
+
+    It is given as a DataLoader, a Dataset, a list of pairs, `(inputs, labels)` or, if not `labelled`, inputs alone.
+    Arrays are kept in `in_memory`, and anything else is read through `loader`. `first` is the first batch.
+    """
 
     def __init__(self, data: Any, name: str, labelled: bool = True, like: "Split | None" = None) -> None:
         """Named inputs are put in the order that they have in `like`."""
@@ -69,7 +77,7 @@ class Split:
         self.loader: Iterable[Any] = ()
         if isinstance(data, DataLoader):
             self.loader = data
-        elif _holds_single_rows(data):
+        elif _is_dataset(data):
             shuffle = name not in ("val", "test") and not isinstance(data, IterableDataset) and len(data) > 0
             self.loader = DataLoader(data, READ_ROWS, shuffle=shuffle, collate_fn=self._collate)
         elif isinstance(data, str) or not isinstance(data, _IN_MEMORY):
@@ -93,16 +101,16 @@ class Split:
         """One pass. Rows held in memory come shuffled, so that any part of a pass is a fair sample."""
         if self.in_memory is not None:
             return map(self.in_memory.__getitem__, torch.randperm(len(self.in_memory)).split(READ_ROWS))
-        return (self._like_first(self._rows(batch)) for batch in self.loader)
+        return (self._check_signature(self._rows(batch)) for batch in self.loader)
 
-    def read(self, enough: float = math.inf) -> Rows:
-        """All the rows, or the first batches of a pass that hold `enough`."""
-        if self.in_memory is not None and len(self.in_memory) <= enough:
+    def read(self, at_least: float = math.inf) -> Rows:
+        """All the rows, or only as many batches as it takes to reach `at_least` rows."""
+        if self.in_memory is not None and len(self.in_memory) <= at_least:
             return self.in_memory
         batches, count = [], 0
         for batch in self:
             batches.append(batch)
-            if (count := count + len(batch)) >= enough:
+            if (count := count + len(batch)) >= at_least:
                 break
         inputs = tuple(map(torch.cat, zip(*(batch.inputs for batch in batches), strict=True)))
         labels = [batch.labels for batch in batches if batch.labels is not None]
@@ -114,7 +122,7 @@ class Split:
         except (RuntimeError, TypeError) as error:
             raise InputError(f"the rows of {self.name} must be arrays of one shape: {first_line(error)}") from error
 
-    def _like_first(self, rows: Rows) -> Rows:
+    def _check_signature(self, rows: Rows) -> Rows:
         if rows.signature != self.first.signature:
             raise InputError(
                 f"{self.name} has rows of {self.first.signature} and of {rows.signature}: pad them to one shape"
@@ -164,7 +172,8 @@ class Split:
         return tensor.float() if tensor.is_floating_point() else tensor
 
 
-def _holds_single_rows(data: Any) -> bool:
+def _is_dataset(data: Any) -> bool:
+    """Whether `data` yields one example at a time, and so must be batched."""
     if isinstance(data, list):
         return all(isinstance(row, tuple | Mapping) for row in data)
     return isinstance(data, Dataset) or (hasattr(data, "__getitem__") and not isinstance(data, _IN_MEMORY))

@@ -1,4 +1,4 @@
-"""Keeps the export libraries' chatter off the user's terminal. Their failures arrive as exceptions."""
+"""Keeps the export libraries' logs, warnings and prints off the terminal. Their failures arrive as exceptions."""
 
 import contextlib
 import io

@@ -27,8 +27,8 @@ _TRACED_SIZE = 3  # torch.export takes a size of 0 or 1 for a constant
 _TOLERANCE = 1e-2  # of an output's largest value
 
 
-class _Flat(nn.Module):
-    """Tensors in, a tuple of tensors out. A Hugging Face model gives its logits alone."""
+class _TensorsOnly(nn.Module):
+    """Wraps a model to take positional tensors and return a flat tuple. A Hugging Face model gives only its logits."""
 
     def __init__(
         self, model: nn.Module, keywords: Sequence[str] | None, last_position: bool, window: int | None
@@ -36,9 +36,9 @@ class _Flat(nn.Module):
         super().__init__()
         self.model, self.keywords, self.last_position, self.window = model, keywords, last_position, window
         config = getattr(model, "config", None)
-        takes = inspect.signature(model.forward).parameters
-        self.options = {"use_cache": False} if config is not None and "use_cache" in takes else {}
-        self.widen = False
+        parameters = inspect.signature(model.forward).parameters
+        self.options = {"use_cache": False} if config is not None and "use_cache" in parameters else {}
+        self.force_float32 = False
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(tensor for _, tensor in self.outputs(*inputs))
@@ -47,7 +47,7 @@ class _Flat(nn.Module):
         """Each tensor of the result, with the keys, fields and positions that lead to it."""
         # Copies, since a model may work in place on its input.
         inputs = tuple((each[:, -self.window :] if self.window else each).clone() for each in inputs)
-        if self.widen:
+        if self.force_float32:
             with Float32():
                 result = self._result(inputs)
         else:
@@ -92,38 +92,43 @@ def capture(
     role: str = "teacher",
     window: int | None = None,
 ) -> Network:
-    """The model in inference mode, checked against the original on `inputs`: a few rows of real data.
+    """Trace the model in eval mode, and check the network against it on `inputs`, a few rows of real data.
 
-    With a `window`, the network takes the same inputs, and shows the model only that many of their last tokens.
+    `keywords` name the inputs, if the model takes them by name. `last_position` keeps only the last position of a first
+    output of shape [batch, length, width]. With a `window`, the network takes the same inputs, but passes only that
+    many of their last tokens to the model. `role` is what error messages call the model.
     """
-    model, dynamic = _module(model, role), dynamic or [{}] * len(inputs)
+    model, dynamic = _checked_module(model, role), dynamic or [{}] * len(inputs)
     if any(map(any, dynamic)) and any(isinstance(each, nn.RNNBase) for each in model.modules()):
         raise ExportError(
             f"the {role} has a recurrent layer, which is unrolled, so only its batch size may vary: "
             "pad to a fixed window, or pass its state as an input and an output"
         )
-    flat = _Flat(model, keywords, last_position, window)
+    wrapper = _TensorsOnly(model, keywords, last_position, window)
     device = next((each.device for each in model.parameters()), torch.device("cpu"))
-    rows = [traceable(each, sizes).to(device) for each, sizes in zip(inputs, dynamic, strict=True)]
+    rows = [rows_for_tracing(each, sizes).to(device) for each, sizes in zip(inputs, dynamic, strict=True)]
     with isolated(model), quietly():
-        paths, expected = zip(*_first_run(flat, rows, role), strict=True)
-        _check_model(flat, rows, expected, role)
-        with traceable_encoders(model, lambda: flat(*rows)):
-            network = _checked_network(flat, rows, dynamic, role)
-        network.squeezed = _squeezed(flat, rows, expected)
+        paths, expected = zip(*_first_run(wrapper, rows, role), strict=True)
+        _check_model(wrapper, rows, expected, role)
+        with traceable_encoders(model, lambda: wrapper(*rows)):
+            network = _checked_network(wrapper, rows, dynamic, role)
+        network.squeezed = _squeezed_outputs(wrapper, rows, expected)
     if any(isinstance(key, str) for path in paths for key in path):
         network.output_names = [".".join(map(str, path)) for path in paths]
     return network
 
 
-def traceable(rows: Tensor, sizes: Mapping[int, tuple[int, int]]) -> Tensor:
-    """A few of the rows, with no dimension that may vary so short that the exporter would fix it."""
-    short = {dim: min(_TRACED_SIZE, most) for dim, (_, most) in sizes.items() if rows.shape[dim] < 2}
+def rows_for_tracing(rows: Tensor, sizes: Mapping[int, tuple[int, int]]) -> Tensor:
+    """A few of the rows, padded so that no dynamic dimension has size 0 or 1, which `torch.export` would specialize."""
+    short = {dim: min(_TRACED_SIZE, greatest) for dim, (_, greatest) in sizes.items() if rows.shape[dim] < 2}
     return resized(rows, short | {0: _TRACED_SIZE})
 
 
 def split_off_softmax(network: Network) -> None:
-    """Distillation needs logits: a softmax of a softmax is nearly flat."""
+    """Move a softmax at the end of the graph into `final_softmax`, in place.
+
+    Distillation needs logits: its loss applies a softmax, and a softmax of probabilities is nearly uniform.
+    """
     last = network.producer(Ref(network.outputs[0]))
     if last and last.kind.lstrip("_") in SOFTMAXES and last.args["dim"] in (1, -1):
         network.final_softmax, network.outputs[0] = last.kind.lstrip("_"), last.args["self"]
@@ -131,14 +136,14 @@ def split_off_softmax(network: Network) -> None:
 
 
 def squeezed_like_teacher(network: Network) -> Network:
-    """For a file of one row: without the batch dimension wherever the teacher's own `squeeze()` would drop it."""
+    """A copy for a batch of one row, which drops the batch dimension from the outputs that the teacher squeezes."""
     result = dataclasses.replace(network, nodes=list(network.nodes), outputs=list(network.outputs))
     for index in network.squeezed:
         result.outputs[index] = result.insert(None, "squeeze.dim", self=Ref(network.outputs[index]), dim=0)
     return result
 
 
-def _module(model: Any, role: str) -> nn.Module:
+def _checked_module(model: Any, role: str) -> nn.Module:
     model = as_module(model)
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         raise ExportError(f"the {role} cannot be exported: {TORCHSCRIPT}")
@@ -149,26 +154,27 @@ def _module(model: Any, role: str) -> nn.Module:
     return unwrapped(model)
 
 
-def _first_run(flat: _Flat, rows: Sequence[Tensor], role: str) -> list[tuple[tuple[str | int, ...], Tensor]]:
+def _first_run(wrapper: _TensorsOnly, rows: Sequence[Tensor], role: str) -> list[tuple[tuple[str | int, ...], Tensor]]:
     with contextlib.suppress(Exception):
-        return flat.outputs(*rows)
-    flat.widen = True  # its weights are float32 now, and it may cast its input to the type that they had
+        return wrapper.outputs(*rows)
+    # `isolated` made the weights float32, and the model may still cast its input to their original dtype.
+    wrapper.force_float32 = True
     try:
-        return flat.outputs(*rows)
+        return wrapper.outputs(*rows)
     except Exception as error:
         given = ", ".join(f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in rows)
         advice = ""
         with contextlib.suppress(Exception):
-            flat(*(each[:1] for each in rows))
+            wrapper(*(each[:1] for each in rows))
             advice = ". It runs on one row: use x.shape[0] or -1 for the batch."
-        if hasattr(flat.model, "range_constraints"):
+        if hasattr(wrapper.model, "range_constraints"):
             advice = ". It is an exported program: export it for this shape, with a dynamic batch size."
         raise InputError(
             f"the {role} cannot run on a batch of the data, {given}: {first_line(error)}{advice}"
         ) from error
 
 
-def _check_model(flat: _Flat, rows: Sequence[Tensor], outputs: Sequence[Tensor], role: str) -> None:
+def _check_model(wrapper: _TensorsOnly, rows: Sequence[Tensor], outputs: Sequence[Tensor], role: str) -> None:
     for output in outputs:
         if output.is_complex():
             raise ExportError(
@@ -176,43 +182,48 @@ def _check_model(flat: _Flat, rows: Sequence[Tensor], outputs: Sequence[Tensor],
             )
         if not output.isfinite().all():
             raise InputError(f"the {role} gives NaN or infinity on the data")
-    if not _agree(flat(*rows), outputs):
+    if not _agree(wrapper(*rows), outputs):
         raise ExportError(
             f"the {role} gives other outputs for the same rows at a second call, so it is random in eval mode or keeps "
             "state. Tie dropout and noise to self.training, and pass state as an input and an output."
         )
 
 
-def _checked_network(flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic, role: str) -> Network:
+def _checked_network(wrapper: _TensorsOnly, rows: Sequence[Tensor], dynamic: Dynamic, role: str) -> Network:
     try:
-        network = _traced(flat, rows, dynamic, strict=False)
+        network = _traced(wrapper, rows, dynamic, strict=False)
     except Exception as error:
-        raise ExportError(f"the {role} cannot be exported: {cause_of(error, flat.model)}") from error
-    fault = _fault(network, flat, rows, dynamic)
-    if fault is None:
+        raise ExportError(f"the {role} cannot be exported: {cause_of(error, wrapper.model)}") from error
+    mismatch = _mismatch(network, wrapper, rows, dynamic)
+    if mismatch is None:
         return network
-    # A size is taken for a constant if it fills a table that it slices, as the greatest does in `mask[:n, :n]`.
+    # `torch.export` specializes a size if a slice by it covers the whole tensor, as `mask[:n, :n]` does at the greatest
+    # n. So retry with shorter inputs.
     shorter = [
         resized(
             each,
-            {dim: max(least, most // 2, 2) for dim, (least, most) in sizes.items() if dim and each.shape[dim] == most},
+            {
+                dim: max(least, greatest // 2, 2)
+                for dim, (least, greatest) in sizes.items()
+                if dim and each.shape[dim] == greatest
+            },
         )
         for each, sizes in zip(rows, dynamic, strict=True)
     ]
     retries = [(shorter, False)] if [each.shape for each in shorter] != [each.shape for each in rows] else []
-    # len(x), int(n) and float(n) turn a size into a constant, unless the slower tracer reads the bytecode.
+    # len(x), int(n) and float(n) specialize a size too, except in the slower strict mode, which is tried last.
     for traced_rows, strict in (*retries, (rows, True)):
         with contextlib.suppress(Exception):
-            network = _traced(flat, traced_rows, dynamic, strict)
-            if _fault(network, flat, rows, dynamic) is None:
+            network = _traced(wrapper, traced_rows, dynamic, strict)
+            if _mismatch(network, wrapper, rows, dynamic) is None:
                 return network
-    raise ExportError(f"the {role} cannot be exported: {fault}")
+    raise ExportError(f"the {role} cannot be exported: {mismatch}")
 
 
-def _traced(flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic, strict: bool) -> Network:
+def _traced(wrapper: _TensorsOnly, rows: Sequence[Tensor], dynamic: Dynamic, strict: bool) -> Network:
     varying = tuple(dict.fromkeys((0, *sizes), Dim.AUTO) for sizes in dynamic)
     with traceable_math() if any(map(any, dynamic)) and not strict else contextlib.nullcontext():
-        program = torch.export.export(flat, tuple(rows), dynamic_shapes=(varying,), strict=strict)
+        program = torch.export.export(wrapper, tuple(rows), dynamic_shapes=(varying,), strict=strict)
     network, rows = network_from(program.run_decompositions({})), [each.cpu() for each in rows]
     network = _in_float32(network, rows)
     simplify(network, rows, fixed_shapes=not any(map(any, dynamic)))
@@ -220,7 +231,10 @@ def _traced(flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic, strict: bool)
 
 
 def _in_float32(network: Network, rows: Sequence[Tensor]) -> Network:
-    """Without its casts to other float types, unless the results depend on them. A float16 output stays one."""
+    """The network with its other float dtypes changed to float32, unless that changes its results.
+
+    A float16 output stays float16.
+    """
     result = network.copy()
     casts = [node for node in result.nodes if node.args.get("dtype") in OTHER_FLOATS]
     others = {name: each.float() for name, each in result.tensors.items() if each.dtype in OTHER_FLOATS}
@@ -241,16 +255,16 @@ def _in_float32(network: Network, rows: Sequence[Tensor]) -> Network:
     return result
 
 
-def _fault(network: Network, flat: _Flat, rows: Sequence[Tensor], dynamic: Dynamic) -> str | None:
-    """How the network fails to be the model, on fewer rows or at either end of the declared sizes."""
-    expected, fewer = flat(*rows), [each[:2] for each in rows]
+def _mismatch(network: Network, wrapper: _TensorsOnly, rows: Sequence[Tensor], dynamic: Dynamic) -> str | None:
+    """Why the network differs from the model, at a smaller batch or at either end of the dynamic sizes, or None."""
+    expected, fewer = wrapper(*rows), [each[:2] for each in rows]
     if any(each.shape[:1] != (_TRACED_SIZE,) for each in expected):
         return "each of its outputs must have the batch as its first dimension."
     if not _reproduces(network, fewer, [each[:2] for each in expected]):
         if not _reproduces(network, rows, expected):
             return "the graph that torch.export made of it gives other outputs than it does."
         with contextlib.suppress(Exception):
-            if not _agree(flat(*fewer), [each[:2] for each in expected]):
+            if not _agree(wrapper(*fewer), [each[:2] for each in expected]):
                 return (
                     "its output for one row depends on the other rows of the batch. "
                     "Take statistics within each row, and give batch normalisation running statistics."
@@ -262,9 +276,9 @@ def _fault(network: Network, flat: _Flat, rows: Sequence[Tensor], dynamic: Dynam
             for each, sizes in zip(fewer, dynamic, strict=True)
         ]
         try:
-            expected = flat(*sized)
+            expected = wrapper(*sized)
         except Exception:
-            continue  # the model's own limit, which is reported with the contract
+            continue  # the model itself fails at this size, which `contract_of` reports
         if not _reproduces(network, sized, expected):
             return (
                 f"its graph holds for the data's size, but not for inputs of shape {[list(e.shape) for e in sized]}, "
@@ -292,9 +306,10 @@ def _agree(outputs: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
     return len(outputs) == len(expected) and all(map(close, outputs, expected))
 
 
-def _squeezed(flat: _Flat, rows: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[int]:
+def _squeezed_outputs(wrapper: _TensorsOnly, rows: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[int]:
+    """The positions of the outputs that lose their batch dimension when the model is given one row."""
     try:
-        alone = flat(*(each[:1] for each in rows))
-        return [at for at, output in enumerate(outputs) if output.ndim > 1 and alone[at].shape == output.shape[1:]]
+        one_row = wrapper(*(each[:1] for each in rows))
+        return [at for at, output in enumerate(outputs) if output.ndim > 1 and one_row[at].shape == output.shape[1:]]
     except Exception:
         return []  # the model itself fails on one row, though its network does not

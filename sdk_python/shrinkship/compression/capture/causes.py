@@ -22,16 +22,18 @@ _PACKED = (
     "Run the recurrent layer on the padded batch, and pick each row's last step with gather."
 )
 _PACKING = ("pack_padded_sequence", "pad_packed_sequence", "pack_sequence")
-_ON_VALUES = (
+_VALUE_DEPENDENT = (
     "it branches, loops or sets a shape on a tensor's values{where}. A file holds one fixed graph: "
     "choose with torch.where, mask in place of selecting, or do that step in the app."
 )
-_OUTSIDE = "it takes values out of PyTorch{where}, where they cannot be followed. Write that step with torch functions."
+_LEAVES_TORCH = (
+    "it takes values out of PyTorch{where}, where they cannot be followed. Write that step with torch functions."
+)
 _DATA_DEPENDENT = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)
 
 
 def cause_of(error: Exception, model: nn.Module) -> str:
-    """Only what the error or the model shows. Any other error is given in its library's words."""
+    """Why tracing failed, and what to change. Without evidence of a known cause, it quotes the library's error."""
     if isinstance(error, UnsupportedError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
@@ -44,9 +46,9 @@ def cause_of(error: Exception, model: nn.Module) -> str:
         return "it is quantized already. Give the float model."
     where = _users_line(frames)
     if isinstance(error, _DATA_DEPENDENT):
-        return _ON_VALUES.format(where=where)
+        return _VALUE_DEPENDENT.format(where=where)
     if ".numpy()" in str(error):
-        return _OUTSIDE.format(where=where)
+        return _LEAVES_TORCH.format(where=where)
     return f"tracing it with torch.export failed{where}: {first_line(error)}"
 
 

@@ -18,7 +18,7 @@ from shrinkship.compression.quiet import quietly
 OTHER_FLOATS = (torch.float16, torch.bfloat16, torch.float64)
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 _CASTS = (Tensor.half, Tensor.bfloat16, Tensor.double)
-_SIZED = ("view", "reshape", "_unsafe_view", "expand")
+_TAKE_SHAPE = ("view", "reshape", "_unsafe_view", "expand")
 
 
 def as_module(model: Any) -> Any:
@@ -47,10 +47,10 @@ def isolated(model: nn.Module) -> Iterator[None]:
     attributes = [(module, dict(vars(module))) for module in modules]
     tables: list[tuple[Any, dict[str, Any]]]
     tables = [(each, dict(each)) for module in modules for each in (module._parameters, module._buffers)]
-    held = {id(value): value for _, table in (*attributes, *tables) for value in table.values()}
-    lists = [(each, list(each)) for each in held.values() if type(each) is list]
-    tables += [(each, dict(each)) for each in held.values() if type(each) is dict]
-    originals = [(each, each.data) for each in held.values() if _replaceable(each)]
+    values = {id(value): value for _, table in (*attributes, *tables) for value in table.values()}
+    lists = [(each, list(each)) for each in values.values() if type(each) is list]
+    tables += [(each, dict(each)) for each in values.values() if type(each) is dict]
+    originals = [(each, each.data) for each in values.values() if _replaceable(each)]
     copies: dict[object, Tensor] = {}
     try:
         for tensor, data in originals:
@@ -66,7 +66,7 @@ def isolated(model: nn.Module) -> Iterator[None]:
         for module in modules:
             module.training = False
             if isinstance(module, fx.GraphModule) and hasattr(module, "range_constraints"):
-                _free_batch(module)
+                _make_batch_dynamic(module)
         with torch.no_grad(), torch.compiler.set_stance("force_eager"):
             yield
     finally:
@@ -87,11 +87,11 @@ def _replaceable(value: Any) -> bool:
 
 
 def identity(tensor: Tensor) -> object:
-    """The same for tied weights."""
+    """A key that is equal for tied weights."""
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
-def _free_batch(module: Any) -> None:
+def _make_batch_dynamic(module: Any) -> None:
     """Let an exported program's module take any number of rows, though it was exported for one batch size."""
     graph = copy.deepcopy(module.graph)
     first = graph.find_nodes(op="placeholder")[0]
@@ -100,7 +100,7 @@ def _free_batch(module: Any) -> None:
         kind = getattr(node.target, "__name__", "").partition(".")[0]
         if node.target == "_guards_fn" or kind == "_assert_tensor_metadata":
             graph.erase_node(node)
-        elif kind in _SIZED and isinstance(batch, int) and list(node.args[1][:1]) == [batch]:
+        elif kind in _TAKE_SHAPE and isinstance(batch, int) and list(node.args[1][:1]) == [batch]:
             with graph.inserting_before(node):
                 rows = graph.call_function(torch.ops.aten.sym_size.int, (first, 0))
             node.update_arg(1, [rows, *node.args[1][1:]])
@@ -114,10 +114,10 @@ class Float32(TorchFunctionMode):
     """Turns a model's casts to other float types into casts to float32, the type that its weights now have."""
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def widened(value: Any) -> Any:
+        def to_float32(value: Any) -> Any:
             if isinstance(value, torch.dtype):
                 return torch.float32 if value in OTHER_FLOATS else value
             return value.float() if isinstance(value, Tensor) and value.dtype in OTHER_FLOATS else value
 
-        args, kwargs = tree_map(widened, (args, kwargs or {}))
+        args, kwargs = tree_map(to_float32, (args, kwargs or {}))
         return (Tensor.float if function in _CASTS else function)(*args, **kwargs)

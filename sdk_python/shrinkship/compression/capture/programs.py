@@ -13,13 +13,13 @@ from shrinkship.compression.graph.node import PYTHON_OPERATORS, Node, Ref, defau
 
 
 class UnsupportedError(Exception):
-    """A program holds something that a network cannot. The text says what, and the way round it."""
+    """An exported program holds something that a `Network` cannot. The message says what, and how to avoid it."""
 
 
 def network_from(program: ExportedProgram) -> Network:
     signature, stored = program.graph_signature, {**program.state_dict, **program.constants}
     network = Network([], [], [], {})
-    same: dict[object, Ref] = {}  # tied weights become one tensor
+    by_identity: dict[object, Ref] = {}  # tied weights become one tensor
     refs: dict[str, Ref] = {}
     for spec in signature.input_specs:
         if spec.target is None:
@@ -29,20 +29,20 @@ def network_from(program: ExportedProgram) -> Network:
         if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_quantized or tensor.layout != torch.strided:
             name = spec.target.removeprefix("model.")
             raise UnsupportedError(f"{name} is quantized, sparse or packed. Give the model with plain float weights.")
-        refs[spec.arg.name] = same.setdefault(identity(tensor), Ref(spec.arg.name))
+        refs[spec.arg.name] = by_identity.setdefault(identity(tensor), Ref(spec.arg.name))
         network.tensors[refs[spec.arg.name]] = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
 
-    def plain(value: Any) -> Any:
+    def to_argument(value: Any) -> Any:
         if isinstance(value, fx.Node):
             return refs.get(value.name, Ref(value.name))
-        return [plain(each) for each in value] if isinstance(value, list | tuple) else value
+        return [to_argument(each) for each in value] if isinstance(value, list | tuple) else value
 
     program.graph.eliminate_dead_code(is_impure_node=lambda node: node.op != "call_function")
     for node in program.graph.nodes:
         if node.op == "call_function":
             op, args = _call(node)
-            network.nodes.append(Node(node.name, op, {key: plain(value) for key, value in args.items()}))
-    results = list(zip(signature.output_specs, plain(program.graph.output_node().args[0]), strict=True))
+            network.nodes.append(Node(node.name, op, {key: to_argument(value) for key, value in args.items()}))
+    results = list(zip(signature.output_specs, to_argument(program.graph.output_node().args[0]), strict=True))
     network.outputs = [ref for spec, ref in results if spec.kind == OutputKind.USER_OUTPUT]
     network.drop_unused()
     read = {spec.target for spec in signature.input_specs if refs[spec.arg.name] in network.tensors}
@@ -62,7 +62,7 @@ def _call(node: fx.Node) -> tuple[str, dict[str, Any]]:
     name, namespace = getattr(target, "__name__", str(target)), getattr(target, "namespace", None)
     if namespace == "aten":
         names = [argument.name for argument in target._schema.arguments]
-        return _plain_form(name, defaults(name) | dict(zip(names, node.args, strict=False)) | dict(node.kwargs))
+        return _explicit_squeeze(name, defaults(name) | dict(zip(names, node.args, strict=False)) | dict(node.kwargs))
     if name in PYTHON_OPERATORS:
         return f"python.{name}", {str(index): value for index, value in enumerate(node.args)}
     if namespace == "higher_order":
@@ -76,8 +76,9 @@ def _call(node: fx.Node) -> tuple[str, dict[str, Any]]:
     )
 
 
-def _plain_form(op: str, args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    if op.startswith("squeeze."):  # only what is always 1: a bare squeeze() would also take a batch of one row
+def _explicit_squeeze(op: str, args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Restrict a squeeze to the dimensions that are always 1. A bare squeeze() would also drop a batch of one row."""
+    if op.startswith("squeeze."):
         shape = args["self"].meta["val"].shape
         asked = args.get("dim", range(len(shape)))
         dims = [asked] if isinstance(asked, int) else asked
@@ -89,7 +90,7 @@ def _plain_form(op: str, args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 def _fold_items(network: Network) -> None:
-    """`item()` of a stored tensor is a plain number."""
+    """Replace each `item()` of a stored tensor with its number."""
     for node in network.nodes:
         if node.kind in ("item", "_local_scalar_dense") and node.args["self"] in network.tensors:
             number = network.tensors[node.args["self"]].item()

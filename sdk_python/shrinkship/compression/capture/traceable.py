@@ -1,4 +1,4 @@
-"""Stand-ins, for the length of a trace, for the parts of PyTorch and `math` that `torch.export` cannot follow."""
+"""Patches, applied only while tracing, for the parts of PyTorch and `math` that `torch.export` cannot trace."""
 
 import contextlib
 import functools
@@ -19,17 +19,17 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {"max": torch.amax, "avg": torch
 
 @contextlib.contextmanager
 def traceable_math() -> Iterator[None]:
-    """Functions that would turn a size into a constant keep it symbolic, as `torch.export` arranges for `math.pow`."""
+    """Patch functions that would specialize a symbolic size, as `torch.export` itself does for `math.pow`."""
 
     def log(size: Any, base: float = math.e) -> Any:
-        return torch.full((), size, dtype=torch.float32).log() / math.log(base)  # a graph has none for sizes
+        return torch.full((), size, dtype=torch.float32).log() / math.log(base)  # a symbolic size has no logarithm
 
     def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
         return start + torch.arange(steps, **options) * ((end - start) / torch.sym_max(steps - 1, 1))
 
-    def for_symbols(symbolic: Callable[..., Any], plain: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    def dispatch(symbolic: Callable[..., Any], original: Callable[..., Any], *args: Any, **options: Any) -> Any:
         varies = any(isinstance(each, torch.SymInt | torch.SymFloat) for each in (*args, *options.values()))
-        return (symbolic if varies else plain)(*args, **options)
+        return (symbolic if varies else original)(*args, **options)
 
     with contextlib.ExitStack() as stack:
         for owner, name, symbolic in (
@@ -38,18 +38,18 @@ def traceable_math() -> Iterator[None]:
             (math, "log2", functools.partial(log, base=2)),
             (torch, "linspace", linspace),
         ):
-            either = functools.partial(for_symbols, symbolic, getattr(owner, name))
-            stack.enter_context(mock.patch.object(owner, name, either))
+            patched = functools.partial(dispatch, symbolic, getattr(owner, name))
+            stack.enter_context(mock.patch.object(owner, name, patched))
         for (kind, reduce), rank in itertools.product(_REDUCTIONS.items(), (1, 2, 3)):
             name = f"{kind}_pool{rank}d"
-            plain = getattr(F, name)
-            pool = functools.update_wrapper(functools.partial(_pool, plain, reduce, rank), plain)
+            original = getattr(F, name)
+            pool = functools.update_wrapper(functools.partial(_pool, original, reduce, rank), original)
             stack.enter_context(mock.patch.object(F, name, pool))
         yield
 
 
 def _pool(
-    plain: Callable[..., Any],
+    original: Callable[..., Any],
     reduce: Callable[..., Tensor],
     rank: int,
     /,
@@ -60,25 +60,30 @@ def _pool(
     *more: Any,
     **options: Any,
 ) -> Any:
-    """A pool as wide as a size that varies, as in `F.max_pool1d(x, x.size(2))`, is a reduction. A kernel is fixed."""
+    """Pooling over the whole of a dynamic dimension, as in `F.max_pool1d(x, x.size(2))`, written as a reduction.
+
+    A pooling operator's kernel size must be a constant, so tracing it would specialize that dimension.
+    """
 
     def each_dim(value: Any) -> list[Any]:
         return list(value) * (rank // len(value)) if isinstance(value, list | tuple) else [value] * rank
 
     kernel = each_dim(kernel_size)
     stride = [] if stride is None else stride
-    steps = kernel if isinstance(stride, list | tuple) and not stride else each_dim(stride)
-    whole = [
+    strides = kernel if isinstance(stride, list | tuple) and not stride else each_dim(stride)
+    global_dims = [
         dim
         for dim in range(-rank, 0)
         if isinstance(kernel[dim], torch.SymInt) and statically_known_true(kernel[dim] == input.shape[dim])
     ]
     unusual = any(more[2:]) or options.get("return_indices") or options.get("divisor_override")
-    if not whole or unusual or any(each_dim(padding)):
-        return plain(input, kernel_size, stride, padding, *more, **options)
-    result = reduce(input, whole, keepdim=True)
-    kernel, steps = ([1 if dim in whole else each[dim] for dim in range(-rank, 0)] for each in (kernel, steps))
-    return result if kernel == steps == [1] * rank else plain(result, kernel, steps, padding, *more, **options)
+    if not global_dims or unusual or any(each_dim(padding)):
+        return original(input, kernel_size, stride, padding, *more, **options)
+    result = reduce(input, global_dims, keepdim=True)
+    kernel, strides = (
+        [1 if dim in global_dims else each[dim] for dim in range(-rank, 0)] for each in (kernel, strides)
+    )
+    return result if kernel == strides == [1] * rank else original(result, kernel, strides, padding, *more, **options)
 
 
 @contextlib.contextmanager
@@ -90,7 +95,7 @@ def traceable_encoders(model: nn.Module, run: Callable[[], object]) -> Iterator[
     encoders = [each for each in model.modules() if isinstance(each, nn.TransformerEncoder)]
     fast: set[nn.Module] = set()
 
-    def note(layer: nn.Module, _: object, result: Tensor) -> None:
+    def record_fast_path(layer: nn.Module, _: object, result: Tensor) -> None:
         if result.is_nested:
             fast.add(layer)
 
@@ -106,7 +111,7 @@ def traceable_encoders(model: nn.Module, run: Callable[[], object]) -> Iterator[
         if encoders:
             with contextlib.ExitStack() as watching:
                 for encoder in encoders:
-                    watching.enter_context(encoder.layers[-1].register_forward_hook(note))
+                    watching.enter_context(encoder.layers[-1].register_forward_hook(record_fast_path))
                 run()
         for layer in fast:
             stack.enter_context(layer.register_forward_hook(zero_padding, with_kwargs=True))

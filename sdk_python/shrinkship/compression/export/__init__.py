@@ -24,10 +24,10 @@ from shrinkship_bridge.protocol.runtimes import runtime_of
 
 EXPORTERS = {"executorch": EXECUTORCH, "onnxruntime": ONNX}
 
-_DISAGREEMENT = 0.3  # of an output's size: more than int8 activations explain
-_PART_ROWS = 8  # that show which columns of an output differ in size, and not just by chance
-_SELECTIONS = ("where.default", "nonzero.default", "nonzero_numpy.default")
-_EMPTY = ". An input was empty: start dynamic_shapes at 1, and mask a placeholder entry."
+_MAX_RELATIVE_ERROR = 0.3  # of an output's norm: more than int8 activations explain
+_PART_ROWS = 8  # the fewest rows that show which columns of an output differ in scale, and not just by chance
+_NONZERO_OPS = ("where.default", "nonzero.default", "nonzero_numpy.default")
+_EMPTY_INPUT_ADVICE = ". An input was empty: start dynamic_shapes at 1, and mask a placeholder entry."
 
 
 def import_writer(runtime: str) -> Writer:
@@ -36,7 +36,7 @@ def import_writer(runtime: str) -> Writer:
 
 
 def describe(path: Path) -> ModelFile:
-    """What a model file says of itself. Raises ExportError if it is damaged."""
+    """Read a model file's input and output names, and the runtime that it needs. Raises ExportError if damaged."""
     return EXPORTERS[runtime_of(path)].describe(path)
 
 
@@ -55,11 +55,14 @@ def write_model(network: Network, contract: Contract, calibration: Sequence[Tens
 
 @contextlib.contextmanager
 def explain_nonzero_errors(network: Network) -> Iterator[None]:
-    """Around writing and running a file. A runtime's own errors do not say that it lost track of such a shape."""
+    """Add advice to an ExportError from writing or running a network that uses `nonzero`.
+
+    Its result's shape depends on the data, and the runtimes' own errors do not name that as the cause.
+    """
     try:
         yield
     except ExportError as error:
-        if not any(node.op in _SELECTIONS for node in network.nodes):
+        if not any(node.op in _NONZERO_OPS for node in network.nodes):
             raise
         raise ExportError(
             f"{error}\nThe model picks rows by their indices, from torch.where(condition) or nonzero, so a shape "
@@ -68,7 +71,10 @@ def explain_nonzero_errors(network: Network) -> Iterator[None]:
 
 
 def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tensor], path: Path) -> None:
-    """Real data has one shape. Hold the file to the network on the least that the contract allows, and the next."""
+    """Raise ExportError unless the file matches the network at the contract's smallest shape, and at one size more.
+
+    Real data has a single shape, so scoring it would miss a file that is wrong at other sizes.
+    """
     ends = [list(zip(spec.min_shape or spec.shape, spec.shape, strict=True)) for spec in contract.inputs]
     calls = [
         [
@@ -80,36 +86,39 @@ def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tenso
     forward = Forward(network, torch.device("cpu"))
     expected: list[tuple[Tensor, ...]] = []
     for inputs in calls if any(spec.min_shape for spec in contract.inputs) else calls[:1]:
-        # The model itself may take only some sizes, such as multiples of a patch. The least is known to be one.
+        # The model may take only some sizes, such as multiples of a patch, so the second call may fail. The first must
+        # not: `contract_of` has run the smallest shape.
         with contextlib.suppress(RuntimeError, IndexError) if expected else contextlib.nullcontext():
             expected.append(as_tuple(forward(inputs)))
     arrays = [[each.numpy() for each in inputs] for inputs in calls[: len(expected)]]
-    empty = "" if all(each.size for each in arrays[0]) else _EMPTY
+    empty = "" if all(each.size for each in arrays[0]) else _EMPTY_INPUT_ADVICE
     try:
         with running(runtime_of(path), path, arrays[0]) as model:
             results = model.run(arrays)
     except EngineError as error:
         raise missing_operator(error) or ExportError(f"{error}{empty}") from error
     advice = ": leave sensitive layers wide, or try another precision" if network.quantization.integer else ""
-    usual = as_tuple(forward([each[:_PART_ROWS] for each in rows])) if len(rows[0]) >= _PART_ROWS else ()
+    typical = as_tuple(forward([each[:_PART_ROWS] for each in rows])) if len(rows[0]) >= _PART_ROWS else ()
     for call, outputs, wanted in zip(arrays, results, expected, strict=True):
         got = [torch.from_numpy(each) for each in outputs]
-        if not all(map(_close, got, wanted)) or not _parts_close(got, wanted, usual):
+        if not all(map(_close, got, wanted)) or not _parts_close(got, wanted, typical):
             shapes = [each.shape for each in call]
             raise ExportError(f"the file disagrees with the model on inputs of shape {shapes}{empty or advice}")
 
 
-def _close(got: Tensor, wanted: Tensor, least_size: float = 0) -> bool:
-    size = max(float(wanted.double().norm()), least_size)
-    return got.shape == wanted.shape and bool((got.double() - wanted.double()).norm() <= _DISAGREEMENT * size + 1e-3)
+def _close(got: Tensor, wanted: Tensor, min_norm: float = 0) -> bool:
+    size = max(float(wanted.double().norm()), min_norm)
+    return got.shape == wanted.shape and bool(
+        (got.double() - wanted.double()).norm() <= _MAX_RELATIVE_ERROR * size + 1e-3
+    )
 
 
-def _parts_close(got: Sequence[Tensor], wanted: Sequence[Tensor], usual: Sequence[Tensor]) -> bool:
-    """Scores that are all zero hardly change the size of a tensor that also holds pixel boxes."""
+def _parts_close(got: Sequence[Tensor], wanted: Sequence[Tensor], typical: Sequence[Tensor]) -> bool:
+    """Compare part by part: scores that are all zero hardly change the norm of a tensor that also holds pixel boxes."""
     return all(
         _close(part.of(got), part.of(wanted), part.spread * part.of(wanted).numel() ** 0.5)
-        for part in parts_of(usual)
+        for part in parts_of(typical)
         if part.dim is not None
-        and wanted[part.output].ndim == usual[part.output].ndim
-        and wanted[part.output].shape[part.dim] == usual[part.output].shape[part.dim]
+        and wanted[part.output].ndim == typical[part.output].ndim
+        and wanted[part.output].shape[part.dim] == typical[part.output].shape[part.dim]
     )

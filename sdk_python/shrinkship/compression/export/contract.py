@@ -39,7 +39,8 @@ def read_dynamic(declared: Any, inputs: Sequence[Tensor], keywords: Sequence[str
 
 
 def _bounds(dim: int, size: Any, tensor: Tensor) -> tuple[int, int]:
-    if isinstance(size, torch.export.Dim):  # its least size is 0 when none was given, so that cannot mean "empty"
+    # A Dim's minimum defaults to 0, so here 0 does not ask for empty inputs.
+    if isinstance(size, torch.export.Dim):
         size = max(size.min, 1), size.max
     elif not isinstance(size, tuple | list):
         size = getattr(size, "min", None), getattr(size, "max", None)
@@ -109,7 +110,7 @@ def example(contract: Contract, least: bool = False) -> tuple[Tensor, ...]:
 
 
 def as_calls(contract: Contract, rows: Sequence[Tensor]) -> Iterator[list[Array]]:
-    """The rows as checked inputs. A call that takes several rows is filled up with repeats."""
+    """The rows as the validated inputs of one call after another. A last, short batch is padded with repeated rows."""
     count, total = (contract.inputs[0].min_shape or contract.inputs[0].shape)[0], len(rows[0])
     arrays = [each.numpy() for each in rows]
     for start in range(0, total, count):

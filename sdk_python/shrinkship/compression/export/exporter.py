@@ -12,7 +12,14 @@ from shrinkship_bridge.protocol.contract import Contract
 
 @dataclass(frozen=True)
 class ModelFile:
-    """Names are in the file's order, and empty if it has none. `runtime_version` is None if it does not say."""
+    """What a model file declares.
+
+    Attributes:
+        inputs: The names of its inputs in order, or empty if it has none.
+        outputs: Likewise for its outputs.
+        backends: The delegates that it needs.
+        runtime_version: The oldest runtime that loads it, or None if the file does not show that.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -22,7 +29,7 @@ class ModelFile:
 
 @dataclass(frozen=True)
 class Written:
-    """What writing a file found out.
+    """What a writer reports about the file that it wrote.
 
     `ranges` are the int8 ranges of the activations, which an update of the network reuses. `delegated` is the share of
     the operators that a delegate took, where the runtime has delegates.

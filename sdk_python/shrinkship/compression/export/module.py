@@ -1,4 +1,4 @@
-"""A network as the exporters take it."""
+"""Wraps a network as the `nn.Module` that the exporters trace."""
 
 import functools
 from collections.abc import Callable, Collection, Mapping
@@ -20,7 +20,7 @@ INT8_SCOPE = "in_int8"
 
 
 class ExportModule(nn.Module):
-    """A module with the network's softmax back, its tables stored as int8, and only operators that the runtime has.
+    """The network with its final softmax, its embedding tables as int8, and only operators that the runtime has.
 
     The nodes named in `int8` run inside a submodule, `INT8_SCOPE`, by which a quantizer knows them in the traced graph.
     """
@@ -34,16 +34,16 @@ class ExportModule(nn.Module):
             graph.outputs[0] = graph.insert(None, f"{graph.final_softmax}.int", self=Ref(graph.outputs[0]), dim=-1)
         for table in [n for n in graph.layers if n.kind == "embedding" and n.args["weight"] in network.scales]:
             codes, steps = (
-                graph.insert(table, table.op, weight=self.stored(name, rows), indices=table.args["indices"])
+                graph.insert(table, table.op, weight=self.add_parameter(name, rows), indices=table.args["indices"])
                 for name, rows in quantized_parts(network, table.args["weight"]).items()
             )
             floats = graph.insert(table, "_to_copy.default", self=codes, dtype=torch.float32)
             graph.redirect(table.name, graph.insert(table, "mul.Tensor", self=floats, other=steps))
         graph.drop_unused()
         for name, tensor in graph.tensors.items():
-            self.stored(name, tensor)
+            self.add_parameter(name, tensor)
 
-    def stored(self, name: str, tensor: Tensor) -> Ref:
+    def add_parameter(self, name: str, tensor: Tensor) -> Ref:
         self.network.tensors[name] = tensor
         self.register_parameter(name, nn.Parameter(tensor, requires_grad=False))
         return Ref(name)
@@ -81,5 +81,5 @@ class _Scope(nn.Module):
 
 
 def quantized_parts(network: Network, name: str) -> dict[str, Tensor]:
-    """A weight's codes and its column of steps, under names that tied uses share."""
+    """A weight's int8 codes and per-row steps. They are named after the weight, so tied layers share one copy."""
     return {f"{name}_codes": codes_of(network, name), f"{name}_steps": network.scales[name][:, None]}

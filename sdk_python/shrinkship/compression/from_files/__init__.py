@@ -39,12 +39,12 @@ from shrinkship_registry.meaning import moved_name
 from shrinkship_registry.tiers import Tier
 
 Range = tuple[float, float] | None
-MOST_ORDERS, ORDER_ROWS = 24, 256  # that a file with no names for its inputs is tried on
+MAX_PERMUTATIONS, ORDER_ROWS = 24, 256  # how many input orders `_check_input_order` tries, and on how many rows
 
 
 @dataclass(frozen=True)
-class _Import:
-    """A file as it was given, and as it is `stored`. `by_name` says whether names settle the order of its inputs."""
+class _ImportedFile:
+    """A file at its `source`, and the copy that is `stored`. `by_name` is whether its inputs were matched by name."""
 
     source: Path
     stored: Path
@@ -71,7 +71,7 @@ def from_files(
         raise InputError("the files need different names")
     asset_files, given = gather_assets(task, assets), Split(val, "val").read()
     with TemporaryDirectory() as folder:
-        rows, files = _bound(sources, given, Path(folder), previous)
+        rows, files = _align_inputs(sources, given, Path(folder), previous)
         own_names = _output_names(files), () if rows.keywords else next((f.inputs for f in files if f.inputs), ())
         evaluator = Evaluator(_contract(files[0], rows, task, _ranges(ranges, given, rows)), task, rows)
         candidates = {_candidate(evaluator, each): each for each in files}
@@ -83,26 +83,26 @@ def from_files(
             agreement = Agreement.find(task, rows, functools.partial(evaluator.run, model), limit, own_names)
         evaluator = dataclasses.replace(evaluator, agreement=agreement)
         check_compatible(evaluator, previous)
-        notes = _compared(evaluator, candidates, best, targets)
+        notes = _compare_with_best(evaluator, candidates, best, targets)
         names = {candidate: _variant_name(file.source) for candidate, file in candidates.items()}
         return FamilyBuilder(evaluator, asset_files).build(targets, list(names), notes, previous=previous, names=names)
 
 
 @contextlib.contextmanager
-def _about(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
     try:
         yield
     except (ExportError, InputError) as error:
         raise type(error)(f"{path.name}: {error}") from error
 
 
-def _bound(
+def _align_inputs(
     sources: Sequence[Path], given: Rows, folder: Path, previous: FamilyFiles | None
-) -> tuple[Rows, list[_Import]]:
-    """The data with its inputs in the contract's order, and each file as it is stored, taking them in that order."""
+) -> tuple[Rows, list[_ImportedFile]]:
+    """Choose one order of the inputs. Returns the data in that order, and copies of the files that take it."""
     described, orders = {}, {}
     for path in sources:
-        with _about(path):
+        with _errors_naming(path):
             described[path] = describe(path)
             names = described[path].inputs
             # Without names in the data, the first file that has some says what each position is.
@@ -110,29 +110,31 @@ def _bound(
             orders[path] = bind(keywords, names) if given.keywords or set(names) == set(keywords) else None
     exporters = {path: EXPORTERS[runtime_of(path)] for path in sources}
     fixed = [own for path, own in orders.items() if not exporters[path].reorders_inputs]
-    free = [own for path, own in orders.items() if exporters[path].reorders_inputs]
+    reorderable = [own for path, own in orders.items() if exporters[path].reorders_inputs]
     shipped = tuple(spec.name for spec in previous.contract.inputs) if previous else ()
     if given.keywords:
-        order = shared_order(fixed, free, given.keywords, shipped)
+        order = shared_order(fixed, reorderable, given.keywords, shipped)
     else:
         order = next(filter(None, orders.values()), ())
     files = []
     for index, path in enumerate(sources):
         own, stored = orders[path], folder / f"{index}{path.suffix.lower()}"
-        with _about(path):
+        with _errors_naming(path):
             if own and (set(own) != set(order) or (own != order and own in fixed)):
                 raise InputError(f"it takes {', '.join(own)}, and another of the files takes {', '.join(order)}")
             inputs = described[path].inputs
             exporters[path].copy(path, stored, [inputs[own.index(key)] for key in order] if own else ())
         files.append(
-            _Import(path, stored, described[path].inputs, described[path].outputs, by_name=bool(own and given.keywords))
+            _ImportedFile(
+                path, stored, described[path].inputs, described[path].outputs, by_name=bool(own and given.keywords)
+            )
         )
     if not given.keywords:
         return given, files
     return Rows(tuple(given.inputs[given.keywords.index(key)] for key in order), given.labels, order), files
 
 
-def _output_names(files: Sequence[_Import]) -> tuple[str, ...]:
+def _output_names(files: Sequence[_ImportedFile]) -> tuple[str, ...]:
     for ours, theirs in itertools.combinations(files, 2):
         if name := moved_name(ours.outputs, theirs.outputs):
             raise InputError(
@@ -143,7 +145,7 @@ def _output_names(files: Sequence[_Import]) -> tuple[str, ...]:
 
 
 def _ranges(ranges: Sequence[Range] | Mapping[str, Range] | None, given: Rows, rows: Rows) -> list[Range]:
-    """For each input of `rows`. A list is in the order in which the data was `given`."""
+    """The declared range of each input of `rows`. A list of `ranges` is in the order of the data as it was `given`."""
     keys = given.keywords or numbered("input", len(given.inputs))
     ranges = ranges.tolist() if isinstance(ranges, np.ndarray) else ranges
     if not isinstance(ranges, Mapping):
@@ -167,8 +169,8 @@ def _ranges(ranges: Sequence[Range] | Mapping[str, Range] | None, given: Rows, r
     return found
 
 
-def _contract(file: _Import, rows: Rows, task: Task, ranges: Sequence[Range]) -> Contract:
-    """One row of `val` in, and whatever the first file makes of it out."""
+def _contract(file: _ImportedFile, rows: Rows, task: Task, ranges: Sequence[Range]) -> Contract:
+    """The contract: inputs shaped like one row of `val`, and outputs like those that `file` gives for it."""
     call = [np.ascontiguousarray(each.numpy()) for each in rows[:1].inputs]
     try:
         with run_isolated(file.stored, call) as model:
@@ -190,8 +192,8 @@ def _spec(name: str, array: Array, bounds: Range = None) -> TensorSpec:
     return TensorSpec(name, dtype, array.shape, None, *bounds or ())
 
 
-def _candidate(evaluator: Evaluator, file: _Import) -> Candidate:
-    with _about(file.source):
+def _candidate(evaluator: Evaluator, file: _ImportedFile) -> Candidate:
+    with _errors_naming(file.source):
         if not file.by_name:
             _check_input_order(evaluator, file.stored)
         measured = evaluator.measure(file.stored)
@@ -200,20 +202,23 @@ def _candidate(evaluator: Evaluator, file: _Import) -> Candidate:
 
 
 def _check_input_order(evaluator: Evaluator, path: Path) -> None:
-    """Inputs of one shape can change places with no error. Refuse a file that scores clearly better if they do."""
+    """Refuse a file that scores clearly better with its inputs permuted.
+
+    Inputs of the same dtype and shape can be swapped without any error from the runtime.
+    """
     rows, specs = evaluator.val.sample(ORDER_ROWS), evaluator.contract.inputs
     forms = [(spec.dtype, spec.shape) for spec in specs]
     alike = [[at for at, each in enumerate(forms) if each == form] for form in dict.fromkeys(forms)]
     orders = (
         [dict(zip(group, moved, strict=True)).get(at, at) for at in range(len(specs))]
         for group in alike
-        for moved in itertools.islice(itertools.permutations(group), 1, MOST_ORDERS)
+        for moved in itertools.islice(itertools.permutations(group), 1, MAX_PERMUTATIONS)
     )
     scores = []
     for order in itertools.chain([list(range(len(specs)))] if len(alike) < len(specs) else [], orders):
         contract = Contract(tuple(specs[at] for at in order), evaluator.contract.outputs)
         moved = Rows(tuple(rows.inputs[at] for at in order), rows.labels)
-        with contextlib.suppress(ExportError):  # as when tokens land in a smaller table
+        with contextlib.suppress(ExportError):  # a wrong order may fail, as when tokens index a smaller table
             answers = dataclasses.replace(evaluator, contract=contract).answers(path, moved)
             scores.append((evaluator.score(answers, rows), order))
     given = next((score for score, order in scores if order == sorted(order)), None)
@@ -225,10 +230,13 @@ def _check_input_order(evaluator: Evaluator, path: Path) -> None:
             )
 
 
-def _compared(
-    evaluator: Evaluator, candidates: Mapping[Candidate, _Import], best: Candidate, targets: Sequence[TierTarget]
+def _compare_with_best(
+    evaluator: Evaluator, candidates: Mapping[Candidate, _ImportedFile], best: Candidate, targets: Sequence[TierTarget]
 ) -> list[str]:
-    """Notes on the files. Raises InputError if one that would ship disagrees with the `best`: either may be wrong."""
+    """Returns a note for each file that is under every floor.
+
+    Raises InputError if any other file's outputs disagree with those of `best`, since either may be the wrong one.
+    """
     agreement, notes = evaluator.agreement, []
     assert agreement
     for candidate, file in candidates.items():

@@ -10,7 +10,7 @@ Order = tuple[str, ...]
 def bind(keywords: Sequence[str], names: Sequence[str]) -> Order | None:
     """The data's `keywords` in the order of a file's input `names`, without those that the file does not take.
 
-    None if the names say nothing, which leaves only their position. Raises InputError if they fit in part.
+    Returns None if no name matches, so that inputs go by position. Raises InputError if only some match.
     """
     by_case = {key.casefold(): key for key in keywords}
     found = [name if name in keywords else by_case.get(name.casefold()) for name in names]
@@ -21,13 +21,16 @@ def bind(keywords: Sequence[str], names: Sequence[str]) -> Order | None:
     return tuple(filter(None, found))
 
 
-def shared_order(fixed: Sequence[Order | None], free: Sequence[Order | None], given: Order, shipped: Order) -> Order:
-    """The one order in which all the files will take their inputs. It is that `given` in the data if nothing says.
+def shared_order(
+    fixed: Sequence[Order | None], reorderable: Sequence[Order | None], given: Order, shipped: Order
+) -> Order:
+    """The one order in which all the files will take their inputs.
 
-    Each file's own order is None if it has no names. Those of `fixed` files cannot be changed, and those of `free` ones
-    can. `shipped` is the order that installed apps use.
+    `fixed` has the input order of each file that cannot be reordered, and `reorderable` those of the others, with None
+    for a file without names. `given` is the data's order, which is used if no file has names. `shipped` is the order
+    that installed apps use, which is kept if every file can be reordered.
     """
-    named = [order for order in (*fixed, *free) if order]
+    named = [order for order in (*fixed, *reorderable) if order]
     if not named:
         return given
     if any(fixed):

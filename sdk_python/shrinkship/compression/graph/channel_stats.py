@@ -1,4 +1,8 @@
-"""The mean and variance of each convolution's channels: what batch normalisation knew before it was folded in."""
+"""The mean and variance of each convolution's output channels.
+
+Batch normalisation is folded away at capture, so these statistics are measured before pruning or quantization and
+restored afterwards, in place of re-estimating its running statistics.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +17,7 @@ Moments = dict[str, tuple[Tensor, Tensor]]  # by node: variance, mean
 
 
 def unshared_convolutions(network: Network) -> list[Node]:
-    """Those that share their weights with no other node, and so can be rescaled."""
+    """The inner convolutions that share their weights with no other node, and so can be rescaled."""
     layers = [node for node in network.layers if node.kind in CONVOLUTIONS and node.name not in network.outputs]
     return [
         n for n in layers if len(network.users(n.args["weight"])) == 1 and n.args["bias"] in (None, *network.tensors)
@@ -24,19 +28,22 @@ def unshared_convolutions(network: Network) -> list[Node]:
 def measure_moments(network: Network, inputs: Sequence[Tensor]) -> Moments:
     layers, moments = unshared_convolutions(network), {}
 
-    def note(node: Node, value: Any) -> Any:
+    def record(node: Node, value: Any) -> Any:
         if node in layers:
             moments[node.name] = _moments(value)
         return value
 
     if layers:
-        network(*_few(inputs), hook=note)
+        network(*_first_rows(inputs), hook=record)
     return moments
 
 
 @torch.no_grad()
 def restore_moments(network: Network, inputs: Sequence[Tensor], wanted: Mapping[str, tuple[Tensor, Tensor]]) -> None:
-    """Rescale and shift each channel in place. With its inputs pruned, many a channel would never fire again."""
+    """Rescale and shift each output channel, in place, to its `wanted` variance and mean.
+
+    Pruning a layer's inputs shifts its outputs, which can leave a channel below zero, and so dead after a ReLU.
+    """
     layers = [layer for layer in unshared_convolutions(network) if layer.name in wanted]
     fixes: dict[Node, tuple[Tensor, Tensor]] = {}
 
@@ -49,7 +56,7 @@ def restore_moments(network: Network, inputs: Sequence[Tensor], wanted: Mapping[
         return (value.movedim(1, -1) * gain + fixes[node][1]).movedim(-1, 1)
 
     if layers:
-        network(*_few(inputs), hook=fix)
+        network(*_first_rows(inputs), hook=fix)
     for layer, (gain, offset) in fixes.items():
         rescale(network, layer, gain, offset)
     network.drop_unused()
@@ -57,7 +64,10 @@ def restore_moments(network: Network, inputs: Sequence[Tensor], wanted: Mapping[
 
 @torch.no_grad()
 def restore_means(network: Network, inputs: Sequence[Tensor], wanted: Mapping[str, tuple[Tensor, Tensor]]) -> None:
-    """Shift the biases alone. Inputs after a ReLU are all positive, so a row's rounding errors add up to an offset."""
+    """Bias correction: shift each bias, in place, so that its channel has the `wanted` mean.
+
+    Inputs after a ReLU are all positive, so the rounding errors of a channel's weights add up to an offset.
+    """
     layers = [layer for layer in unshared_convolutions(network) if layer.name in wanted]
 
     def shift(node: Node, value: Any) -> Any:
@@ -68,12 +78,12 @@ def restore_means(network: Network, inputs: Sequence[Tensor], wanted: Mapping[st
         return (value.movedim(1, -1) + offset).movedim(-1, 1)
 
     if layers:
-        network(*_few(inputs), hook=shift)
+        network(*_first_rows(inputs), hook=shift)
     network.drop_unused()
 
 
 def rescale(network: Network, layer: Node, gain: Tensor, offset: Tensor) -> None:
-    """Make the layer give `gain` times what it gave, plus `offset`, channel by channel."""
+    """Change the layer's weight and bias so that each output channel becomes `gain * output + offset`."""
     weight = network.tensors[layer.args["weight"]]
     network.tensors[layer.args["weight"]] = weight * gain.view(-1, *[1] * (weight.ndim - 1))
     layer.args["bias"] = network.add_tensor("bias", network.tensors.get(layer.args["bias"], 0) * gain + offset)
@@ -83,5 +93,6 @@ def _moments(value: Tensor) -> tuple[Tensor, Tensor]:
     return torch.var_mean(value.transpose(0, 1).flatten(1), 1)
 
 
-def _few(inputs: Sequence[Tensor]) -> list[Tensor]:
+def _first_rows(inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The first rows of the inputs: about a million elements, and at least 8 rows."""
     return [each[: max(2**20 // max(inputs[0][0].numel(), 1), 8)] for each in inputs]

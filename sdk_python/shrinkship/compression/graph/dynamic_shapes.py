@@ -1,4 +1,4 @@
-"""Dimensions that may vary. Apart from `capture`, whose tracer takes seconds to import."""
+"""Dimensions that may vary. This is not in `capture`, whose tracer takes seconds to import."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ Dynamic = Sequence[Mapping[int, tuple[int, int]]]
 
 
 def resized(rows: Tensor, sizes: Mapping[int, int]) -> Tensor:
-    """Cut or repeated to the given size in each of some dimensions."""
+    """The tensor, truncated or repeated along each dimension in `sizes` to the size given for it."""
     for dim, size in sizes.items():
         if rows.shape[dim]:
             rows = rows.index_select(dim, torch.arange(size, device=rows.device) % rows.shape[dim])

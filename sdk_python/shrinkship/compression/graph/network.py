@@ -1,7 +1,6 @@
 """A model as plain data: a list of ATen operator calls, and named tensors.
 
-Every teacher is captured into this form, whatever library made it, so each technique is written once. It is stored
-as safetensors with the calls as JSON, so a student can be trained further without its Python class or a pickle.
+Every teacher is captured into this form, whatever library made it, so each technique is written once.
 """
 
 import itertools
@@ -20,24 +19,23 @@ LAYERS = (*CONVOLUTIONS, "linear")
 LOGARITHMS = ("log", "log2", "log10", "log1p")
 
 
-# Sees each node's result, and returns what takes its place.
+# Called with each node and its result. What it returns replaces the result.
 Hook = Callable[[Node, Any], Any]
 Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(eq=False)
 class Network(StoredNetwork):
-    """`tail` is a final softmax, which training leaves off and export puts back.
+    """A graph that can be run, edited and saved. `StoredNetwork` has the fields that are saved; these are not.
 
-    `scales` has a step for each row of a quantized weight: the weight's values are whole multiples of it.
-    `ranges` has the calibrated range of each activation, once the network has been exported as static int8.
-    `output_names` are the teacher's own keys or fields, one for each output, if it has any. `squeezed` has the
-    outputs from which the teacher drops the batch dimension when it is given one row. Neither is saved.
+    Attributes:
+        output_names: The teacher's own keys or fields, one for each output, if it has any.
+        squeezed: The positions of the outputs from which the teacher drops the batch dimension when given one row.
     """
 
     output_names: list[str] = field(default_factory=list)
     squeezed: list[int] = field(default_factory=list)
-    _named: int = 0
+    _name_counter: int = 0
 
     def __call__(
         self,
@@ -46,7 +44,10 @@ class Network(StoredNetwork):
         hook: Hook | None = None,
         call: Callable[[Node, Mapping[str, Any], torch.device], Any] = Node.call,
     ) -> Any:
-        """One tensor, or a tuple if there are several outputs. `tensors` stand in for the network's own."""
+        """Run the graph. Returns one tensor, or a tuple if there are several outputs.
+
+        `tensors` override the network's own, and `call` evaluates each node.
+        """
         values: dict[str, Any] = {**self.tensors, **(tensors or {}), **dict(zip(self.inputs, inputs, strict=True))}
         device = inputs[0].device
         reads = [node.refs for node in self.nodes]
@@ -61,7 +62,7 @@ class Network(StoredNetwork):
         return outputs if len(outputs) > 1 else outputs[0]
 
     def copy(self) -> "Network":
-        """A float network to edit. Tensors are shared, so they are replaced and never changed in place."""
+        """A copy to edit, without quantization. Tensors are shared with the original: replace them, never mutate."""
         nodes = [Node(node.name, node.op, dict(node.args)) for node in self.nodes]
         tensors, names = dict(self.tensors), list(self.output_names)
         return Network(
@@ -80,13 +81,13 @@ class Network(StoredNetwork):
             name: tuple(value.shape) for name, value in [*self.tensors.items(), *zip(self.inputs, inputs, strict=True)]
         }
 
-        def note(node: Node, value: Any) -> Any:
+        def record(node: Node, value: Any) -> Any:
             if isinstance(value, Tensor):
                 found[node.name] = tuple(value.shape)
             return value
 
         with torch.no_grad():
-            self(*inputs, hook=note)
+            self(*inputs, hook=record)
         return found
 
     @property
@@ -125,13 +126,13 @@ class Network(StoredNetwork):
         return name in varying
 
     def add_tensor(self, hint: str, tensor: Tensor) -> Ref:
-        name = self._unused(hint)
+        name = self._unique_name(hint)
         self.tensors[name] = tensor.detach().contiguous()
         return name
 
     def insert(self, before: Node | None, op: str, /, **args: Any) -> Ref:
         """Add a call ahead of `before`, or at the end. Arguments left out take their defaults."""
-        name = self._unused(op.partition(".")[0])
+        name = self._unique_name(op.partition(".")[0])
         position = len(self.nodes) if before is None else self.nodes.index(before)
         self.nodes.insert(position, Node(name, op, defaults(op) | args))
         return name
@@ -151,11 +152,13 @@ class Network(StoredNetwork):
         self.nodes = [node for node in self.nodes if node.name in needed]
         self.tensors = {name: tensor for name, tensor in self.tensors.items() if name in needed}
 
-    def _unused(self, hint: str) -> Ref:
+    def _unique_name(self, hint: str) -> Ref:
         taken = {*self.inputs, *self.tensors, *(node.name for node in self.nodes)}
-        # Counting on, so that a name is not used again while a caller still knows the old value's shape by it.
-        self._named = next(count for count in itertools.count(self._named + 1) if f"{hint}_{count}" not in taken)
-        return Ref(f"{hint}_{self._named}")
+        # The counter only goes up, so a removed node's name is not reused while a caller's `Shapes` still holds it.
+        self._name_counter = next(
+            count for count in itertools.count(self._name_counter + 1) if f"{hint}_{count}" not in taken
+        )
+        return Ref(f"{hint}_{self._name_counter}")
 
 
 def as_tuple(outputs: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:

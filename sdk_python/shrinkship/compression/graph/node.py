@@ -26,13 +26,13 @@ PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     "round": round,
 }
 
-# The same results as operators for which PyTorch has no derivative. An assignment is traced as a copy.
+# Equivalents of operators for which PyTorch has no derivative. An assignment is traced as a copy.
 _DIFFERENTIABLE: dict[str, Callable[..., Tensor]] = {
     "copy.default": lambda self, src, non_blocking: src.to(self.dtype).expand_as(self),
     "floor_divide.default": lambda self, other: torch.div(self, other, rounding_mode="floor"),
 }
 
-_REACH_OUTSIDE = ("from_file", "_print")
+_DO_IO = ("from_file", "_print")  # refused, so that a stored network cannot read files or print
 
 SOFTMAXES = ("softmax", "log_softmax")
 
@@ -45,7 +45,10 @@ class Ref(str):
 
 @dataclass(eq=False)
 class Node:
-    """`op` is an ATen overload such as "conv2d.default", with `args` named as in its schema, or "python.<name>"."""
+    """One operator call, whose result is the value `name`.
+
+    `op` is an ATen overload such as "conv2d.default", with `args` named as in its schema, or "python.<name>".
+    """
 
     name: str
     op: str
@@ -74,11 +77,15 @@ class Node:
 
 @functools.cache
 def resolve(op: str) -> Any:
+    """The function that `op` names.
+
+    `op` may come from a file, so anything but a tensor operator or one of `PYTHON_OPERATORS` is refused.
+    """
     packet, overload = op.split(".")
     if packet == "python":
         return PYTHON_OPERATORS[overload]
     # TorchScript's own operators, such as `save`, share the namespace but have no kernel.
-    if packet in _REACH_OUTSIDE or not torch._C._dispatch_has_kernel(f"aten::{op.removesuffix('.default')}"):
+    if packet in _DO_IO or not torch._C._dispatch_has_kernel(f"aten::{op.removesuffix('.default')}"):
         raise ValueError(f"{op} is no tensor operator")
     return getattr(getattr(torch.ops.aten, packet), overload)
 
@@ -115,6 +122,7 @@ def _look_up(value: Any, values: Mapping[str, Any], device: torch.device) -> Any
 
 
 def renamed(value: Any, old: str, new: Any) -> Any:
+    """An argument, with `new` in place of each reference to `old`."""
     if isinstance(value, list):
         return [renamed(each, old, new) for each in value]
     return new if isinstance(value, Ref) and value == old else value

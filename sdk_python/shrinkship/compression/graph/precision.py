@@ -8,9 +8,12 @@ Precision = Literal["int8", "dynamic", "int4", "fp16", "fp32"]
 
 
 class Quantization(Struct, frozen=True):
-    """int8 has calibrated activations; dynamic and int4 find their ranges at each call.
+    """The precision of a network's file, and the parts of it that stay float.
 
-    The layers whose weights are named in `wide` stay float. So does everything between layers, with `layers_only`.
+    Attributes:
+        precision: int8 has calibrated activation ranges; dynamic and int4 compute them at each call.
+        wide: The names of the weights whose layers stay float.
+        layers_only: Whether the operators between layers stay float too.
     """
 
     precision: Precision = "fp32"

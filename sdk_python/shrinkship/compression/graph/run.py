@@ -26,7 +26,7 @@ def pick_device(name: str | torch.device) -> torch.device:
 
 
 def half_precision(device: torch.device, wanted: bool = True) -> contextlib.AbstractContextManager[Any]:
-    """bfloat16 where the hardware has it."""
+    """Autocast to bfloat16, if it is `wanted` and the hardware supports it natively."""
     native = (
         torch.cuda.is_bf16_supported(False)
         if device.type == "cuda"
@@ -37,7 +37,7 @@ def half_precision(device: torch.device, wanted: bool = True) -> contextlib.Abst
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """The caller's own random state is left as it was."""
+    """Seed the CPU's random generator and turn gradients off. The caller's random state is restored afterwards."""
     if not isinstance(seed, Integral) or not -(2**63) <= seed < 2**64:
         raise InputError(f"seed is a whole number that fits in 64 bits, not {seed!r}")
     with torch.random.fork_rng(devices=[]), torch.no_grad():
@@ -46,7 +46,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """On the device, and channels last, where convolutions are fastest."""
+    """Move a tensor to the device. Images become channels-last, the layout in which convolutions are fastest."""
     if tensor.ndim == 4 and tensor.shape[3] > 4:
         return tensor.to(device, memory_format=torch.channels_last)
     return tensor.to(device)
@@ -57,9 +57,9 @@ def to_float32(outputs: Any) -> Any:
 
 
 class Forward:
-    """A network for inference: tensors on the CPU in and out, any number of rows.
+    """Runs a network for inference on `device`, in chunks. It takes any number of rows, and returns CPU tensors.
 
-    For teaching, it leaves a final softmax off and, unless `exact`, trades a little precision for speed.
+    With `for_distillation`, it gives logits in place of a final softmax and, unless `exact`, may use bfloat16.
     """
 
     def __init__(

@@ -21,7 +21,19 @@ from shrinkship_bridge.protocol.basics import FORMAT
 
 @dataclass(eq=False)
 class StoredNetwork:
-    """The fields of a `Network` that are saved."""
+    """The fields of a `Network` that are saved.
+
+    Attributes:
+        inputs: The names of the inputs.
+        outputs: The names of the values that are returned.
+        nodes: The operator calls, in the order in which they run.
+        tensors: Weights and constants, by name.
+        final_softmax: One of `SOFTMAXES`, if the first output ends in it. It is not among the nodes, since training
+            needs logits, and export puts it back.
+        scales: For each quantized weight, the step of each row. The weight's values are whole multiples of it.
+        ranges: The calibrated range of each activation, once the network has been exported as static int8.
+        quantization: The precision that export will write.
+    """
 
     inputs: list[str]
     outputs: list[str]
@@ -50,6 +62,7 @@ class StoredNetwork:
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read what `save` wrote. Raises FormatError if the file is damaged, or is of a newer format."""
         try:
             with safetensors.safe_open(path, "pt") as file:
                 graph = json.loads(file.metadata()["network"])
@@ -60,8 +73,10 @@ class StoredNetwork:
             tensors = {name: tensor for name, tensor in stored.items() if not name.startswith("scale:")}
             scales = {name.removeprefix("scale:"): stored[name] for name in stored if name not in tensors}
             ranges = [(low, high) for low, high in graph["ranges"]]
-            how = msgspec.convert(graph["quantization"], Quantization)
-            network = cls(graph["inputs"], graph["outputs"], nodes, tensors, graph["tail"], scales, ranges, how)
+            quantization = msgspec.convert(graph["quantization"], Quantization)
+            network = cls(
+                graph["inputs"], graph["outputs"], nodes, tensors, graph["tail"], scales, ranges, quantization
+            )
             network._check()
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
             raise FormatError(f"{path} holds no network that can be read: {error!r}") from error

@@ -1,4 +1,8 @@
-"""A floor covers every output: what the task's metric does not read must stay close to a reference model's."""
+"""Limits how far the outputs that a task's metric does not read may deviate from a reference model's.
+
+A floor on the metric says nothing about them: a detector could keep its accuracy and lose its boxes. Such parts are
+called "held", since they are held close to the reference.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,17 +17,17 @@ from shrinkship.compression.outputs.parts import Part, parts_among, worst_part
 from shrinkship.compression.tasks.base import Task
 from shrinkship_bridge.errors import InputError
 
-MOST_ROWS = 512  # of `val`, that models are compared on
-MAX_OUTPUT_ELEMENTS = 2**24  # of a model's outputs, held at one time
-NEIGHBOURS = 8  # rows are taken in runs, so that a split that is sorted by person still gives pairs
-MIN_LIMIT, MAX_LIMIT = 0.05, 0.25  # int8 activations alone cost up to about the first
+MAX_ROWS = 512  # of `val`, that models are compared on
+MAX_OUTPUT_ELEMENTS = 2**24  # in memory at one time
+CONSECUTIVE_ROWS = 8  # rows are sampled in runs, so that a split sorted by person still gives matching pairs
+MIN_LIMIT, MAX_LIMIT = 0.05, 0.25  # of the default limit; int8 activations alone cause up to about 5%
 
 Outputs = tuple[Tensor, ...]
 
 
 @dataclass(frozen=True)
 class Deviation:
-    """How far a model's worst held part is from the reference, as a share of its spread, and how far it may be."""
+    """How far a model's worst held part, `where`, is from the reference. `share` and `limit` are of its spread."""
 
     share: float = 0
     limit: float = math.inf
@@ -39,9 +43,16 @@ class Deviation:
 
 @dataclass(frozen=True)
 class Agreement:
-    """The `held` parts may deviate by `limit` from the `reference` outputs for `rows`. The names are the model's own.
+    """A reference model's outputs, and the parts of them that every variant must stay close to.
 
-    `embeddings` are the outputs that an app may store, to compare with later ones.
+    Attributes:
+        rows: The sample of `val` on which models are compared.
+        reference: The reference model's outputs for `rows`. Empty if there is one output, and the metric reads it all.
+        held: The parts that the metric does not read.
+        embeddings: The positions of the outputs that an app may store, to compare with later ones.
+        limit: The greatest deviation of a held part, as a share of its spread.
+        output_names: The model's own names for its outputs, if it has any.
+        input_names: Likewise for its inputs.
     """
 
     rows: Rows
@@ -62,11 +73,14 @@ class Agreement:
         names: tuple[Sequence[str], Sequence[str]],
         train_labels: Tensor | None = None,
     ) -> "Agreement":
-        """`run` gives the reference model's outputs, and `names` are those of its outputs and of its inputs."""
+        """Find the held parts and the embeddings.
+
+        `run` gives the reference model's outputs, and `names` are those of its outputs and of its inputs.
+        """
         assert val.labels is not None
         first, labels = run(val[:1]), val.labels if train_labels is None else torch.cat([val.labels, train_labels])
         rows = val.sample(
-            min(MAX_OUTPUT_ELEMENTS // max(sum(each.numel() for each in first), 1), MOST_ROWS), NEIGHBOURS
+            min(MAX_OUTPUT_ELEMENTS // max(sum(each.numel() for each in first), 1), MAX_ROWS), CONSECUTIVE_ROWS
         )
         if any(index not in range(len(first)) for index in task.embeddings or ()):
             raise InputError(f"the task's embeddings must be positions among the model's {len(first)} output(s)")
@@ -80,7 +94,7 @@ class Agreement:
         return cls(rows, probe.outputs, tuple(held), probe.embeddings(output_names), limit, output_names, input_names)
 
     def deviation(self, run: Callable[[Rows], Outputs]) -> Deviation:
-        """Of the model that `run` calls, which is not called if nothing is held."""
+        """The deviation of the model whose outputs `run` gives. With no held part it is zero, and `run` is skipped."""
         if not self.held:
             return Deviation()
         share, part = worst_part(self.held, run(self.rows), self.reference)
@@ -94,9 +108,10 @@ class Agreement:
 
 
 def default_limit(reference_metric: float, highest_floor: float) -> float:
-    """5% where the metric may lose one point, and twice that for four points.
+    """The default `max_deviation`, which grows with the root of the drop that the strictest tier allows.
 
-    It is one limit for a whole family, since a server that sees only metrics may offer any file to any tier.
+    It is 5% where the metric may lose one point, and 10% for four points. A whole family has one limit, since the
+    server sees only metrics and so may offer any file to any tier.
     """
     drop = max(reference_metric - highest_floor, 0)
     share = drop if 0 <= reference_metric <= 1 else drop / abs(reference_metric)
@@ -104,9 +119,10 @@ def default_limit(reference_metric: float, highest_floor: float) -> float:
 
 
 def capped_metric(metric: float, deviation: Deviation, lowest_floor: float, span: float) -> float:
-    """One figure for the search to steer by: the metric, but under every floor if the held parts are too far off.
+    """The metric, capped so that it is under every floor when the deviation is over its limit.
 
-    The cap is `span` over the lowest floor for a perfect match. It hardly falls until the limit is near.
+    This gives the search one figure to optimise. The cap is `lowest_floor + span` for a tiny deviation, hardly falls
+    until the limit is near, and is `lowest_floor` at the limit.
     """
     ratio = min(deviation.share / deviation.limit, 1e3)
     return min(metric, lowest_floor + span * (1 - ratio ** (2 if ratio > 1 else 8))) if ratio else metric

@@ -1,4 +1,4 @@
-"""The parts of a model's outputs. One tensor may join numbers of different sizes, such as pixel boxes and scores."""
+"""Splits a model's outputs into parts of one scale each. One tensor may hold both pixel boxes and scores, say."""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-GAP = 4  # columns are in different parts if their largest values differ by this factor, with no column in between
-DEAD = 1e-6  # of the largest column: what is left of a channel that training has switched off
-LEAST_SPREAD = 0.05  # of a part's size: one that hardly varies need not be matched to the last digit
-_DISCRETE = (torch.bool, torch.int32, torch.int64)  # class numbers and masks, of which a near miss is a miss
+# Sorted by magnitude, columns are split into parts wherever two neighbours differ by this factor.
+MIN_SCALE_GAP = 4
+DEAD_COLUMN_SHARE = 1e-6  # a column this much smaller than the largest is a channel that training switched off
+MIN_SPREAD = 0.05  # of a part's RMS value, so that a nearly constant part need not match to the last digit
+_DISCRETE = (torch.bool, torch.int32, torch.int64)  # class numbers and masks, which are either equal or wrong
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,9 @@ class Part:
     def measured(
         cls, outputs: Sequence[Tensor], output: int, dim: int | None = None, columns: Sequence[int] = ()
     ) -> "Part":
-        """The part, with the spread that it has in `outputs`."""
+        """A part whose `spread` and `discrete` are measured on `outputs`."""
         values = cls(output, dim, tuple(columns)).of(outputs).double()
-        spread = max(_rms(values - values.mean(0)), LEAST_SPREAD * _rms(values), 1e-6)
+        spread = max(_rms(values - values.mean(0)), MIN_SPREAD * _rms(values), 1e-6)
         return cls(output, dim, tuple(columns), outputs[output].dtype in _DISCRETE, spread)
 
     def of(self, outputs: Sequence[Tensor]) -> Tensor:
@@ -39,7 +40,7 @@ class Part:
     def deviation(self, ours: Tensor, theirs: Tensor) -> Tensor:
         """The root-mean-square difference between two models' values for this part, as a share of its spread.
 
-        For class numbers it is half the root of the share that differ, so that 5% stands for one in a hundred.
+        For a discrete part it is half the square root of the share that differ, so a 5% limit allows one in a hundred.
         """
         if self.discrete:
             return (ours != theirs).float().mean().sqrt() / 2
@@ -57,14 +58,14 @@ class Part:
 
 
 def parts_of(outputs: Sequence[Tensor]) -> list[Part]:
-    """Each output that has values, split along the dimension in which their sizes differ most."""
+    """The parts of every non-empty output, which is split along the dimension in which its scales differ most."""
     parts = []
     for output, tensor in enumerate(outputs):
         if not tensor.numel():
             continue
         dims = [dim for dim in range(1, tensor.ndim) if tensor.shape[dim] > 1 and tensor.is_floating_point()]
-        gap, dim, groups = max(((*_by_size(tensor, dim),) for dim in dims), default=(0, 0, []))
-        if gap < GAP:
+        gap, dim, groups = max(((*_group_by_scale(tensor, dim),) for dim in dims), default=(0, 0, []))
+        if gap < MIN_SCALE_GAP:
             parts.append(Part.measured(outputs, output))
         else:
             parts += [Part.measured(outputs, output, dim, columns) for columns in groups]
@@ -72,7 +73,7 @@ def parts_of(outputs: Sequence[Tensor]) -> list[Part]:
 
 
 def parts_among(outputs: Sequence[Tensor], columns: Sequence[int]) -> list[Part]:
-    """The parts that some `columns` of a flat first output make."""
+    """Like `parts_of`, for only these `columns` of a two-dimensional first output."""
     found = parts_of([outputs[0][:, list(columns)]]) if columns else []
     return [Part.measured(outputs, 0, 1, [columns[at] for at in each.columns] or columns) for each in found]
 
@@ -83,15 +84,16 @@ def worst_part(parts: Sequence[Part], ours: Sequence[Tensor], theirs: Sequence[T
     return max(found, key=lambda pair: pair[0])
 
 
-def _by_size(tensor: Tensor, dim: int) -> tuple[float, int, list[list[int]]]:
-    """The widest gap between the columns' sizes, `dim`, and the columns in groups of about one size."""
+def _group_by_scale(tensor: Tensor, dim: int) -> tuple[float, int, list[list[int]]]:
+    """The greatest ratio between neighbouring column magnitudes, `dim`, and the columns grouped by magnitude."""
     low, high = tensor.movedim(dim, 0).flatten(1).float().aminmax(dim=1)
     sizes = torch.maximum(high, -low)
-    # A rare class's probability is no smaller a kind of number than a common one's, and a dead channel is no kind.
+    # Columns within [0, 1] all count as magnitude 1, so that a rare class's probability is not split from a common
+    # one's. Dead columns join the largest group, and so form no part of their own.
     sizes = torch.where((low >= 0) & (high <= 1) & (high > 0), 1, sizes)
-    sizes, order = torch.where(sizes > DEAD * sizes.max(), sizes, sizes.max().clamp(min=1e-30)).sort()
+    sizes, order = torch.where(sizes > DEAD_COLUMN_SHARE * sizes.max(), sizes, sizes.max().clamp(min=1e-30)).sort()
     gaps = sizes[1:] / sizes[:-1]
-    groups = order.tensor_split(((gaps >= GAP).nonzero().flatten() + 1).tolist())
+    groups = order.tensor_split(((gaps >= MIN_SCALE_GAP).nonzero().flatten() + 1).tolist())
     return float(gaps.max()), dim, sorted(sorted(each.tolist()) for each in groups)
 
 

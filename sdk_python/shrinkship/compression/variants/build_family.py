@@ -1,4 +1,4 @@
-"""Chosen candidates become a family: named, given their operating points, and copied somewhere that lasts."""
+"""Builds a family from the chosen candidates: names them, sets their thresholds, and copies their files."""
 
 import functools
 import itertools
@@ -21,7 +21,7 @@ Chosen = list[tuple[TierTarget, list[Candidate]]]
 
 
 class FamilyBuilder:
-    """Collects a family's files."""
+    """Collects a family's files in a scratch folder, and writes its record."""
 
     def __init__(self, evaluator: Evaluator, assets: Mapping[str, bytes]) -> None:
         self.evaluator, self.folder = evaluator, scratch_folder()
@@ -47,16 +47,19 @@ class FamilyBuilder:
         names: Mapping[Candidate, str] | None = None,
         certifier: Certifier | None = None,
     ) -> Built:
-        """With `names`, every named candidate that reaches a floor is kept."""
+        """Choose each tier's files and build the family, with an explanation of any tier that is not met.
+
+        With `names`, every named candidate that reaches a floor is kept, not only the smallest.
+        """
         chosen, notes = choose(targets, candidates), list(notes)
         unmet = self._unmet(chosen, candidates, runtimes)
-        served = [(target, own) for target, own in chosen if own]
+        served = [(target, files) for target, files in chosen if files]
         tests: dict[Candidate, Score] = {}
         if certifier:
             served, tests = _certified(served, certifier, notes, unmet)
             teacher = teacher and structs.replace(teacher, test=certifier.teacher_score)
         met = [target for target, _ in served]
-        kept = {each: _name(target, each) for target, own in served for each in own}
+        kept = {each: _name(target, each) for target, files in served for each in files}
         if names:
             kept = {each: name for each, name in names.items() if any(target.meets_floor(each) for target in met)}
         family = None
@@ -83,9 +86,9 @@ class FamilyBuilder:
         return Built(family, "\n".join([*unmet, *notes, ADVICE]) if unmet else "")
 
     def _unmet(self, chosen: Chosen, candidates: Sequence[Candidate], runtimes: Sequence[str]) -> list[str]:
-        unmet = [explain_unmet(target, candidates, self.evaluator.task.name) for target, own in chosen if not own]
-        for (target, own), runtime in itertools.product(chosen, runtimes):
-            if own and all(each.measured.signed.runtime != runtime for each in own):
+        unmet = [explain_unmet(target, candidates, self.evaluator.task.name) for target, files in chosen if not files]
+        for (target, files), runtime in itertools.product(chosen, runtimes):
+            if files and all(each.measured.signed.runtime != runtime for each in files):
                 tried = [each for each in candidates if each.measured.signed.runtime == runtime]
                 unmet.append(f"For {runtime}: {explain_unmet(target, tried, self.evaluator.task.name)}")
         return unmet
@@ -115,24 +118,24 @@ class FamilyBuilder:
 def _certified(
     served: Chosen, certifier: Certifier, notes: list[str], unmet: list[str]
 ) -> tuple[Chosen, dict[Candidate, Score]]:
-    """The tiers that stand, and their files' scores. Adds to `notes` and `unmet`."""
+    """The tiers that also pass on `test`, and their files' scores there. Appends to `notes` and `unmet`."""
     certify = functools.cache(lambda candidate: certifier.certify(candidate.measured))
-    standing: Chosen = []
-    for target, own in sorted(served, key=lambda pair: -pair[0].floor):
+    passing: Chosen = []
+    for target, files in sorted(served, key=lambda pair: -pair[0].floor):
         # The server knows only `val` metrics, so it may also offer this tier the files of the higher ones.
-        offered = [*own, *(each for _, others in standing for each in others)]
-        stands, remark = judge_on_test(
+        offered = [*files, *(each for _, others in passing for each in others)]
+        passes, remark = judge_on_test(
             target.tier, certifier.floor(target.tier), [certify(each).score for each in offered]
         )
         if remark:
-            (notes if stands else unmet).append(remark)
-        if stands:
-            standing.append((target, own))
-    standing = [pair for pair in served if pair in standing]
-    for each, name in {each: _name(target, each) for target, own in standing for each in own}.items():
+            (notes if passes else unmet).append(remark)
+        if passes:
+            passing.append((target, files))
+    passing = [pair for pair in served if pair in passing]
+    for each, name in {each: _name(target, each) for target, files in passing for each in files}.items():
         if (rate := certify(each).false_accepts) is not None:
             notes.append(f"On test, {name} has a false-accept rate of {rate:.2g} at its signed threshold.")
-    return standing, {each: certify(each).score for _, own in standing for each in own}
+    return passing, {each: certify(each).score for _, files in passing for each in files}
 
 
 def _name(target: TierTarget, candidate: Candidate) -> str:

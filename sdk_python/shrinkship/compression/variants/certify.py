@@ -1,4 +1,4 @@
-"""The `test` split: it sees only the files that were already chosen, once each, and has no say in the choice."""
+"""Scores the chosen files on the `test` split, once each. It can fail a tier, but never picks between files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from shrinkship_registry.tiers import Tier
 
 @dataclass(frozen=True)
 class Certifier:
-    """`teacher` holds the teacher's answers, for `val` and for `test`."""
+    """Scores files on `test`. `teacher` holds the teacher's answers for `val` and for `test`."""
 
     evaluator: Evaluator
     test: Rows
@@ -40,10 +40,10 @@ class Certifier:
 
 
 def judge_on_test(tier: Tier, floor: float, scores: Sequence[Score]) -> tuple[bool, str | None]:
-    """Whether a tier stands, given the `test` scores of what it may be served, and what there is to say about it.
+    """Whether a tier passes, given the `test` scores of the files that it may be served, and a note if one is needed.
 
-    A file chosen for just clearing the floor on `val` lands under it on other data about half the time. So a tier
-    falls only for a miss that chance does not explain.
+    A file chosen for just clearing the floor on `val` lands under it on other data about half the time. So a tier fails
+    only if a score's whole confidence interval is under the floor.
     """
     worst = min(scores, key=lambda each: (each.high >= floor, each.value))
     if worst.value >= floor:

@@ -17,9 +17,15 @@ from shrinkship_registry.tiers import Tier, check_floor
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A file that ran. An update names the hash of the file that it replaces, and the size of the patch from it.
+    """A measured file that may become a variant.
 
-    `imported` is the hash that a file from elsewhere had when it was given.
+    Attributes:
+        measured: Its score, size, memory and latency.
+        stages: The stages of compression that led to it.
+        network: What it was exported from, unless it was imported.
+        previous: For an update, the hash of the file that it replaces.
+        patch_bytes: For an update, the size of the patch from that file.
+        imported: For an imported file, its hash as it was given, before any rewriting.
     """
 
     measured: Measured
@@ -76,7 +82,8 @@ class TierTarget:
 def targets_of(tiers: Sequence[Tier], task: Task, metric: float) -> list[TierTarget]:
     """Each tier's floor under a teacher's `metric`. Raises InputError for a drop that would let anything pass."""
     for tier in tiers:
-        if tier.min_metric is None and 0 < metric <= 1:  # whatever the task, a drop of 3 was meant as three points
+        # For a metric within (0, 1], a max_drop of 3 is a mistake for 0.03, whatever the task.
+        if tier.min_metric is None and 0 < metric <= 1:
             check_floor(tier, is_share=True)
         if tier.min_metric is None and (task.is_share or metric > 1) and tier.floor(metric) <= 0:
             raise InputError(
@@ -97,12 +104,14 @@ def choose(targets: Sequence[TierTarget], candidates: Sequence[Candidate]) -> li
 
 def explain_unmet(target: TierTarget, candidates: Sequence[Candidate], metric: str) -> str:
     lines = [f"Nothing meets tier {target.tier.name!r}, whose floor is {metric} {target.floor:.4f}."]
-    good = sorted(filter(target.meets_floor, candidates), key=lambda each: each.measured.download_bytes)
-    small = [each for each in candidates if not target.over_limits(each)]
-    if good:
-        lines.append(f"  The smallest that reaches the floor {'; it '.join(target.over_limits(good[0]))}: {good[0]}")
-    if small:
-        lines.append(f"  The best inside the budgets: {max(small, key=lambda each: each.metric)}")
+    over_floor = sorted(filter(target.meets_floor, candidates), key=lambda each: each.measured.download_bytes)
+    in_budget = [each for each in candidates if not target.over_limits(each)]
+    if over_floor:
+        lines.append(
+            f"  The smallest that reaches the floor {'; it '.join(target.over_limits(over_floor[0]))}: {over_floor[0]}"
+        )
+    if in_budget:
+        lines.append(f"  The best inside the budgets: {max(in_budget, key=lambda each: each.metric)}")
     if candidates:
         lines.append(f"  The knee of the curve: {knee(candidates)}")
     return "\n".join(lines)

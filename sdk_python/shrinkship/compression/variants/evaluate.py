@@ -35,12 +35,12 @@ from shrinkship_registry.delta import make_patch
 from shrinkship_registry.records import Score, Stage
 
 ROWS_AT_ONCE = 256
-SAMPLE_ROWS = 64  # that show the trial's sample the range of real inputs, and outputs that must not pass for its own
+SAMPLE_ROWS = 64  # real rows that give the trial its input ranges, and outputs that its check should reject
 
 
 @dataclass(frozen=True)
 class Measured:
-    """`signed` still lacks its name and threshold. `answers` are the file's, for all of `val`."""
+    """A file's measurements. `signed` has no name or threshold yet. `answers` are the file's, for all of `val`."""
 
     path: Path
     signed: SignedVariant
@@ -57,7 +57,10 @@ class Measured:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Each method raises ExportError if the file does not run. Without an `agreement`, only the metric is taken."""
+    """Runs model files in a separate process, and scores them on `val`.
+
+    Its methods raise ExportError if the file does not run. Without an `agreement`, no deviation is measured.
+    """
 
     contract: Contract
     task: Task
@@ -65,7 +68,10 @@ class Evaluator:
     agreement: Agreement | None = None
 
     def measure(self, path: Path, known: Score | None = None) -> Measured:
-        """A `known` score is for a file that is only timed. It gets no sample, and so cannot be shipped."""
+        """Score and time a file, and make the sample for its trial.
+
+        With a `known` score, the file is only timed. It then has no sample, and so cannot be shipped.
+        """
         sample, answers, deviation = Sample(0, (), ()), None, Deviation()
         with run_isolated(path, sample_inputs(self.contract, 0)) as model:
             if not known:
@@ -107,10 +113,10 @@ class Evaluator:
 
     def run(self, model: Running, rows: Rows) -> Outputs:
         results = model.run(list(as_calls(self.contract, rows.inputs)))
-        forms = {tuple((each.dtype.name, each.shape) for each in result) for result in results}
-        if len(forms) > 1:
+        signatures = {tuple((each.dtype.name, each.shape) for each in result) for result in results}
+        if len(signatures) > 1:
             raise ExportError("the shape of the file's outputs depends on the data: pad them to a fixed shape")
-        wanted, given = [spec.dtype for spec in self.contract.outputs], [dtype for dtype, _ in forms.pop()]
+        wanted, given = [spec.dtype for spec in self.contract.outputs], [dtype for dtype, _ in signatures.pop()]
         if given != wanted:
             raise ExportError(f"the file gives {', '.join(given)}, and the contract has {', '.join(wanted)}")
         batch = (self.contract.inputs[0].min_shape or self.contract.inputs[0].shape)[0]
@@ -120,12 +126,15 @@ class Evaluator:
         return concatenate(self.task.answer(for_task(self.run(model, chunk))) for chunk in rows.chunks(ROWS_AT_ONCE))
 
     def _sample(self, model: Running) -> Sample:
-        """A sample that the file has passed as it will on a device, which runs it fewer times beforehand."""
+        """Make the trial's sample, and check that the file passes it.
+
+        A device calls the file fewer times before its trial, so a file that keeps state between calls is refused.
+        """
         size = sum(math.prod(spec.shape) for spec in self.contract.outputs)
         rows = self.val.sample(min(SAMPLE_ROWS, MAX_OUTPUT_ELEMENTS // max(size, 1)))
         real_inputs, real_outputs = ([each.numpy() for each in side] for side in (rows.inputs, self.run(model, rows)))
         [again] = model.run([sample_inputs(self.contract, 0)])
-        if not all(map(_repeats, model.first_outputs, again)):
+        if not all(map(_is_repeatable, model.first_outputs, again)):
             raise ExportError(
                 "the file gives other outputs when it is called again: it is random, or keeps state between calls. "
                 "Export it in eval mode, with any state as an input and an output."
@@ -149,7 +158,7 @@ def run_isolated(path: Path, inputs: list[Array]) -> Iterator[Running]:
 
 
 def as_outputs(results: list[list[Array]], batch: int = 1) -> Outputs:
-    """The results of calls on `batch` rows each. An output with no dimension for rows, such as a state, gets one."""
+    """Join the results of calls on `batch` rows each. Outputs with no batch dimension, such as states, are stacked."""
     columns = zip(*results, strict=True)
     arrays = [np.concatenate(each) if each[0].shape[:1] == (batch,) else np.stack(each) for each in columns]
     if not all(np.isfinite(each).all() for each in arrays):
@@ -172,6 +181,6 @@ def patch_bytes(base: Path | None, target: Path) -> int:
         return make_patch(base, target, Path(folder) / "patch").size
 
 
-def _repeats(first: Array, again: Array) -> bool:
+def _is_repeatable(first: Array, again: Array) -> bool:
     size = np.abs(first.astype(float)[np.isfinite(first)]).max(initial=0)
     return first.shape == again.shape and np.allclose(first, again, 0, TOLERANCE / 10 * size, equal_nan=True)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 BINS = 512
-WORTH_CLIPPING = 0.7  # of the squared error without clipping
+MAX_CLIPPED_ERROR = 0.7  # clip only if the squared error falls below this share of the unclipped error
 
 
 def calibrate(prepared: nn.Module, observers: Sequence[Any], rows: Sequence[Tensor]) -> list[tuple[float, float]]:
-    """One pass finds each min-max observer's extremes, and a second how the values lie between them."""
+    """The range for each min-max observer. One pass finds its extremes, and a second a histogram between them."""
 
     def run() -> None:
         for chunk in zip(*(each.split(32) for each in rows), strict=True):
@@ -31,12 +31,13 @@ def calibrate(prepared: nn.Module, observers: Sequence[Any], rows: Sequence[Tens
 
 def best_range(counts: Tensor, low: float, high: float) -> tuple[float, float]:
     """The range with the least error from rounding and clipping together."""
-    if low == high == 0:  # a recurrence's first state: with the least step, its layer's int32 bias would overflow
+    # Always zero, as an RNN's initial state is. The smallest scale would overflow the next layer's int32 bias.
+    if low == high == 0:
         return 0, 1
     values = torch.linspace(low, high, 2 * BINS + 1)[1::2]
     shares = 0.85 ** torch.arange(16.0)[:, None]
     clipped = (values - values.clamp(min(low, 0) * shares, max(high, 0) * shares)).square()
     rounded = (shares * (max(high, 0) - min(low, 0)) / 255).square() / 12
     errors = ((clipped + rounded) * counts * (values.abs() > (high - low) / BINS)).sum(1)  # zeros stay exact
-    share = float(shares[errors.argmin()]) if errors.min() < WORTH_CLIPPING * errors[0] else 1
+    share = float(shares[errors.argmin()]) if errors.min() < MAX_CLIPPED_ERROR * errors[0] else 1
     return low * share, high * share

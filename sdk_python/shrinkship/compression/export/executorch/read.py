@@ -1,4 +1,4 @@
-"""What a `.pte` file says of itself: the names of its inputs and outputs, and the backends that it needs."""
+"""Reads a `.pte` file's input and output names, and the backends that it needs."""
 
 import json
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def describe_pte(path: Path) -> ModelFile:
 
 
 def _leaf_names(tree: bytes) -> tuple[str, ...]:
-    """From torch's record of how a call's tensors were nested. Empty unless each was passed by a name."""
+    """The tensors' names, from a serialized pytree spec. Empty unless every tensor has a name."""
 
     def names(node: dict[str, Any], name: str) -> Iterator[str]:
         if node["type"] is None:
@@ -37,6 +37,6 @@ def _leaf_names(tree: bytes) -> tuple[str, ...]:
 
     try:
         found = tuple(names(json.loads(tree)[1], ""))
-    except (ValueError, LookupError, TypeError, RecursionError):  # no exporter but torch's need write one
+    except (ValueError, LookupError, TypeError, RecursionError):  # other exporters need not write a spec
         return ()
     return found if all(found) else ()

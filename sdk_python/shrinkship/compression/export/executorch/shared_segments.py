@@ -11,7 +11,7 @@ from shrinkship_registry.delta.flatbuffer import Buffer
 _SEGMENTS, _CONSTANTS = 4, 5
 _BASE_AT, _SIZE_AT = 24, 32  # in the header: where the segments start, and their total size
 _ALIGNMENT = 128
-_WORTH_SHARING = 1024
+_MIN_SHARED_BYTES = 1024
 
 
 def without_repeats(data: bytes) -> bytes:
@@ -27,7 +27,7 @@ def without_repeats(data: bytes) -> bytes:
     for segment in segments[1:]:
         start, size = base + segment.number(0, "Q"), segment.number(1, "Q")
         content = memoryview(data)[start : start + size]
-        place = next((at for at in starts if size >= _WORTH_SHARING and data.startswith(content, at)), None)
+        place = next((at for at in starts if size >= _MIN_SHARED_BYTES and data.startswith(content, at)), None)
         if place is None:
             result += bytes(-len(result) % _ALIGNMENT)
             place = len(result)

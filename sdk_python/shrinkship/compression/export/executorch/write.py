@@ -29,31 +29,32 @@ from shrinkship.compression.graph.dynamic_shapes import resized
 from shrinkship.compression.graph.network import CONVOLUTIONS, LAYERS, Network
 from shrinkship_bridge.protocol.contract import Contract
 
-_READ_INT8_WELL = (
+_SAFE_AFTER_DEQUANTIZE = (
     *("hardswish", "silu", "sigmoid", "gelu", "tanh", "leaky_relu", "softmax", "layer_norm", "mean", "div"),
     *("max_pool1d", "avg_pool2d", "upsample_nearest2d", "upsample_bilinear2d", "reshape", "permute", "cat"),
 )
 
 
 def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> Written:
-    how, inputs, dims = network.quantization, example(contract), dynamic_dims(contract)
-    graph = for_xnnpack(network, inputs, fixed=not any(dims) and how.precision != "int8")
-    int8 = int8_nodes(network, calibration) if how.integer else ()
-    if how.precision == "fp16":
+    quantization, inputs, dims = network.quantization, example(contract), dynamic_dims(contract)
+    graph = for_xnnpack(network, inputs, fixed=not any(dims) and quantization.precision != "int8")
+    int8 = int8_nodes(network, calibration) if quantization.integer else ()
+    if quantization.precision == "fp16":
         graph = in_float16(graph, inputs, out_of_range(network, calibration))
     module: nn.Module = ExportModule(graph, FOR_EXECUTORCH, int8)
     ranges = network.ranges
-    if how.integer:
+    if quantization.integer:
         rows, shapes = inputs, dims
-        if how.precision == "int8":  # calibrated in batches, whatever the file will take
+        if quantization.precision == "int8":  # calibrated in batches, whatever the file will take
             rows = tuple(resized(each, {0: max(len(each), 2)}) for each in inputs)
             shapes = tuple(dict.fromkeys((0, *(each or ())), Dim.AUTO) for each in dims)
         exported = torch.export.export(module, rows, dynamic_shapes=(shapes,))
         module, ranges = _quantized(exported, graph, ranges, calibration)
-    program = torch.export.export(module, inputs, dynamic_shapes=dims if how.integer else (dims,))
-    # The copy that keeps dimension order walks index by index, which for a table's rows takes as long as a GRU step.
-    plain_copies = all(layer.kind not in CONVOLUTIONS for layer in network.layers)
-    config = EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=plain_copies)
+    program = torch.export.export(module, inputs, dynamic_shapes=dims if quantization.integer else (dims,))
+    # ExecuTorch's dim-order copy kernel works element by element: on an embedding's rows it takes as long as a GRU
+    # step. So it is used only in networks with convolutions.
+    skip_dim_order = all(layer.kind not in CONVOLUTIONS for layer in network.layers)
+    config = EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=skip_dim_order)
     edge = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()], compile_config=config)
     counts = get_delegation_info(edge.exported_program().graph_module)
     path.write_bytes(without_repeats(edge.to_executorch().buffer))
@@ -78,22 +79,23 @@ def _quantized(
         if isinstance(observer, _GridObserver):
             observer.steps = network.scales[source.target]
     converted: fx.GraphModule = convert_pt2e(prepared)
-    _separate_float_steps(converted)
+    _separate_float_readers(converted)
     return converted, ranges
 
 
-def _separate_float_steps(module: fx.GraphModule) -> None:
-    """Multiply by one between an int8 value and the float steps that read it.
+def _separate_float_readers(module: fx.GraphModule) -> None:
+    """Insert a multiplication by one between a dequantized value and the float operators that read it.
 
-    XNNPACK takes a clamp, a pad or a 1-D convolution there for an int8 one, and fails. If several steps read the value,
-    it changes the layout for all of them when one needs that, and the others silently give wrong numbers.
+    Otherwise XNNPACK takes a clamp, a pad or a 1-D convolution there for a quantized one, and fails. And if several
+    operators read the value, it changes the layout for all when one needs that, so the others silently give wrong
+    numbers.
     """
     dequantize = torch.ops.quantized_decomposed.dequantize_per_tensor.default
     for value in module.graph.find_nodes(op="call_function", target=dequantize):
         readers = [
             user for user in value.users if not getattr(user.meta.get(Q_ANNOTATION_KEY), "input_qspec_map", None)
         ]
-        if len(value.users) == 1 and all(map(_reads_int8_well, readers)):
+        if len(value.users) == 1 and all(map(_is_safe_after_dequantize, readers)):
             continue
         with module.graph.inserting_after(value):
             copy = module.graph.call_function(torch.ops.aten.mul.Tensor, (value, 1.0))
@@ -103,10 +105,10 @@ def _separate_float_steps(module: fx.GraphModule) -> None:
     module.recompile()
 
 
-def _reads_int8_well(node: fx.Node) -> bool:
+def _is_safe_after_dequantize(node: fx.Node) -> bool:
     if _kind(node) == "pad":
         return all(_kind(user) == "quantize_per_tensor" for user in node.users)
-    return node.op == "output" or _kind(node) in _READ_INT8_WELL
+    return node.op == "output" or _kind(node) in _SAFE_AFTER_DEQUANTIZE
 
 
 def _kind(node: fx.Node) -> str:
@@ -114,15 +116,17 @@ def _kind(node: fx.Node) -> str:
 
 
 def _quantizer(network: Network) -> Any:
-    how = network.quantization
-    limits = {"weight_qmin": -8, "weight_qmax": 7} if how.precision == "int4" else {}
-    config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=how.precision != "int8", **limits)
+    quantization = network.quantization
+    limits = {"weight_qmin": -8, "weight_qmax": 7} if quantization.precision == "int4" else {}
+    config = get_symmetric_quantization_config(
+        is_per_channel=True, is_dynamic=quantization.precision != "int8", **limits
+    )
     changes = {"weight": dataclasses.replace(config.weight, observer_or_fake_quant_ctr=_GridObserver)}
-    if how.precision == "int8":
-        ranged = dataclasses.replace(
+    if quantization.precision == "int8":
+        activation_spec = dataclasses.replace(
             config.input_activation, observer_or_fake_quant_ctr=MinMaxObserver.with_args(eps=2**-20)
         )
-        changes |= {"input_activation": ranged, "output_activation": ranged}
+        changes |= {"input_activation": activation_spec, "output_activation": activation_spec}
 
     def wanted(node: fx.Node) -> bool:
         kind = _kind(node)
@@ -142,7 +146,7 @@ def _quantizer(network: Network) -> Any:
 
 
 class _GridObserver(PerChannelMinMaxObserver):  # type: ignore[misc]
-    """Gives the steps that the weights are already on, so that their codes reach the file unchanged."""
+    """Reports the scales that the weights were already rounded to, so that their codes reach the file unchanged."""
 
     steps: Tensor
 

@@ -14,26 +14,28 @@ from shrinkship.compression.graph.node import Node, Ref, renamed
 
 @torch.no_grad()
 def for_xnnpack(network: Network, inputs: Sequence[Tensor], fixed: bool) -> Network:
-    """The same function. If `fixed`, it takes only the shapes of `inputs`, batch size included."""
+    """An equivalent network for XNNPACK. If `fixed`, it takes only the shapes of `inputs`, batch size included."""
     graph = dataclasses.replace(network.copy(), scales=dict(network.scales), quantization=network.quantization)
-    known: dict[str, Any] = {**graph.tensors, **dict(zip(graph.inputs, inputs, strict=True))}
-    graph(*inputs, hook=lambda node, value: known.setdefault(node.name, value))
+    examples: dict[str, Any] = {**graph.tensors, **dict(zip(graph.inputs, inputs, strict=True))}
+    graph(*inputs, hook=lambda node, value: examples.setdefault(node.name, value))
     masks: dict[str, MaskTerms] = {}
     for node in list(graph.nodes):
-        if plain := _any_shape(graph, node, known) or (fixed and _fixed_shape(graph, node, known, masks)):
-            known[plain] = known[node.name]
-            graph.redirect(node.name, plain)
+        if replacement := _rewrite_for_any_shape(graph, node, examples) or (
+            fixed and _rewrite_for_fixed_shape(graph, node, examples, masks)
+        ):
+            examples[replacement] = examples[node.name]
+            graph.redirect(node.name, replacement)
     graph.drop_unused()
     if fixed:
-        _precompute(graph, inputs)
+        _fold_constants(graph, inputs)
     _unshare(graph)
     return graph
 
 
 def _unshare(graph: Network) -> None:
-    """Give each call its own copy of a shared tensor. The file stores equal ones once.
+    """Give each call its own copy of a shared tensor. The file still stores equal tensors once.
 
-    The quantizer passes over a convolution whose weight it has met before, and an int32 bias suits one input range.
+    The quantizer skips a convolution whose weight it has already seen, and an int32 bias depends on its input's scale.
     """
     seen = set()
     biases = ("bias",) if graph.quantization.precision == "int8" else ()
@@ -47,17 +49,17 @@ def _unshare(graph: Network) -> None:
                 seen.add(name)
 
 
-def _any_shape(graph: Network, node: Node, known: dict[str, Any]) -> Ref | None:
+def _rewrite_for_any_shape(graph: Network, node: Node, examples: dict[str, Any]) -> Ref | None:
     source = node.args.get("self")
     if node.op == "pow.Tensor_Scalar" and node.args["exponent"] == 3:
-        square = graph.insert(node, "mul.Tensor", self=source, other=source)
-        return graph.insert(node, "mul.Tensor", self=square, other=source)
+        scores_shape = graph.insert(node, "mul.Tensor", self=source, other=source)
+        return graph.insert(node, "mul.Tensor", self=scores_shape, other=source)
     if node.kind == "hardsigmoid":  # the exporter's own form casts two integers at every call
         sixth = graph.insert(node, "div.Tensor", self=source, other=6.0)
         shifted = graph.insert(node, "sub.Tensor", self=sixth, other=-0.5)
         return graph.insert(node, "clamp.default", self=shifted, min=0.0, max=1.0)
-    if node.kind == "prelu" and (rank := known[node.name].ndim) != 4:  # XNNPACK claims it, and then fails
-        slope = graph.add_tensor("slope", known[node.args["weight"]].view(-1, *[1] * (rank - 2)))
+    if node.kind == "prelu" and (rank := examples[node.name].ndim) != 4:  # XNNPACK accepts it, and then fails
+        slope = graph.add_tensor("slope", examples[node.args["weight"]].view(-1, *[1] * (rank - 2)))
         above = graph.insert(node, "relu.default", self=source)
         below = graph.insert(node, "sub.Tensor", self=source, other=above)
         leak = graph.insert(node, "mul.Tensor", self=below, other=slope)
@@ -65,59 +67,64 @@ def _any_shape(graph: Network, node: Node, known: dict[str, Any]) -> Ref | None:
     return None
 
 
-def _fixed_shape(graph: Network, node: Node, known: dict[str, Any], masks: dict[str, MaskTerms]) -> Ref | None:
+def _rewrite_for_fixed_shape(
+    graph: Network, node: Node, examples: dict[str, Any], masks: dict[str, MaskTerms]
+) -> Ref | None:
     args = node.args
-    if node.op == "select.int" and len(node.refs) == 1 and known[node.name].is_floating_point():
-        dim = args["dim"] % known[args["self"]].ndim
-        start = args["index"] % known[args["self"]].shape[dim]
+    if node.op == "select.int" and len(node.refs) == 1 and examples[node.name].is_floating_point():
+        dim = args["dim"] % examples[args["self"]].ndim
+        start = args["index"] % examples[args["self"]].shape[dim]
         piece = graph.insert(node, "slice.Tensor", self=args["self"], dim=dim, start=start, end=start + 1)
-        return graph.insert(node, "reshape.default", self=piece, shape=list(known[node.name].shape))
-    if node.kind == "scaled_dot_product_attention" and known[args["query"]].shape[:-2] == known[args["key"]].shape[:-2]:
-        return _attention(graph, node, known, masks)
+        return graph.insert(node, "reshape.default", self=piece, shape=list(examples[node.name].shape))
+    if (
+        node.kind == "scaled_dot_product_attention"
+        and examples[args["query"]].shape[:-2] == examples[args["key"]].shape[:-2]
+    ):
+        return _attention(graph, node, examples, masks)
     return None
 
 
-def _attention(graph: Network, node: Node, known: dict[str, Any], masks: dict[str, MaskTerms]) -> Ref:
-    """Left to the exporter, it searches all its scores for fully masked rows, in operators that XNNPACK lacks."""
+def _attention(graph: Network, node: Node, examples: dict[str, Any], masks: dict[str, MaskTerms]) -> Ref:
+    """Attention as bmm and softmax. The exporter's form checks for masked rows with operators that XNNPACK lacks."""
     args, mask, factor = node.args, node.args["attn_mask"], None
-    query, key = known[args["query"]], known[args["key"]]
+    query, key = examples[args["query"]], examples[args["key"]]
     scaled = graph.insert(node, "mul.Tensor", self=args["query"], other=args["scale"] or query.shape[-1] ** -0.5)
 
     def stacked(value: Ref, *matrix: int) -> Ref:
         return graph.insert(node, "reshape.default", self=value, shape=[-1, *matrix])
 
-    turned = graph.insert(node, "permute.default", self=stacked(args["key"], *key.shape[-2:]), dims=[0, 2, 1])
-    scores = graph.insert(node, "bmm.default", self=stacked(scaled, *query.shape[-2:]), mat2=turned)
-    square = [*query.shape[:-1], key.shape[-2]]
+    key_transposed = graph.insert(node, "permute.default", self=stacked(args["key"], *key.shape[-2:]), dims=[0, 2, 1])
+    scores = graph.insert(node, "bmm.default", self=stacked(scaled, *query.shape[-2:]), mat2=key_transposed)
+    scores_shape = [*query.shape[:-1], key.shape[-2]]
     if args["is_causal"]:
         mask = graph.add_tensor("causal", torch.full((query.shape[-2], key.shape[-2]), MASKED).triu(1))
     elif mask:
         if mask not in masks:
-            masks[mask] = mask_terms(graph, node, known[mask])
+            masks[mask] = mask_terms(graph, node, examples[mask])
         mask, factor = masks[mask]
     if mask:
-        scores = graph.insert(node, "reshape.default", self=scores, shape=square)
-        scores = stacked(graph.insert(node, "add.Tensor", self=scores, other=mask), *square[-2:])
-    shares = graph.insert(node, "softmax.int", self=scores, dim=-1)
-    mixed = graph.insert(
-        node, "bmm.default", self=shares, mat2=stacked(args["value"], *known[args["value"]].shape[-2:])
+        scores = graph.insert(node, "reshape.default", self=scores, shape=scores_shape)
+        scores = stacked(graph.insert(node, "add.Tensor", self=scores, other=mask), *scores_shape[-2:])
+    probabilities = graph.insert(node, "softmax.int", self=scores, dim=-1)
+    attended = graph.insert(
+        node, "bmm.default", self=probabilities, mat2=stacked(args["value"], *examples[args["value"]].shape[-2:])
     )
-    result = graph.insert(node, "reshape.default", self=mixed, shape=list(known[node.name].shape))
+    result = graph.insert(node, "reshape.default", self=attended, shape=list(examples[node.name].shape))
     return graph.insert(node, "mul.Tensor", self=result, other=factor) if factor else result
 
 
 @torch.no_grad()
-def _precompute(graph: Network, inputs: Sequence[Tensor]) -> None:
+def _fold_constants(graph: Network, inputs: Sequence[Tensor]) -> None:
     """Work out now what depends on the inputs' shapes alone: sizes, positions, masks and initial states."""
     constant, values = set(graph.tensors), {}
 
-    def note(node: Node, value: Any) -> Any:
-        if node.kind == "sym_size" or (constant.issuperset(node.refs) and not _bulky(graph, node, value)):
+    def record(node: Node, value: Any) -> Any:
+        if node.kind == "sym_size" or (constant.issuperset(node.refs) and not _would_enlarge_file(graph, node, value)):
             constant.add(node.name)
             values[node.name] = value
         return value
 
-    graph(*inputs, hook=note)
+    graph(*inputs, hook=record)
     for node in list(graph.nodes):
         value = values.get(node.name)
         if isinstance(value, Tensor) and node.name not in graph.outputs and not value.is_complex():
@@ -128,8 +135,8 @@ def _precompute(graph: Network, inputs: Sequence[Tensor]) -> None:
                 user.args = {key: renamed(each, node.name, value) for key, each in user.args.items()}
 
 
-def _bulky(graph: Network, node: Node, value: Any) -> bool:
-    """Would the result take more bytes than the learned numbers that it comes from? A layer's are int8."""
+def _would_enlarge_file(graph: Network, node: Node, value: Any) -> bool:
+    """Whether the result takes more bytes than the float tensors that it is computed from. Layer weights are int8."""
     learned = [graph.tensors[ref] for ref in node.refs if ref in graph.tensors]
     count = sum(each.numel() for each in learned if each.is_floating_point() and each.numel() > 1)
     return bool(count) and isinstance(value, Tensor) and value.numel() * (4 if "weight" in node.args else 1) > count

@@ -1,4 +1,4 @@
-"""An ONNX file that was made elsewhere, as devices will get it."""
+"""Prepares an imported ONNX file for devices: weights embedded, inputs in order, debug metadata removed."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from shrinkship.compression.export.onnx.read import onnx_graphs, read_onnx
 
 
 def write_self_contained(source: Path, target: Path, inputs: Sequence[str]) -> None:
-    """Write `source` with its weights folded in, and the named `inputs` in the order in which bridges feed them."""
+    """Copy `source` with its external weights embedded, and the named `inputs` in the order that bridges feed them."""
     model = read_onnx(source)
     try:
         load_external_data_for_model(model, str(source.resolve().parent))
@@ -24,7 +24,7 @@ def write_self_contained(source: Path, target: Path, inputs: Sequence[str]) -> N
     ordered = sorted((model.graph.input[at] for at in places), key=lambda each: inputs.index(each.name))
     for place, content in zip(places, [each.SerializeToString() for each in ordered], strict=True):
         model.graph.input[place].ParseFromString(content)
-    strip_notes(model)
+    strip_debug_info(model)
     try:
         target.write_bytes(model.SerializeToString())
     except OSError:
@@ -33,8 +33,8 @@ def write_self_contained(source: Path, target: Path, inputs: Sequence[str]) -> N
         raise ExportError("with its weights it is over 2 GB, which is more than one ONNX file can hold") from error
 
 
-def strip_notes(model: onnx.ModelProto) -> None:
-    """Remove an exporter's notes, which hold stack traces with the paths of the publisher's machine.
+def strip_debug_info(model: onnx.ModelProto) -> None:
+    """Remove an exporter's doc strings and metadata, which hold stack traces with the publisher's paths.
 
     The model's own `metadata_props` stay, as they may hold its licence.
     """

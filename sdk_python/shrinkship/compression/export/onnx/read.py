@@ -1,4 +1,4 @@
-"""What an `.onnx` file says of itself: the names of its inputs and outputs, and the runtime that it needs."""
+"""Reads an `.onnx` file's input and output names, and the oldest runtime that can load it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +20,9 @@ _ONNX_RUNTIMES = (
     ("1.25", 13, 26),
     ("1.32", 14, 28),
 )
-_OTHER_DOMAINS_OPSET = 22  # stands for the release that has the fused and quantized operators that common tools write
+# Assumed for operators outside the standard domain. It selects a release that has the fused and quantized operators
+# that common tools write.
+_OTHER_DOMAINS_OPSET = 22
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
@@ -48,6 +50,6 @@ def describe_onnx(path: Path) -> ModelFile:
     known = {*standard, *(each.domain for each in model.functions)}
     if any(node.domain not in known for graph in onnx_graphs(model) for node in graph.node):
         opset = max(opset, _OTHER_DOMAINS_OPSET)
-    able = (version for version, ir, newest in _ONNX_RUNTIMES if ir >= model.ir_version and newest >= opset)
+    capable = (version for version, ir, newest in _ONNX_RUNTIMES if ir >= model.ir_version and newest >= opset)
     inputs = tuple(each.name for each in model.graph.input if each.name not in weights)
-    return ModelFile(inputs, tuple(each.name for each in model.graph.output), (), next(able, None))
+    return ModelFile(inputs, tuple(each.name for each in model.graph.output), (), next(capable, None))

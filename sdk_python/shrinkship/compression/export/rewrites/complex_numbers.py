@@ -1,6 +1,6 @@
 """Complex arithmetic and Fourier transforms on pairs of real tensors. Neither runtime has much for complex ones.
 
-Each transform comes down to the forward one of a real signal, for which both have a kernel.
+Each transform is written in terms of `rfft`, for which both have a kernel.
 """
 
 import math
@@ -16,8 +16,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 from shrinkship.compression.errors import MissingOperatorError
 from shrinkship.compression.graph.node import Node, apply
 
-_SOURCES = ("stft", "view_as_complex", "polar", "complex")
-_PARTWISE = (  # these do to each part what they do to the whole
+_MAKE_COMPLEX = ("stft", "view_as_complex", "polar", "complex")
+_PARTWISE = (  # these apply to the real and the imaginary part separately
     *("reshape", "permute", "transpose", "mT", "slice", "select", "squeeze", "unsqueeze", "expand", "flip", "roll"),
     *("cat", "stack", "index", "index_select", "gather", "pad", "slice_scatter", "select_scatter", "copy"),
     *(
@@ -49,7 +49,7 @@ class Pair:
 
 
 def is_complex(node: Node, args: dict[str, Any]) -> bool:
-    makes = node.kind in _SOURCES or (node.kind.startswith("fft_") and not node.kind.endswith(("freq", "shift")))
+    makes = node.kind in _MAKE_COMPLEX or (node.kind.startswith("fft_") and not node.kind.endswith(("freq", "shift")))
     return makes or any(isinstance(each, Pair | complex) or each is torch.complex64 for each in tree_leaves(args))
 
 
@@ -76,7 +76,7 @@ def call_complex(node: Node, args: dict[str, Any]) -> Any:
             return _product(x, args["other"], getattr(torch, kind))
         case "div":
             other = _pair(args["other"])
-            return _product(x, other.conj(), torch.mul).map(lambda part: part / _power(other))
+            return _product(x, other.conj(), torch.mul).map(lambda part: part / _abs_squared(other))
     z = _pair(x)
     match kind:
         case "sym_size":
@@ -84,7 +84,7 @@ def call_complex(node: Node, args: dict[str, Any]) -> Any:
         case "view_as_real":
             return torch.stack([z.real, z.imag], -1)
         case "abs":
-            return _power(z).sqrt()
+            return _abs_squared(z).sqrt()
         case "angle":
             return torch.atan2(z.imag, z.real)
         case "_conj" | "conj_physical" | "_conj_physical":
@@ -117,7 +117,7 @@ def _part(node: Node, args: dict[str, Any], name: str) -> dict[str, Any]:
     return parts
 
 
-def _power(z: Pair) -> Tensor:
+def _abs_squared(z: Pair) -> Tensor:
     return z.real * z.real + z.imag * z.imag
 
 
@@ -129,7 +129,7 @@ def _product(first: Any, second: Any, times: Callable[[Any, Any], Tensor]) -> Pa
 
 
 def _transform(kind: str, args: dict[str, Any]) -> Any:
-    """Any of the family, such as "rfft", "ifft2" or "irfftn", one dimension at a time."""
+    """Any `torch.fft` transform, such as "rfft", "ifft2" or "irfftn", one dimension at a time."""
     value, inverse, real = args["self"], kind.startswith("i"), "r" in kind
     shape = (value.real if isinstance(value, Pair) else value).shape
     if kind.endswith("fft"):
@@ -139,33 +139,33 @@ def _transform(kind: str, args: dict[str, Any]) -> Any:
         sizes = args["s"] or [None] * len(dims)
     steps = list(enumerate(zip(dims, sizes, strict=True), 1))
     for place, (dim, size) in steps if inverse else reversed(steps):
-        halved = real and place == len(steps)
-        length = size if size and size > 0 else 2 * (shape[dim] - 1) if halved and inverse else shape[dim]
-        value = _along(value, dim, length, inverse, halved, args["norm"] or "backward")
+        onesided = real and place == len(steps)
+        length = size if size and size > 0 else 2 * (shape[dim] - 1) if onesided and inverse else shape[dim]
+        value = _transform_dim(value, dim, length, inverse, onesided, args["norm"] or "backward")
     return value
 
 
-def _along(value: Any, dim: int, length: int, inverse: bool, halved: bool, norm: str) -> Any:
+def _transform_dim(value: Any, dim: int, length: int, inverse: bool, onesided: bool, norm: str) -> Any:
     scale = length**-0.5 if norm == "ortho" else 1 / length if (norm == "backward") == inverse else 1
 
-    def last(part: Tensor) -> Tensor:
-        size = length // 2 + 1 if halved and inverse else length
+    def to_last_dim(part: Tensor) -> Tensor:
+        size = length // 2 + 1 if onesided and inverse else length
         part = part.transpose(dim, -1)[..., :size]
         return part if part.shape[-1] == size else F.pad(part, [0, size - part.shape[-1]])
 
-    def back(part: Tensor) -> Tensor:
+    def from_last_dim(part: Tensor) -> Tensor:
         return (part if scale == 1 else part * scale).transpose(dim, -1)
 
     if isinstance(value, Tensor):
-        result = _rfft(last(value))
-        result = result if halved else _mirrored(result, length)
+        result = _rfft(to_last_dim(value))
+        result = result if onesided else _mirrored(result, length)
     else:
-        z = _mirrored(value.map(last), length) if halved else value.map(last)
+        z = _mirrored(value.map(to_last_dim), length) if onesided else value.map(to_last_dim)
         a, b = (_mirrored(_rfft(part), length) for part in (z.real, -z.imag if inverse else z.imag))
         result = Pair(a.real - b.imag, a.imag + b.real)
-    if inverse and halved:
-        return back(result.real)
-    return (result.conj() if inverse else result).map(back)
+    if inverse and onesided:
+        return from_last_dim(result.real)
+    return (result.conj() if inverse else result).map(from_last_dim)
 
 
 def _rfft(signal: Tensor) -> Pair:
@@ -173,7 +173,7 @@ def _rfft(signal: Tensor) -> Pair:
 
 
 def _mirrored(half: Pair, length: int) -> Pair:
-    """The whole spectrum of a real signal."""
+    """The full spectrum of a real signal, from its one-sided half."""
     rest = half.map(lambda part: part[..., 1 : (length + 1) // 2].flip(-1)).conj()
     return Pair(torch.cat([half.real, rest.real], -1), torch.cat([half.imag, rest.imag], -1))
 
@@ -183,9 +183,9 @@ def _istft(args: dict[str, Any]) -> Tensor:
     hop, window = args["hop_length"] or size // 4, args["window"]
     window = torch.ones(args["win_length"] or size) if window is None else window
     window = F.pad(window, [(size - len(window)) // 2, math.ceil((size - len(window)) / 2)])
-    halved = args["self"].real.shape[-2] != size
-    frames = _along(args["self"], -2, size, True, halved, "ortho" if args["normalized"] else "backward")
-    frames = (frames if halved else frames.real).mT * window
+    onesided = args["self"].real.shape[-2] != size
+    frames = _transform_dim(args["self"], -2, size, True, onesided, "ortho" if args["normalized"] else "backward")
+    frames = (frames if onesided else frames.real).mT * window
     start, total = size // 2 * args["center"], size + hop * (frames.shape[-2] - 1)
     end = min(start + args["length"], total) if args["length"] else total - start
     signal, envelope = (
@@ -197,5 +197,5 @@ def _istft(args: dict[str, Any]) -> Tensor:
 
 def _overlap_add(frames: Tensor, hop: int) -> Tensor:
     pieces: Sequence[Tensor] = frames.split(hop, -1)
-    placed = [F.pad(each, [0, hop - each.shape[-1], at, len(pieces) - 1 - at]) for at, each in enumerate(pieces)]
-    return sum(placed[1:], placed[0]).flatten(-2)
+    shifted = [F.pad(each, [0, hop - each.shape[-1], at, len(pieces) - 1 - at]) for at, each in enumerate(pieces)]
+    return sum(shifted[1:], shifted[0]).flatten(-2)

@@ -1,4 +1,4 @@
-"""`x[mask] = f(x[mask])` as a choice between whole tensors, since a file's shapes cannot depend on its values."""
+"""Rewrites `x[mask] = f(x[mask])` as a `torch.where`, since a file's shapes cannot depend on its values."""
 
 from dataclasses import dataclass
 from typing import Any, cast
@@ -11,14 +11,17 @@ from shrinkship.compression.graph.node import Node, apply
 
 @dataclass(frozen=True)
 class Selection:
-    """`whole[indices]`, not yet taken out."""
+    """A deferred `whole[indices]`, where the last index is a boolean mask."""
 
     whole: Tensor
     indices: list[Tensor | None]
 
 
 def call_on_selections(node: Node, args: dict[str, Any]) -> Selection | Tensor | None:
-    """None if the call is no part of such an assignment. Then the selections among `args` are taken out."""
+    """Run a call that is part of a masked assignment on whole tensors.
+
+    For any other call it returns None, after replacing each `Selection` in `args` with the tensor that it stands for.
+    """
     chosen = {key: each for key, each in args.items() if isinstance(each, Selection)}
     masks = {id(each.indices[-1]) for each in chosen.values()}
     if node.op == "index.Tensor" and not chosen and _is_mask(args["indices"]):
@@ -33,7 +36,8 @@ def call_on_selections(node: Node, args: dict[str, Any]) -> Selection | Tensor |
     if len(masks) == 1 and node.pointwise and not any(isinstance(each, Tensor) and each.ndim for each in args.values()):
         whole = apply(node.op, args | {key: each.whole for key, each in chosen.items()})
         return Selection(whole, next(iter(chosen.values())).indices)
-    if node.kind == "linear" and list(chosen) == ["input"]:  # an expert is run on every row, not only on its own
+    # a mixture's expert then runs on every row, not only its own
+    if node.kind == "linear" and list(chosen) == ["input"]:
         rows = chosen["input"]
         if len(rows.indices) - 1 + cast(Tensor, rows.indices[-1]).ndim < rows.whole.ndim:
             return Selection(apply(node.op, args | {"input": rows.whole}), rows.indices)

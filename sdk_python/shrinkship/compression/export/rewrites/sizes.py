@@ -1,4 +1,4 @@
-"""Arithmetic on a size that varies, in the few forms that both runtimes have for it."""
+"""Arithmetic on dynamic sizes, rewritten with the few operators that both runtimes have for it."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from shrinkship.compression.errors import MissingOperatorError
 from shrinkship.compression.graph.node import Node, apply, resolve
 
 _SYMBOLS = (SymInt, SymFloat, SymBool)
-_ON_TENSORS: dict[str, Callable[..., Any]] = {  # a result that is no whole number goes on as a tensor
+_ON_TENSORS: dict[str, Callable[..., Any]] = {  # used once a result may be fractional, and so is a tensor
     "_sym_sqrt": torch.sqrt,
     **{name: getattr(torch, name) for name in ("pow", "ceil", "floor", "trunc", "round")},
     "sym_float": Tensor.float,
@@ -25,7 +25,7 @@ _ON_TENSORS: dict[str, Callable[..., Any]] = {  # a result that is no whole numb
 
 
 def call_on_sizes(node: Node, args: dict[str, Any]) -> Any:
-    """A Python operator."""
+    """Run a Python operator, whose arguments may be symbolic sizes."""
     values = list(args.values())
     if node.kind == "getitem" or not any(isinstance(each, (*_SYMBOLS, Tensor)) for each in values):
         return apply(node.op, args)
@@ -63,10 +63,10 @@ def times_fraction(**args: Any) -> Any:
 
 
 def with_tensors_for_sizes(node: Node, args: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """An element-wise call, with a tensor in place of each size that it takes as an operand."""
+    """The call's operator and arguments, with a tensor in place of a symbolic size that is an element-wise operand."""
     for argument in resolve(node.op)._schema.arguments:
-        whole = str(argument.type) in ("int", "Optional[int]", "List[int]")
-        if whole and any(isinstance(each, Tensor) for each in tree_leaves(args.get(argument.name))):
+        takes_int = str(argument.type) in ("int", "Optional[int]", "List[int]")
+        if takes_int and any(isinstance(each, Tensor) for each in tree_leaves(args.get(argument.name))):
             raise MissingOperatorError("a size that is a root of another size")
     key, op = "other" if "other" in args else "exponent", node.op
     if node.kind in ("full", "scalar_tensor"):

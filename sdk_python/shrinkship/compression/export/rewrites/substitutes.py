@@ -44,7 +44,7 @@ def _adaptive_avg_pool(self: Tensor, output_size: Sequence[int]) -> Tensor | Non
 
 
 def _pool3d(pool: Any, self: Tensor, **options: Any) -> Tensor:
-    """Over each frame, and then over the frames."""
+    """3-D pooling as two 2-D ones: within each frame, and then across the frames."""
     options["stride"] = options["stride"] or options["kernel_size"]
     sizes = {key: list(each) * (3 // len(each)) for key, each in options.items() if isinstance(each, list)}
     frames = pool(self.flatten(1, 2), **options | {key: each[1:] for key, each in sizes.items()})
@@ -56,11 +56,11 @@ def _pool3d(pool: Any, self: Tensor, **options: Any) -> Tensor:
 
 
 def _scan(self: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor], dtype: Any = None) -> Tensor:
-    """A running product or the like, in steps that double their reach."""
+    """A cumulative product, maximum or the like, in log2(size) steps (a Hillis-Steele scan)."""
     size = int(self.shape[dim])
-    for reach in (2**step for step in range((size - 1).bit_length())):
-        later = combine(self.narrow(dim, reach, size - reach), self.narrow(dim, 0, size - reach))
-        self = torch.cat([self.narrow(dim, 0, reach), later], dim)
+    for offset in (2**step for step in range((size - 1).bit_length())):
+        later = combine(self.narrow(dim, offset, size - offset), self.narrow(dim, 0, size - offset))
+        self = torch.cat([self.narrow(dim, 0, offset), later], dim)
     return self
 
 
@@ -88,7 +88,7 @@ def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | Non
 
 
 def _embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, mode: int, **options: Any) -> Any:
-    """The rows of a call have one length, so the bags do."""
+    """An embedding lookup and a reduction. It assumes bags of equal length, as the rows of one input tensor are."""
     if options["include_last_offset"]:
         return None
     bags, weights = indices.reshape(offsets.shape[0], -1), options["per_sample_weights"]
@@ -106,7 +106,7 @@ def _distances(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Te
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None, **options: Any) -> Tensor:
-    """On four dimensions, which ONNX needs. ExecuTorch mistakes the result's strides unless it is copied."""
+    """Attention on 4-D tensors, which ONNX needs. The result is copied, or ExecuTorch gets its strides wrong."""
     if options.pop("enable_gqa"):
         key, value = (each.repeat_interleave(query.shape[-3] // each.shape[-3], -3) for each in (key, value))
     batch, parts = query.shape[:-2], [query, key, value, attn_mask]
@@ -117,14 +117,17 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | No
 
 
 def _slice(self: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor | None:
-    """`mask[:n, :n]` is contiguous only where `n` is the whole width, and the exporter would fix `n` to that."""
+    """A slice by a dynamic size that covers the whole dimension when traced, as an `index_select`.
+
+    `mask[:n, :n]` is contiguous only if `n` is the whole width, so the exporter would specialize `n` to that.
+    """
     size, ends = self.shape[dim], (0 if start is None else start, self.shape[dim] if end is None else end)
     if not isinstance(size, int) or not any(isinstance(each, torch.SymInt) for each in ends):
         return None
     start, end = (each + size if statically_known_true(each < 0) else each for each in ends)
     if all(statically_known_true(each == 1) for each in (start + 1, *self.shape[:dim])):
         return None  # contiguous at every size
-    # Models are traced at their greatest sizes. Comparing a size's traced value leaves the size free.
+    # Models are traced at their greatest sizes. Comparing a size's hint, unlike the size, adds no guard.
     traced = [each.node.hint if isinstance(each, torch.SymInt) else each for each in (start, end)]
     if traced[0] != 0 or traced[1] not in (size, _TO_THE_END):
         return None
@@ -132,7 +135,7 @@ def _slice(self: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor | 
 
 
 def _with_epsilon(operator: Any, self: Any, other: Any, alpha: float = 1) -> Tensor | None:
-    """The ONNX optimizer takes a lone number under 1e-8 for zero, and drops it. It leaves a vector of one alone."""
+    """Add or subtract a scalar as a one-element vector, since the ONNX optimizer drops a scalar of 1e-8 or less."""
     if isinstance(other, Tensor) and isinstance(self, Tensor) and 0 in (other.ndim, self.ndim):
         if other.ndim != self.ndim and other.dtype == self.dtype and self.is_floating_point():
             return operator(*(each if each.ndim else each[None] for each in (self, other)), alpha=alpha)  # type: ignore[no-any-return]
@@ -145,7 +148,7 @@ def _missing(name: str, /, **_: Any) -> None:
     raise MissingOperatorError(name)
 
 
-# ExecuTorch has no matrix factorisation, and its exporter stumbles on their error checks before it can say so.
+# ExecuTorch has no matrix factorisation, and its exporter fails on their error checks without naming the operator.
 _FACTORISATIONS = ("inverse", "cholesky", *(f"linalg_{name}" for name in ("inv", "solve", "cholesky", "lu_factor")))
 _BOTH: Substitutes = {
     **{f"adaptive_max_pool{rank}d": _adaptive_max_pool for rank in (1, 2, 3)},
