@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from shrinkship.cli import main
 from shrinkship.family import Family
-from shrinkship.recipe import Function, Keys, read_recipe
+from shrinkship.recipe import Function, RecipeTable, read_recipe
 from shrinkship_bridge.errors import InputError
 from shrinkship_registry.tiers import Tier
 from tests.families import make_family
@@ -158,7 +158,7 @@ def test_any_value_for_any_key_is_read_or_refused(folder):
         words | st.integers() | st.floats(), lambda inner: st.lists(inner) | st.dictionaries(words, inner)
     )
 
-    @given(st.sampled_from(Keys.__struct_fields__), values)
+    @given(st.sampled_from(RecipeTable.__struct_fields__), values)
     def read(key, value):
         try:
             assert read_recipe(path, **{key: value}).output.is_absolute()

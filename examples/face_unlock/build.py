@@ -12,21 +12,21 @@ import shrinkship as ss
 from shrinkship.keys import load_key
 
 WIDTH = 128
-PHOTOS_OF_A_PERSON = 10  # in `val`, or a few much-photographed people would make most of the matching pairs
+PHOTOS_PER_PERSON = 10  # in `val`, or a few much-photographed people would make most of the matching pairs
 TIERS = [ss.Tier("entry", max_drop=0.03), ss.Tier("flagship", min_ram_mb=6000, max_drop=0.01)]
 
 
 def read_faces(path: Path, rows: int | None) -> list[tuple[Tensor, Tensor]]:
     """`train` and `val`, with nobody in both."""
     file = np.load(path)
-    images, people, held = (file[name][:rows] for name in ("images", "labels", "dev_test"))
-    val = np.concatenate([np.flatnonzero(people == each)[:PHOTOS_OF_A_PERSON] for each in np.unique(people[held])])
+    images, people, held_out = (file[name][:rows] for name in ("images", "labels", "dev_test"))
+    val = np.concatenate([np.flatnonzero(people == each)[:PHOTOS_PER_PERSON] for each in np.unique(people[held_out])])
     x, y = torch.tensor(images)[:, None] / 127.5 - 1, torch.tensor(people).long()
-    return [(x[~held], y[~held].unique(return_inverse=True)[1]), (x[val], y[val])]
+    return [(x[~held_out], y[~held_out].unique(return_inverse=True)[1]), (x[val], y[val])]
 
 
 def train_teacher(x: Tensor, y: Tensor, epochs: int) -> nn.Module:
-    """Each face must be nearer to its person's centre than to any other, by a margin."""
+    """Train with a cosine margin loss: each face must be nearer to its person's centre than to any other."""
     layers: list[nn.Module] = []
     for inputs, outputs in (1, 32), (32, 64), (64, 96), (96, 128):
         layers += [nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]

@@ -24,10 +24,10 @@ def read(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
 @click.option("--rows", type=click.IntRange(100), help="Use only this many images of each file, for a quick look.")
 def main(data: Path, framework: str, epochs: int, rows: int | None) -> None:
     images, labels = (each[:rows] for each in read(data, "train"))
-    held = len(labels) // 10
+    val_rows = len(labels) // 10
     splits = {
-        "train": (images[held:], labels[held:]),
-        "val": (images[:held], labels[:held]),
+        "train": (images[val_rows:], labels[val_rows:]),
+        "val": (images[:val_rows], labels[:val_rows]),
         "test": tuple(each[:rows] for each in read(data, "t10k")),
     }
     OUT.mkdir(exist_ok=True)

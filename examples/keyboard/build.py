@@ -29,7 +29,7 @@ class Teacher(nn.Module):
 
 
 def windows(sentences: list[list[str]], vocabulary: list[str]) -> tuple[Tensor, Tensor]:
-    """Each word of the vocabulary that occurs, as the label of the tokens before it."""
+    """The inputs and labels: each known word is a label, and the WINDOW tokens before it are its input."""
     numbers = {word: number for number, word in enumerate(vocabulary)}
     rows = torch.tensor([token for words in sentences for token in encode(words, numbers)]).unfold(0, WINDOW + 1, 1)
     rows = rows[rows[:, -1] > UNKNOWN]
@@ -65,10 +65,10 @@ def main(data: Path, url: str, token: str, signing_key: str, epochs: int, minute
     sentences = list(filter(None, map(split, data.read_text("utf-8-sig").splitlines()[:lines])))
     if len(sentences) < 100:
         raise click.ClickException(f"{data} has {len(sentences)} sentences, one to a line, and needs at least 100")
-    held = min(len(sentences) // 10, 2000)
-    counts = Counter(word for words in sentences[:-held] for word in words)
+    val_size = min(len(sentences) // 10, 2000)
+    counts = Counter(word for words in sentences[:-val_size] for word in words)
     vocabulary = SPECIAL + [word for word, _ in counts.most_common(WORDS - len(SPECIAL))]
-    train, val = windows(sentences[:-held], vocabulary), windows(sentences[-held:], vocabulary)
+    train, val = windows(sentences[:-val_size], vocabulary), windows(sentences[-val_size:], vocabulary)
     family = ss.compress(
         train_teacher(*train, len(vocabulary), epochs),
         train=train,

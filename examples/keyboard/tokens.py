@@ -14,5 +14,5 @@ def split(text: str) -> list[str]:
 
 
 def encode(words: Iterable[str], numbers: Mapping[str, int]) -> list[int]:
-    """With a whole window of padding in front."""
+    """The words' token numbers, after a window of START tokens, so that the first word has a context too."""
     return [START] * WINDOW + [numbers.get(word, UNKNOWN) for word in words]

@@ -1,12 +1,37 @@
-"""Shrink a model for each class of phone, and ship it."""
+"""Shrink a model for each class of phone, ship it as a patch, and see how it runs.
 
+Example:
+    import shrinkship as ss
+
+    tiers = [ss.Tier("entry", max_drop=0.03), ss.Tier("flagship", min_ram_mb=6000, max_drop=0.005)]
+    family = ss.compress(teacher, train=train, val=val, tiers=tiers, max_minutes=10)
+    client = ss.Client(url, token)
+    client.rollout("digits", client.publish("digits", family, signing_key="signing.pem"), percent=100)
+
+To compress, with the `compress` extra installed:
+    compress: Searches for each tier's smallest good enough variant of a teacher, and returns a `Family`.
+    Classification, NextWord, Verification: The built-in tasks. Subclass `Task` for another.
+    prune, distill, quantize, export: The single steps, on a `Student`.
+
+To ship, with no extra:
+    Tier: A class of device, with its quality floor and budgets.
+    Family: One teacher's variants, as files with their measurements.
+    Client: Publishes a family, rolls it out, and reads the figures from the field.
+    shrinkship.keys: Makes and reads signing keys.
+    shrinkship.fleet, shrinkship.simulation: Simulated devices, to rehearse a rollout.
+
+On the device, the package `shrinkship_bridge` updates and runs the model. Every error that Shrinkship raises on purpose
+is a `ShrinkshipError`.
+"""
+
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from shrinkship_registry.extras import needs_extra
 
 # Each public name, and the module that has it. They load on first use, so importing this package costs nothing.
-_HOMES = {
+_MODULES = {
     "Client": "shrinkship.client",
     "Family": "shrinkship.family",
     "ShrinkshipError": "shrinkship_bridge.errors",
@@ -44,11 +69,20 @@ if TYPE_CHECKING:
     from shrinkship_registry.tiers import Tier as Tier
 else:
 
+    def _available() -> list[str]:
+        """`help()` loads every listed name, so it would fail on those of a compressor that cannot be imported."""
+        from importlib.util import find_spec
+
+        can_compress = sys.platform != "win32" and find_spec("executorch") is not None
+        return [name for name, module in _MODULES.items() if can_compress or ".compression." not in module]
+
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name == "__all__":
+            return _available()
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         with needs_extra("compress"):
-            return getattr(import_module(_HOMES[name]), name)
+            return getattr(import_module(_MODULES[name]), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_HOMES})
+        return sorted({*globals(), *_available()})

@@ -33,12 +33,12 @@ TIERS = (
 )
 # For each tier: a made-up chip, its RAM, and how many times slower than this machine it pretends to be.
 CHIPS = {"entry": ("simulated-a", 2048, 8), "mid": ("simulated-b", 4096, 4), "flagship": ("simulated-c", 8192, 1.5)}
-PHONES_IN_A_TIER = 24  # a little over the 20 reports under which a figure is withheld
-DAYS_A_RELEASE = 2
+PHONES_PER_TIER = 24  # a little over the 20 reports under which a figure is withheld
+DAYS_PER_RELEASE = 2
 
 
 def run_demo(home: Path, url: str, console: Console) -> None:
-    """Against the server at `url`, which serves `home`."""
+    """Run the demo's six steps against the server at `url`, which serves the registry in `home`."""
     steps = iter(range(1, 7))
 
     def step(text: str) -> None:
@@ -65,8 +65,8 @@ def run_demo(home: Path, url: str, console: Console) -> None:
     config = client.device_config([MODEL], trusted_keys=key)
     (home / "device.json").write_bytes(msgspec.json.format(msgspec.json.encode(config)))
 
-    step(f"Update {len(TIERS) * PHONES_IN_A_TIER} simulated phones, each a real bridge, and let them use it")
-    days = (today() - timedelta(ago) for ago in range(2 * DAYS_A_RELEASE, 0, -1))
+    step(f"Update {len(TIERS) * PHONES_PER_TIER} simulated phones, each a real bridge, and let them use it")
+    days = (today() - timedelta(ago) for ago in range(2 * DAYS_PER_RELEASE, 0, -1))
     with (
         TemporaryDirectory(prefix="shrinkship-fleet-") as caches,
         Fleet(config, MODEL, caches, _phones()) as fleet,
@@ -74,27 +74,27 @@ def run_demo(home: Path, url: str, console: Console) -> None:
     ):
 
         def use() -> None:
-            for _ in range(DAYS_A_RELEASE):
+            for _ in range(DAYS_PER_RELEASE):
                 fleet.use(digits.calls(30))
                 fleet.next_day()
                 close_simulated_day(registry, next(days))
 
         installs = fleet.update()
-        _describe(installs, console)
+        _print_updates(installs, console)
         use()
         step("Retrain the teacher to read faded scans too, and update the shipped students from it")
         second = digits.family(TIERS, previous=first)
         step("Publish that, and update the phones again")
         release = ship(second)
         updates = fleet.update()
-        _describe(updates, console)
-        step(f"Use the model for {DAYS_A_RELEASE} more simulated days, and read the phones' reports")
+        _print_updates(updates, console)
+        step(f"Use the model for {DAYS_PER_RELEASE} more simulated days, and read the phones' reports")
         use()
-    console.print(_table(client, release, second, installs, updates))
+    console.print(_results_table(client, release, second, installs, updates))
 
 
 def _phones() -> list[Phone]:
-    spread = np.random.default_rng(0).lognormal(0, 0.2, PHONES_IN_A_TIER).tolist()
+    spread = np.random.default_rng(0).lognormal(0, 0.2, PHONES_PER_TIER).tolist()
     return [
         Phone({"chip": chip, "ram_mb": ram}, slowdown * each)
         for chip, ram, slowdown in CHIPS.values()
@@ -102,7 +102,7 @@ def _phones() -> list[Phone]:
     ]
 
 
-def _describe(results: Sequence[UpdateResult], console: Console) -> None:
+def _print_updates(results: Sequence[UpdateResult], console: Console) -> None:
     if failed := [result for result in results if result.status != "activated"]:
         raise ShrinkshipError(f"{len(failed)} phones did not update: {failed[0]}")
     total, patched = sum(result.downloaded_bytes for result in results), sum(result.patched for result in results)
@@ -111,7 +111,7 @@ def _describe(results: Sequence[UpdateResult], console: Console) -> None:
     )
 
 
-def _table(
+def _results_table(
     client: Client, release: int, family: Family, installs: Sequence[UpdateResult], updates: Sequence[UpdateResult]
 ) -> Table:
     rows = client.latency(MODEL, by=["release", "tier"]).to_dict("records")
@@ -132,7 +132,7 @@ def _table(
         padding=(0, 1, 0, 0),
         show_edge=False,
     )
-    for tier, install, update in zip(CHIPS, installs[::PHONES_IN_A_TIER], updates[::PHONES_IN_A_TIER], strict=True):
+    for tier, install, update in zip(CHIPS, installs[::PHONES_PER_TIER], updates[::PHONES_PER_TIER], strict=True):
         variant, first, later = str(update.variant), install.downloaded_bytes, update.downloaded_bytes
         times = (f"{field[tier][column]:.3f}" for column in ("p50_ms", "p95_ms"))
         table.add_row(tier, variant, f"{metrics[variant]:.1%}", size(first), size(later), percent(saved[tier]), *times)

@@ -19,12 +19,15 @@ from shrinkship_bridge.runtimes.inputs import Array
 from shrinkship_bridge.runtimes.speed import measure_speed
 from shrinkship_bridge.runtimes.trial import run_trial
 
-TRIAL_S = 600  # to load a file and time it
-ANSWER_S, SLOWDOWN = 60, 50  # for a batch of calls: so long, and this many times their usual time
+TRIAL_S = 600  # the time allowed to load a file and time it
+# A batch of calls counts as hung after ANSWER_S, plus SLOWDOWN times what the calls take at their p95.
+ANSWER_S, SLOWDOWN = 60, 50
 
 
 @dataclass(frozen=True)
 class Timing:
+    """What a file's trial measured. `speed` is the speed class of this machine at the time."""
+
     runtime: Runtime
     peak_memory_bytes: int
     p50_ms: float
@@ -37,15 +40,15 @@ class Running:
 
     def __init__(self, process: subprocess.Popen[bytes], pipe: Connection, log: IO[bytes], *job: Any) -> None:
         self._process, self._pipe, self._log = process, pipe, log
-        figures, outputs = self._ask(job, TRIAL_S)
+        figures, outputs = self._request(job, TRIAL_S)
         self.timing = Timing(*figures)
         self.first_outputs: list[Array] = outputs
 
     def run(self, calls: list[list[Array]]) -> list[list[Array]]:
-        outputs: list[list[Array]] = self._ask(calls, ANSWER_S + SLOWDOWN * len(calls) * self.timing.p95_ms / 1000)
+        outputs: list[list[Array]] = self._request(calls, ANSWER_S + SLOWDOWN * len(calls) * self.timing.p95_ms / 1000)
         return outputs
 
-    def _ask(self, request: Any, seconds: float) -> Any:
+    def _request(self, request: Any, seconds: float) -> Any:
         try:
             self._pipe.send(request)
             if not self._pipe.poll(seconds):
@@ -55,9 +58,9 @@ class Running:
             code = self._process.wait()
             self._log.seek(0)
             last = " ".join(self._log.read().decode(errors="replace").strip().splitlines()[-3 if code < 0 else -1 :])
-            said = textwrap.shorten(last, 600, placeholder=" ...", break_on_hyphens=False)
+            message = textwrap.shorten(last, 600, placeholder=" ...", break_on_hyphens=False)
             raise EngineError(
-                f"the runtime died of {signal.Signals(-code).name}: {said}" if code < 0 else said
+                f"the runtime died of {signal.Signals(-code).name}: {message}" if code < 0 else message
             ) from None
 
 

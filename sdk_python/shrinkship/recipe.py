@@ -46,8 +46,8 @@ class NextWordTask(Struct, tag_field="kind", tag="next-word"):
 TASKS = {str(each.__struct_config__.tag): each for each in (ClassificationTask, VerificationTask, NextWordTask)}
 
 
-class Keys(Struct):
-    """What the file says."""
+class RecipeTable(Struct):
+    """A recipe's top-level TOML table, as it is written."""
 
     teacher: str
     train: str
@@ -77,7 +77,10 @@ class Function(Struct, frozen=True):
 
 
 class Recipe(Struct):
-    """What the file means. A split is a function or an .npz file, and a built-in task is its kind and arguments."""
+    """A checked recipe, with its paths resolved.
+
+    A split is a function or an .npz file. A built-in task is its kind and its arguments.
+    """
 
     teacher: Function
     students: list[Function]
@@ -92,7 +95,7 @@ def read_recipe(path: Path, **overrides: object) -> Recipe:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"it is over {MAX_BYTES // MB} MB, so it is no recipe")
-        return _resolve(_keys(tomllib.loads(path.read_text("utf-8-sig")) | overrides), path.absolute().parent)
+        return _resolve(_checked_table(tomllib.loads(path.read_text("utf-8-sig")) | overrides), path.absolute().parent)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -101,18 +104,18 @@ def read_recipe(path: Path, **overrides: object) -> Recipe:
         raise InputError(f"{path}: {cause_of(error).replace('`$.', '`')}") from error
 
 
-def _keys(table: dict[str, Any]) -> Keys:
-    _known(table, Keys.__struct_fields__, "the recipe")
+def _checked_table(table: dict[str, Any]) -> RecipeTable:
+    _check_keys(table, RecipeTable.__struct_fields__, "the recipe")
     if isinstance(task := table.get("task"), str) and ":" not in task:
         table["task"] = task = {"kind": task}
     if isinstance(task, dict):
         task["kind"] = _one_of(str(task.get("kind", "")), TASKS, "the task's kind")
-        _known(task, ("kind", *TASKS[task["kind"]].__struct_fields__), f"a {task['kind']} task")
+        _check_keys(task, ("kind", *TASKS[task["kind"]].__struct_fields__), f"a {task['kind']} task")
     if isinstance(tiers := table.get("tiers"), dict):
         raise InputError("start each tier with [[tiers]], in double brackets, and give it a name")
     for tier in tiers if isinstance(tiers, list) else ():
         if isinstance(tier, dict):
-            _known(tier, Tier.__struct_fields__, "a tier")
+            _check_keys(tier, Tier.__struct_fields__, "a tier")
             if "name" not in tier:
                 raise InputError('give each [[tiers]] a name, as in name = "entry"')
             _check_name(tier["name"], "a tier")
@@ -120,12 +123,14 @@ def _keys(table: dict[str, Any]) -> Keys:
         _check_name(name, "an asset")
         if isinstance(file, dict):
             raise InputError(f'put the name of the asset that starts with {name!r} in quotes, as in "words.txt" = ...')
-    if missing := [each.name for each in msgspec.structs.fields(Keys) if each.required and each.name not in table]:
-        raise InputError(f"give {_listed(missing)}, above the first [table]")
-    return msgspec.convert(table, Keys, str_keys=True)
+    if missing := [
+        each.name for each in msgspec.structs.fields(RecipeTable) if each.required and each.name not in table
+    ]:
+        raise InputError(f"give {_joined(missing)}, above the first [table]")
+    return msgspec.convert(table, RecipeTable, str_keys=True)
 
 
-def _resolve(keys: Keys, folder: Path) -> Recipe:
+def _resolve(keys: RecipeTable, folder: Path) -> Recipe:
     output = _path(folder, keys.output, "output")
     if blocker := next((each for each in (output, *output.parents) if each.is_file()), None):
         raise InputError(f"output must be a folder, and {blocker} is a file")
@@ -208,17 +213,17 @@ def _path(folder: Path, text: str, key: str) -> Path:
     return (folder / Path(text).expanduser()).resolve()
 
 
-def _known(table: dict[str, Any], keys: Collection[str], where: str) -> None:
+def _check_keys(table: dict[str, Any], keys: Collection[str], where: str) -> None:
     for key in table:
-        if key not in keys and key in Keys.__struct_fields__:
+        if key not in keys and key in RecipeTable.__struct_fields__:
             raise InputError(f"{key} is not a key of {where}: move it above the first [table]")
         if key not in keys:
-            raise InputError(f"{where} has no key {key!r}{_suggestion(key, keys) or f'. It takes {_listed(keys)}'}")
+            raise InputError(f"{where} has no key {key!r}{_suggestion(key, keys) or f'. It takes {_joined(keys)}'}")
 
 
 def _one_of(text: str, choices: Collection[str], what: str) -> str:
     if (choice := text.strip().lower().replace("_", "-")) not in choices:
-        raise InputError(f"{what} is one of {_listed(choices)}, not {text!r}")
+        raise InputError(f"{what} is one of {_joined(choices)}, not {text!r}")
     return choice
 
 
@@ -226,5 +231,5 @@ def _suggestion(word: str, choices: Collection[str]) -> str:
     return "".join(f". Did you mean {each!r}?" for each in difflib.get_close_matches(word.lower(), choices, 1))
 
 
-def _listed(words: Collection[str]) -> str:
+def _joined(words: Collection[str]) -> str:
     return ", ".join(words)

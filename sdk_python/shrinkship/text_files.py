@@ -17,12 +17,15 @@ def decode_text(data: bytes) -> str:
 
 
 def is_file(path: str | Path) -> bool:
-    """A pipe counts. `Path.exists` would raise for a key's text, which is too long for a name."""
+    """Whether the path exists, also as a pipe. `Path.exists` would raise for a key's text, which is too long a name."""
     return os.path.exists(path)  # noqa: PTH110
 
 
 def read_secret(path: str | Path, what: str) -> bytes:
-    """The file that holds a key or a token. An error quotes a missing path only if it ends like a file's name."""
+    """Read a file that holds a key or a token. `what` names it in errors.
+
+    An error quotes `path` only if it looks like a file's name, since it may be the secret itself.
+    """
     try:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(MAX_BYTES + 1)

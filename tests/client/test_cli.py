@@ -156,6 +156,13 @@ def test_a_missing_extra_prints_the_install_line():
     assert not {"shrinkship", "torch", "boto3"} & names
 
 
+def test_the_packages_help_works_without_the_compress_extra():
+    result = python("import sys; sys.modules.update(torch=None, executorch=None); import shrinkship; help(shrinkship)")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "class Client(" in result.stdout
+    assert "class Family(" in result.stdout
+
+
 def test_the_command_line_and_the_client_load_nothing_heavy():
     libraries = {"torch", "numpy", "cryptography", "rich", "pandas", "flask", "sqlalchemy"}
     heavy = f"print(sorted({libraries} & sys.modules.keys()))"

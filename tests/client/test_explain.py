@@ -136,7 +136,7 @@ def test_an_older_contract_is_explained_when_it_is_named(server, tmp_path):
         server.client.explain("m", contract="0" * 64)
 
 
-def test_coverage_places_each_model_and_owns_up_to_ranges_and_gaps(server, export):
+def test_coverage_places_each_model_and_reports_ranges_and_missing_cells(server, export):
     analyst = Client(server.url, server.client.create_token("reader", "analyst"))
     frame = analyst.coverage("m", export).set_index("device")
     assert frame[["status", "tier", "variant"]].T.to_dict("list") == {

@@ -40,11 +40,13 @@ _TEXTS = (body(PEM).replace("\n", ""), FORMS["base64"](PEM), FORMS["base64 of ut
 _PIECES = re.compile("|".join(re.escape(text[at : at + 12]) for text in _TEXTS for at in range(0, len(text) - 11, 6)))
 
 
-def told(error):
+def error_text(error):
     """All that a traceback or an error reporter could show, even of a context that was suppressed."""
     if error is None:
         return ""
-    return "".join([*traceback.format_exception(error), repr(error), told(error.__cause__), told(error.__context__)])
+    return "".join(
+        [*traceback.format_exception(error), repr(error), error_text(error.__cause__), error_text(error.__context__)]
+    )
 
 
 @pytest.fixture
@@ -86,7 +88,7 @@ def test_no_call_shows_or_stores_one(server, tmp_path, monkeypatch):
         for call in calls:
             with pytest.raises(ss.ShrinkshipError) as refusal:
                 call(secret)
-            assert not _PIECES.search(told(refusal.value)), calls.index(call)
+            assert not _PIECES.search(error_text(refusal.value)), calls.index(call)
     assert list(Path().iterdir()) == []
 
 
@@ -95,7 +97,7 @@ def test_what_is_given_as_a_key_and_is_none_is_not_shown():
     for secret in (PEM[:120], PEM[40:], PEM.replace(lines[2], ""), lines[1], TOKEN, PHRASE, DATABASE):
         with pytest.raises(ss.ShrinkshipError) as refusal:
             keys.private_keys(secret)
-        assert not _PIECES.search(told(refusal.value))
+        assert not _PIECES.search(error_text(refusal.value))
 
 
 def test_no_argument_option_or_variable_of_any_command_shows_one(run):
@@ -131,7 +133,7 @@ def test_a_token_of_any_shape_is_not_shown(run, server):
     for call in (lambda: ss.Client(own, server.url), lambda: ss.Client(server.url, own).releases(own)):
         with pytest.raises(ss.ShrinkshipError) as refusal:
             call()
-        assert not _PIECES.search(told(refusal.value))
+        assert not _PIECES.search(error_text(refusal.value))
 
 
 def test_a_pipeline_publishes_with_keys_from_its_environment(run, server, tmp_path):

@@ -14,7 +14,7 @@ from shrinkship_registry.storage import tables
 
 
 def crash_trials(server, model, release, tier):
-    """Enough for the guard to call the release worse."""
+    """Add enough crashed trials for the guard to call the release worse."""
     cell = Cell(sums.today(), model, "trial", release, "small", tier, "sm8550")
     with closing(Registry.open(server.location)) as registry:
         sums.add_tallies(registry, [Tally(cell, Counter({"reports": 1, "verdict:crashed": 1}), speed=10)] * 30)
@@ -22,7 +22,7 @@ def crash_trials(server, model, release, tier):
 
 @contextmanager
 def skip_release_numbers(server, up_to):
-    """As a restore does. It binds every model, so it is undone for the tests that share the server."""
+    """Skip release numbers as a restore does. That affects every model, so it is undone for the other tests."""
     with closing(Registry.open(server.location)) as registry:
         with registry.database.begin() as connection:
             connection.execute(insert(tables.settings).values(name=SPENT_SETTING, value=str(up_to)))
@@ -34,7 +34,7 @@ def skip_release_numbers(server, up_to):
 
 
 def take_off_offer(server, model):
-    """As a restore does, for one model of a server that tests share."""
+    """Take every release off offer as a restore does, but for one model only, since tests share the server."""
     with closing(Registry.open(server.location)) as registry, registry.database.begin() as connection:
         others = connection.execute(
             delete(tables.rollouts).where(tables.rollouts.c.model != model).returning(tables.rollouts)

@@ -12,7 +12,7 @@ from shrinkship.cli.demo import demo
 from shrinkship.cli.output import plain
 from shrinkship.cli.secrets import refuse_misplaced_secrets
 from shrinkship.cli.serve import migrate, serve
-from shrinkship.cli.windows import print_any_text, refuse_windows
+from shrinkship.cli.windows import refuse_windows, use_utf8_output
 from shrinkship_bridge.errors import ShrinkshipError
 from shrinkship_bridge.redaction import redacted
 from shrinkship_registry import errors
@@ -29,7 +29,7 @@ _EXIT_CODES = {errors.AccessError: 3, errors.NotFoundError: 4, errors.ConflictEr
 
 class _Commands(click.Group):
     def main(self, *args: Any, **options: Any) -> Any:
-        print_any_text()
+        use_utf8_output()
         # On Windows click would expand *, ? and %NAME% in every argument, a quoted reason included.
         return super().main(*args, windows_expand_args=False, **options)
 
@@ -70,4 +70,8 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="shrinkship")
 def main() -> None:
-    """Shrink a model for each class of phone, ship it as a patch, and see how it runs."""
+    """Shrink a model for each class of phone, ship it as a patch, and see how it runs.
+
+    Commands that call a server take its URL and your token as options, or from SHRINKSHIP_URL and
+    SHRINKSHIP_TOKEN_FILE. `shrinkship COMMAND --help` has each command's options.
+    """

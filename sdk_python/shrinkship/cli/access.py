@@ -22,13 +22,19 @@ def tokens() -> None:
 @tokens.command()
 @click.argument("name")
 @click.option(
-    "--role", type=click.Choice(["analyst", "publisher", "operator", "admin"], case_sensitive=False), required=True
+    "--role",
+    type=click.Choice(["analyst", "publisher", "operator", "admin"], case_sensitive=False),
+    required=True,
+    help="Every role reads. A publisher also publishes, an operator changes rollouts, and an admin does everything.",
 )
 @reason_option
 @json_option
 @with_client
 def create(client: "Client", name: str, role: "Role", reason: str, as_json: bool) -> None:
-    """Print a new token. It cannot be shown again."""
+    """Print a new token. It cannot be shown again.
+
+    NAME is what the audit log will call its holder.
+    """
     token = client.create_token(name, role, reason=reason)
     show({"name": name, "role": role, "token": token}, as_json, token)
 
@@ -87,7 +93,7 @@ def whoami(client: "Client", as_json: bool) -> None:
 
 @click.command()
 @click.argument("model", required=False)
-@click.option("--actor", help="A token's name, or guard.")
+@click.option("--actor", help="Only the entries of this token's name, or of guard or server.")
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="The most entries to show.")
 @json_option
 @with_client

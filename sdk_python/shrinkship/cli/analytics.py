@@ -24,19 +24,19 @@ _FILTERS: list[Decorator] = [
     click.option("--days", type=int, help="Without --since: this many days, up to --until or yesterday."),
 ]
 _RELEASE = (click.option("--release", type=int, help="Only this release."),)
-_NOTHING = (
+_NO_FIGURES = (
     "No figures. A day shows once it has ended (UTC), and groups of under 20 reports are withheld.\n"
     "`shrinkship filters {model}` lists the tiers, variants, releases, chips and days that have some."
 )
 
 
-def _view(
+def _view_command(
     name: str,
     summary: str,
     by: Sequence[str],
     *,
     dimensions: str = "tier, variant, release, chip and day",
-    own: Sequence[Decorator] = _RELEASE,
+    own_options: Sequence[Decorator] = _RELEASE,
 ) -> click.Command:
     def run(client: "Client", model: str, by: Sequence[str], as_json: bool, as_csv: bool, **where: Any) -> None:
         from shrinkship_registry.display.spreadsheet import to_csv
@@ -48,7 +48,7 @@ def _view(
         if as_csv:
             click.echo(to_csv(columns, rows).encode(), nl=False)
         elif as_json or not rows:
-            show(records, as_json, _NOTHING.format(model=model))
+            show(records, as_json, _NO_FIGURES.format(model=model))
         else:
             readable = [_readable(record) for record in records]
             click.echo(table(list(readable[0]), (list(each.values()) for each in readable)))
@@ -57,9 +57,13 @@ def _view(
 
     options = [
         click.argument("model"),
-        *own,
+        *own_options,
         click.option(
-            "--by", multiple=True, default=by, show_default=bool(by), help=f"Any of {dimensions}, with commas between."
+            "--by",
+            multiple=True,
+            default=by,
+            show_default=bool(by),
+            help=f"Split the rows by any of {dimensions}, with commas between.",
         ),
         *_FILTERS,
         click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for spreadsheets."),
@@ -121,19 +125,19 @@ def filters(client: "Client", model: str, as_json: bool) -> None:
 
 
 COMMANDS = [
-    _view("latency", "Show p50, p95 and p99 in the field, with 95% intervals.", ["tier", "variant"]),
-    _view("histogram", "Show the distribution of latency in the field.", []),
-    _view("adoption", "Show each release's share of the usage reports.", ["day"]),
-    _view("trials", "Show trials on devices, by verdict.", ["release", "variant"]),
-    _view("outcomes", "Show how often each outcome that the app records was true.", ["release"]),
-    _view("savings", "Show the bytes that devices fetched, against full downloads.", ["release"]),
-    _view("lab", "Show each variant's timing in the lab against the field.", ["tier"]),
-    _view(
+    _view_command("latency", "Show p50, p95 and p99 in the field, with 95% intervals.", ["tier", "variant"]),
+    _view_command("histogram", "Show the distribution of latency in the field.", []),
+    _view_command("adoption", "Show each release's share of the usage reports.", ["day"]),
+    _view_command("trials", "Show trials on devices, by verdict.", ["release", "variant"]),
+    _view_command("outcomes", "Show how often each outcome that the app records was true.", ["release"]),
+    _view_command("savings", "Show the bytes that devices fetched, against full downloads.", ["release"]),
+    _view_command("lab", "Show each variant's latency on the publisher's machine against the field.", ["tier"]),
+    _view_command(
         "compare",
         "Compare two releases' latency on the same mix of tiers and chips.",
         [],
         dimensions="tier, variant and chip",
-        own=(click.argument("base", type=int), click.argument("candidate", type=int)),
+        own_options=(click.argument("base", type=int), click.argument("candidate", type=int)),
     ),
     filters,
 ]

@@ -18,14 +18,16 @@ if TYPE_CHECKING:
     from shrinkship_registry.backup.verify import Verdict
 
 DAMAGE_EXIT = 8
-_snapshot_option = click.option("--snapshot", type=click.IntRange(1), help="Its number.  [default: the newest]")
+_snapshot_option = click.option(
+    "--snapshot", type=click.IntRange(1), help="The snapshot's number.  [default: the newest]"
+)
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("folder", type=FOLDER)
 @location_options
 @click.option("--keep", type=click.IntRange(1), default=7, help="Snapshots to keep in the folder.")
-@click.option("--open-day", is_flag=True, help="Include the open day's sums, which can show single reports.")
+@click.option("--open-day", is_flag=True, help="Include today's sums, which can reveal single devices' reports.")
 @json_option
 def backup(folder: Path, location: Location, keep: int, open_day: bool, as_json: bool) -> None:
     """Add a snapshot of a registry to FOLDER. The registry may be serving."""

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 
 def changes_rollout(build: Callable[..., Change]) -> Callable[..., None]:
-    """Make a command of a function from the command's own arguments to a change."""
+    """Turn `build`, which makes a `Change` from its own arguments, into a command with the shared options."""
 
     @click.option("--contract", help="The start of a contract's hash, if the model has several.")
-    @click.option("--revision", type=click.IntRange(0), help="Fail if it has changed since status showed this.")
+    @click.option("--revision", type=click.IntRange(0), help="Fail if the tiers have changed since this revision.")
     @click.option("--dry-run", is_flag=True, help="Only show what would change.")
     @reason_option
     @yes_option
@@ -68,7 +68,11 @@ def status_text(rollout: Rollout) -> str:
 
 
 def _must_ask(change: Change, plan: Preview) -> bool:
-    """A pause is never held up, and a script may take the ordinary steps forward without `--yes`."""
+    """Whether the change needs a confirmation, or `--yes`.
+
+    A pause never does, as it may be urgent. At a terminal all others do. A script needs none for a step forward that
+    withdraws nothing, forces nothing and has no warning of harm.
+    """
     if isinstance(change, Pause):
         return False
     if sys.stdin.isatty() or not isinstance(change, RollOut | Raise | Resume | Complete | Allow):

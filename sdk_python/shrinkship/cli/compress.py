@@ -14,8 +14,8 @@ REPORT = "report.html"
 
 @click.command()
 @click.argument("path", metavar="RECIPE", type=FILE)
-@click.option("--minutes", type=float, help="In place of the recipe's max_minutes.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="In place of the recipe's output.")
+@click.option("--minutes", type=float, help="The search's time limit.  [default: the recipe's max_minutes]")
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="The folder to write.  [default: the recipe's]")
 @click.option("--check", is_flag=True, help="Only check the recipe. None of its code is run.")
 def compress(path: Path, minutes: float | None, output: Path | None, check: bool) -> None:
     """Compress a model as a TOML recipe says, and save the family with a report."""

@@ -15,10 +15,12 @@ from shrinkship_registry.extras import needs_extra
 
 @click.command()
 @click.option("--home", type=FOLDER, default="shrinkship-demo", show_default=True, help="The folder for its files.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8470, show_default=True, help="0 picks a free one.")
-@click.option("--exit", "leave", is_flag=True, help="Stop the server at the end.")
-def demo(home: Path, port: int, leave: bool) -> None:
-    """Take a digit reader from teacher to simulated phones and back."""
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8470, show_default=True, help="The server's port, or 0 for any."
+)
+@click.option("--exit", "stop", is_flag=True, help="Stop the server at the end.")
+def demo(home: Path, port: int, stop: bool) -> None:
+    """Compress a digit classifier, ship it to simulated phones, update it and show its figures."""
     from rich.console import Console
 
     from shrinkship_server.processes.child import running
@@ -33,8 +35,8 @@ def demo(home: Path, port: int, leave: bool) -> None:
         run_demo(home, url, Console())
         click.echo(f"\n{home} holds the registry, device.json, admin.token and signing.pem.")
         again = f"shrinkship serve --home {shlex.quote(str(home))} --port {url.rpartition(':')[2]}"
-        click.echo(f"Start the server again with: {again}" if leave else "Press Ctrl-C to stop the server.")
+        click.echo(f"Start the server again with: {again}" if stop else "Press Ctrl-C to stop the server.")
         click.echo(f"\nThe dashboard is at {url}/dashboard/\nLog in with the token in {home / 'admin.token'}")
-        if not leave:
+        if not stop:
             with contextlib.suppress(KeyboardInterrupt):
                 threading.Event().wait()

@@ -10,7 +10,7 @@ from shrinkship.cli.output import plain, show, table
 
 if TYPE_CHECKING:
     from shrinkship.client import Client
-    from shrinkship.simulation import Simulated
+    from shrinkship.simulation import SimulationResult
     from shrinkship_registry.admin.guard import TierGuard
 
 STOPPED_EXIT = 7
@@ -22,7 +22,7 @@ STOPPED_EXIT = 7
 @json_option
 @with_client
 def guard(client: "Client", model: str, check: bool, as_json: bool) -> None:
-    """Show what the rollout guard makes of each tier."""
+    """Show the rollout guard's status in each tier, and the trials behind it."""
     found = client.guard(model)
     show(found, as_json, _describe_guard(found) if found else f"No release of {model} is rolled out.")
     if check and any(each.found_harm for each in found):
@@ -33,8 +33,8 @@ def guard(client: "Client", model: str, check: bool, as_json: bool) -> None:
 @click.argument("model")
 @click.argument("release", type=click.IntRange(1))
 @click.option("--config", type=FILE, required=True, help="The device.json that the simulated phones use.")
-@click.option("--devices", type=int, default=200, show_default=True, help="Shared equally between the tiers.")
-@click.option("--hours", type=float, default=48, show_default=True, help="Of simulated time.")
+@click.option("--devices", type=int, default=200, show_default=True, help="Phones, split equally over tiers.")
+@click.option("--hours", type=float, default=48, show_default=True, help="The simulated time.")
 @click.option("--crash", type=float, default=0, help="The share of devices on which the release crashes, such as 0.05.")
 @click.option("--slowdown", type=float, default=1, help="Multiplies the release's timings: 1.3 is 30% slower.")
 @click.option("--percent", type=float, help="Install what is live first, then roll the release out to this share.")
@@ -44,7 +44,7 @@ def guard(client: "Client", model: str, check: bool, as_json: bool) -> None:
 @json_option
 @with_client
 def simulate(client: "Client", config: Path, yes: bool, as_json: bool, **options: Any) -> None:
-    """Rehearse a rollout with simulated phones, each a real bridge. Use a server that no real device does."""
+    """Rehearse a rollout with simulated phones, each a real bridge. Never use a server that has real devices."""
     from shrinkship import simulation
     from shrinkship_bridge.bridge import read_config
 
@@ -74,7 +74,7 @@ def _describe_guard(found: "list[TierGuard]") -> str:
     )
 
 
-def _describe_run(result: "Simulated") -> str:
+def _describe_run(result: "SimulationResult") -> str:
     lines = [
         f"Simulated {result.hours:g} hours and {result.check_ins:,} check-ins ({result.failed_check_ins:,} failed).",
         "",

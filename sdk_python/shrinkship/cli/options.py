@@ -49,7 +49,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--url", envvar="SHRINKSHIP_URL", show_envvar=True, required=True, help="The server's URL.")
     @click.option("--token", envvar="SHRINKSHIP_TOKEN", show_envvar=True, help="Your token.")
     @click.option(
-        "--token-file", metavar="FILE", envvar="SHRINKSHIP_TOKEN_FILE", show_envvar=True, help="A file that holds it."
+        "--token-file", metavar="FILE", envvar="SHRINKSHIP_TOKEN_FILE", show_envvar=True, help="Your token's file."
     )
     @click.option(
         "--allow-http",
@@ -67,7 +67,10 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _token(token: str | None, file: str | None) -> str:
-    """An option wins over the environment. Between two equals nothing is guessed: the audit log names the winner."""
+    """The token to use. An option wins over an environment variable.
+
+    Two options, or two variables, that differ are an error: a guess could put the wrong name in the audit log.
+    """
     from shrinkship_registry.admin.access import clean_token
 
     context = click.get_current_context()

@@ -17,7 +17,7 @@ def show(value: object, as_json: bool, text: str) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Make the file's folder. A failure names `path`, and not the draft that is written beside it."""
+    """Make the file's folder. A failure names `path`, and not the temporary file that is written beside it."""
     try:
         if not path.parent.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ _signing_key = click.option(
     required=True,
     envvar="SHRINKSHIP_SIGNING_KEY",
     show_envvar=True,
-    help="A private key's file, or its text; may be repeated.",
+    help="The private key to sign with, as its file or its text; may be repeated.",
 )
 _trusted_key = click.option(
     "--trusted-key",
@@ -30,7 +30,7 @@ _trusted_key = click.option(
     required=True,
     envvar="SHRINKSHIP_TRUSTED_KEY",
     show_envvar=True,
-    help="A private or public key's file, or its text; may be repeated.",
+    help="A key whose signature is accepted, private or public, as its file or its text; may be repeated.",
 )
 
 
@@ -38,7 +38,10 @@ _trusted_key = click.option(
 @click.argument("path", type=NEW_FILE, default="signing.pem")
 @json_option
 def keygen(path: Path, as_json: bool) -> None:
-    """Make a signing key, and print its public half."""
+    """Make a signing key, and print its public half.
+
+    PATH is the private key's file, by default signing.pem. An existing file is never replaced.
+    """
     from shrinkship import keys
 
     public = keys.public_pem(keys.make_key(path))
@@ -58,7 +61,10 @@ def keygen(path: Path, as_json: bool) -> None:
 @json_option
 @with_client
 def publish(client: "Client", model: str, folder: Path, yes: bool, as_json: bool, **options: Any) -> None:
-    """Sign a saved family, and publish it as a release."""
+    """Sign a saved family, and publish it as a release.
+
+    FOLDER is what `shrinkship compress` or `Family.save` wrote. No device gets the release until `shrinkship rollout`.
+    """
     from shrinkship.family import Family
 
     family = Family.load(folder)
@@ -136,7 +142,7 @@ def sign_again(
     show({"model": model, "release": release}, as_json, f"Release {release} of {model} has the new signature too.")
 
 
-def _releases(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> int | dict[str, int]:
+def _parse_releases(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> int | dict[str, int]:
     pairs = [re.fullmatch(r"(?:(.+)=)?([0-9]{1,10})", text.strip()) for text in texts]
     numbers = {pair[1] or "": int(pair[2]) for pair in pairs if pair}
     if len(numbers) < len(pairs) or ("" in numbers and len(numbers) > 1):
@@ -150,7 +156,7 @@ def _releases(context: click.Context, parameter: click.Parameter, texts: tuple[s
 @click.option(
     "--release",
     multiple=True,
-    callback=_releases,
+    callback=_parse_releases,
     metavar="[MODEL=]N",
     help="Pin this release's contract; may be repeated.  [default: the live contract]",
 )
@@ -185,7 +191,7 @@ def device_config(
 @_release
 @_folder
 @_trusted_key
-@click.option("--variant", multiple=True, help="May be repeated; the default is the smallest for each runtime.")
+@click.option("--variant", multiple=True, help="One to include; may be repeated.  [default: each runtime's smallest]")
 @json_option
 @with_client
 def bundle(

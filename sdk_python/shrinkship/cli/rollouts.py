@@ -49,9 +49,12 @@ def status(client: "Client", model: str, as_json: bool) -> None:
 @click.argument("release", type=_RELEASE)
 @_tier
 @click.option("--percent", type=_percent, metavar="PERCENT", default="100", show_default=True, help="Share of devices.")
-@click.option("--force", is_flag=True, help="Go over a pause, the guard's stop, a withdrawal or another candidate.")
+@click.option("--force", is_flag=True, help="Override a pause, the guard's stop, a withdrawal or another candidate.")
 def rollout(release: int, tier: str | None, percent: float, force: bool) -> wire.Change:
-    """Offer a release to devices."""
+    """Offer a release to devices.
+
+    Under 100 percent, RELEASE is the tier's candidate. At 100 it becomes the stable release.
+    """
     return wire.RollOut(release, tier, percent, force)
 
 
@@ -60,7 +63,10 @@ def rollout(release: int, tier: str | None, percent: float, force: bool) -> wire
 @click.argument("percent", type=_percent)
 @_tier
 def raise_share(percent: float, tier: str | None) -> wire.Change:
-    """Offer the candidate to more devices."""
+    """Offer the candidate to more devices.
+
+    PERCENT is the new share. A tier that has a larger one keeps it.
+    """
     return wire.Raise(percent, tier)
 
 
@@ -95,7 +101,10 @@ def complete(tier: str | None) -> wire.Change:
 @_tier
 @click.option("--candidates", is_flag=True, help="Withdraw each tier's own candidate, and change no other tier.")
 def rollback(release: int | None, tier: str | None, candidates: bool) -> wire.Change:
-    """Go one step back: withdraw the candidate, or else the stable release."""
+    """Go one step back: withdraw the candidate, or else the stable release.
+
+    A second step back must name its RELEASE, so that two people who answer one alarm go back only once.
+    """
     return wire.RollBack(release, tier, candidates)
 
 
@@ -113,11 +122,11 @@ def withdraw(release: int, tier: str | None) -> wire.Change:
 @click.argument("state", type=click.Choice(["on", "off"], case_sensitive=False))
 @_tier
 def set_guard(state: str, tier: str | None) -> wire.Change:
-    """Turn the guard on or off."""
+    """Turn the guard, which stops a harmful candidate by itself, on or off."""
     return wire.SetGuard(state == "on", tier)
 
 
-def _denial(command: Any) -> Any:
+def _denial_options(command: Any) -> Any:
     command = click.option("--release", type=_RELEASE, help="One release; the default is all, later ones too.")(command)
     command = click.option("--os", help="An OS and its major version, such as android-14.")(command)
     command = click.option("--chip", help="A chip, such as sm8550.")(command)
@@ -126,7 +135,7 @@ def _denial(command: Any) -> Any:
 
 @click.command()
 @changes_rollout
-@_denial
+@_denial_options
 def deny(**fields: Any) -> wire.Change:
     """Keep a variant from a chip, an OS version, or the two together."""
     return wire.Deny(**fields)
@@ -134,9 +143,9 @@ def deny(**fields: Any) -> wire.Change:
 
 @click.command()
 @changes_rollout
-@_denial
+@_denial_options
 def allow(**fields: Any) -> wire.Change:
-    """Lift a denial."""
+    """Lift the denial that was made with the same arguments."""
     return wire.Allow(**fields)
 
 
@@ -172,7 +181,9 @@ def list_tiers(client: "Client", model: str, as_json: bool) -> None:
 @click.option("--max-memory-mb", type=_limit, metavar="N|none", help="The memory budget, unless the app has one.")
 @click.option("--max-p95-ms", type=_limit, metavar="N|none", help="The latency budget, unless the app has one.")
 @click.option("--max-macs", type=_limit, metavar="N|none", help="The most multiply-adds in a call.")
-@click.option("--prefer", type=click.Choice(["smallest", "best"], case_sensitive=False), help="Of those that fit.")
+@click.option(
+    "--prefer", type=click.Choice(["smallest", "best"], case_sensitive=False), help="Which fitting variant to offer."
+)
 @click.option("--fallback/--no-fallback", default=None, help="Whether devices may step down to a lower tier's floor.")
 @click.option("--max-drop", type=float, hidden=True)
 @click.option("--min-metric", type=float, hidden=True)

@@ -8,7 +8,7 @@ import click
 from shrinkship_bridge.redaction import KEY, PASSWORD, TOKEN, secret_in
 
 # The parameters that take a secret, and never quote their values.
-_TAKES = {"token": TOKEN, "signing_key": KEY, "trusted_key": KEY, "database": PASSWORD}
+_SECRET_PARAMETERS = {"token": TOKEN, "signing_key": KEY, "trusted_key": KEY, "database": PASSWORD}
 _TOKEN_VARIABLES = ("SHRINKSHIP_TOKEN", "SHRINKSHIP_ADMIN_TOKEN")
 
 
@@ -17,17 +17,19 @@ def refuse_misplaced_secrets(group: click.Group, args: Sequence[str]) -> None:
     words = list(args)
     while isinstance(command, click.Group) and words and words[0] in command.commands:
         command = command.commands[words.pop(0)]
-    typed = list(_typed(command, words))
+    typed = list(_command_line_values(command, words))
     tokens = [os.environ.get(name, "").strip() for name in _TOKEN_VARIABLES]
     tokens += [value.strip() for option, _, value in typed if option and option.name == "token"]
-    for option, place, value in (*typed, *_from_environment(command)):
-        if (kind := secret_in(value, tokens)) and kind != _TAKES.get(str(option and option.name)):
+    for option, place, value in (*typed, *_environment_values(command)):
+        if (kind := secret_in(value, tokens)) and kind != _SECRET_PARAMETERS.get(str(option and option.name)):
             hint = "; after a key option, put its text in quotes" if not option and kind == KEY else ""
             raise click.UsageError(f"{place} holds {kind}, which does not belong there and is not shown{hint}")
 
 
-def _typed(command: click.Command, words: Sequence[str]) -> Iterator[tuple[click.Option | None, str, str]]:
-    """Each value, with the option that takes it and words for its place."""
+def _command_line_values(
+    command: click.Command, words: Sequence[str]
+) -> Iterator[tuple[click.Option | None, str, str]]:
+    """For each value: the option that takes it or None, how an error names its place, and the value."""
     valued = (each for each in command.params if isinstance(each, click.Option) and not each.is_flag)
     options = {name: each for each in valued for name in each.opts}
     rest = iter(words)
@@ -41,7 +43,7 @@ def _typed(command: click.Command, words: Sequence[str]) -> Iterator[tuple[click
             yield None, "an argument", word
 
 
-def _from_environment(command: click.Command) -> Iterator[tuple[click.Parameter, str, str]]:
+def _environment_values(command: click.Command) -> Iterator[tuple[click.Parameter, str, str]]:
     prefix = command.context_settings.get("auto_envvar_prefix")
     for each in command.params:
         for name in (each.envvar, prefix and f"{prefix}_{each.name}".upper()):

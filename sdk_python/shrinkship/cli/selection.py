@@ -31,7 +31,7 @@ _SHOWN_GROUPS = 25
 
 def _app_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--contract", help="A hash or its start.  [default: that of the newest live release]"),
+        click.option("--contract", help="A contract's hash or its start.  [default: the newest live release's]"),
         click.option("--max-p95-ms", type=_BUDGET, help="The app's latency budget.  [default: the tier's]"),
         click.option("--max-memory-mb", type=_BUDGET, help="The app's memory budget.  [default: the tier's]"),
         click.option(
@@ -55,7 +55,7 @@ def _megabytes(context: click.Context, parameter: click.Parameter, text: str | N
     return round(float(found[1]) * (1024 if found[2] == "g" else 1))
 
 
-def _system(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+def _check_os(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
     from shrinkship_registry.systems import reported_os
 
     try:
@@ -68,12 +68,12 @@ def _system(context: click.Context, parameter: click.Parameter, text: str | None
 @click.command()
 @click.argument("model")
 @click.argument("profile", required=False)
-@click.option("--file", type=click.File("rb"), help="Read PROFILE here, or from -.")
+@click.option("--file", type=click.File("rb"), help="Read PROFILE from this file; - is standard input.")
 @click.option("--chip", help="The chip's model without its maker, such as sm8550.  [default: unknown]")
 @click.option("--ram", "ram_mb", callback=_megabytes, metavar="SIZE", help="Such as 6GB or 5632MB.  [default: 4GB]")
-@click.option("--os", callback=_system, help="[default: android-14]")
+@click.option("--os", callback=_check_os, help="The OS and its major version.  [default: android-14]")
 @click.option("--abi", type=_ABI, help="The ABI that the app runs as.  [default: arm64-v8a]")
-@click.option("--speed", type=int, help="The speed class, 0 to 31.  [default: that of the lab's machine]")
+@click.option("--speed", type=int, help="The speed class, 0 to 31.  [default: the publisher's machine's]")
 @_app_options
 @json_option
 @with_client
@@ -91,8 +91,8 @@ def explain(
     if file:
         profile = decode_text(file.read(8 * MAX_PROFILE_JSON))  # enough to be refused as too long, in any encoding
     contract = fields.pop("contract")
-    found = client.explain(model, profile, contract=contract, **_given(fields))
-    show(found, as_json, "\n".join(_explanation(found, sketch_of(profile, _given(fields)))))
+    found = client.explain(model, profile, contract=contract, **_without_unset(fields))
+    show(found, as_json, "\n".join(_explanation(found, sketch_of(profile, _without_unset(fields)))))
 
 
 @click.command()
@@ -117,7 +117,7 @@ def coverage(client: "Client", model: str, export: Path, csv_file: Path | None, 
         raise click.UsageError("--json and --csv - would both print: keep one")
     if csv_file and not piped and csv_file.exists() and csv_file.samefile(export):
         raise click.UsageError("--csv would overwrite the export: name another file")
-    report = client.coverage_report(model, export, **_given(options))
+    report = client.coverage_report(model, export, **_without_unset(options))
     if csv_file:
         with writing(csv_file), click.open_file(csv_file, "wb") as target:
             target.write(to_csv(*report.rows()).encode("utf-8" if piped else "utf-8-sig"))  # Excel needs the BOM
@@ -125,7 +125,7 @@ def coverage(client: "Client", model: str, export: Path, csv_file: Path | None, 
         show(report, as_json, "\n".join(_summary(report)))
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
+def _without_unset(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, ())}
 
 

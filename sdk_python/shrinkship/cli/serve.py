@@ -11,7 +11,7 @@ from shrinkship_server.processes.orphans import end_with_parent
 @click.command(context_settings={"auto_envvar_prefix": "SHRINKSHIP", "show_default": True})
 @location_options
 @click.option("--host", default="127.0.0.1", help="Address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8470, help="0 picks a free port.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8470, help="Port to listen on; 0 picks a free one.")
 @click.option("--workers", type=click.IntRange(1), default=1, help="Worker processes.")
 @click.option("--patch-releases", type=click.IntRange(0, 100), default=3, help="Latest releases to build patches from.")
 @click.option(

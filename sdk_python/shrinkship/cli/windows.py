@@ -8,8 +8,8 @@ import click
 _NEED_POSIX = ("compress", "demo", "serve", "simulate")
 
 
-def print_any_text() -> None:
-    """A console takes any character, but a pipe or a file would get the system's code page, which lacks most."""
+def use_utf8_output() -> None:
+    """Print UTF-8. A pipe or a file would otherwise get the system's code page, which lacks most characters."""
     if sys.platform == "win32":
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):

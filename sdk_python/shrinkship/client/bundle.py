@@ -12,7 +12,7 @@ from shrinkship_bridge.protocol.manifest import Manifest, manifest_in
 
 
 def bundled_files(manifest: Manifest, variants: Collection[str]) -> list[File]:
-    """The assets and the named variants; with no names, the smallest good enough variant for each runtime."""
+    """The assets and the named variants. With no names, each runtime's smallest variant that meets some floor."""
     by_name = {each.name: each.file for each in manifest.variants}
     if unknown := [name for name in variants if name not in by_name]:
         raise InputError(f"release {manifest.release} has no variant {unknown[0]!r}; it has {', '.join(by_name)}")

@@ -7,9 +7,12 @@ from shrinkship_registry.display.figures import size
 
 
 class Release(int):
-    """A release's number, which also carries the registry's record of it as `info`.
+    """A release's number, as `Client.publish` returns it. It is an `int`, so `Client.rollout` takes it as it is.
 
-    `repeated` says that an earlier try had published it already.
+    Attributes:
+        info: The server's record of the release, with its `contract` hash, its `family`, and in `downloads` each
+            variant's full and patch bytes.
+        repeated: Whether an earlier try had published this family already, so that no new release was made.
     """
 
     info: ReleaseInfo
@@ -17,11 +20,13 @@ class Release(int):
 
     @classmethod
     def of(cls, info: ReleaseInfo, repeated: bool = False) -> "Release":
+        """The number of the release that `info` describes, with `info` and `repeated` as its attributes."""
         release = cls(info.number)
         release.info, release.repeated = info, repeated
         return release
 
     def summary(self) -> str:
+        """The text that `Client.publish` prints: each variant's download sizes, and the ABIs that get no variant."""
         info = self.info
         width = max(len(each.variant) for each in info.downloads)
         state = "was published already" if self.repeated else "is published"

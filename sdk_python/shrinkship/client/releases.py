@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from shrinkship.client.base import Calls, model_path, release_number
+from shrinkship.client.base import ClientBase, model_path, release_number
 from shrinkship.client.publish_result import Release
 from shrinkship.client.transport import clean_url
 from shrinkship_bridge.errors import InputError, TrustError
@@ -37,7 +37,9 @@ if TYPE_CHECKING:
 PUBLISH_ATTEMPTS = 5
 
 
-class ReleaseCalls(Calls):
+class ReleaseCalls(ClientBase):
+    """The methods of `Client` that publish and download releases, and set up apps."""
+
     def publish(
         self,
         model: str,
@@ -50,11 +52,31 @@ class ReleaseCalls(Calls):
         bundled: bool = False,
         quiet: bool = False,
     ) -> Release:
-        """Upload a family and sign it here, as the model's next release. No device is offered it until a rollout.
+        """Sign a family on this machine and upload it, as the model's next release. This needs the publisher role.
 
-        A retry gives the same release. A family that installed apps would misread needs `new_contract`, and keys that
-        signed no earlier release of the contract need `new_key`. Devices that take the release refuse any below
-        `min_release` from then on. `bundled` says that it ships inside an app, so later releases get a patch from it.
+        No device is offered the release until `rollout`. The key is never sent, and only the files that the server
+        lacks are. It is safe to retry: the same family gives the same release.
+
+        Args:
+            model: The model's name. Its first release creates it.
+            family: What `compress`, `Family.load` or `Family.from_files` returned.
+            signing_key: A private key, as the path of its file or as its text, or a list of them.
+            new_contract: Allow inputs, outputs or labels that fit no earlier release. Installed apps would misread such
+                a family, so it gets rollouts of its own, for apps that pin its contract.
+            new_key: Allow keys that signed no earlier release of the contract. Only apps that trust one get the
+                release.
+            min_release: Devices that take this release refuse any below this number from then on, even in a rollback.
+            bundled: The release ships inside an app, so later releases always get a patch from it.
+            quiet: Do not print the release's summary.
+
+        Returns:
+            The release's number, with the server's record of it as `info`.
+
+        Raises:
+            InputError: A key is not valid, a file has changed since the family was made, or the family needs
+                `new_contract` or `new_key`.
+            ConflictError: Other publishers took the next number on every attempt.
+            TrustError: The server asked for a signature on a contract that is not this family's.
         """
         from shrinkship.family import Family
         from shrinkship.keys import private_keys, public_halves
@@ -65,8 +87,10 @@ class ReleaseCalls(Calls):
         keys = private_keys(signing_key)
         draft = Draft(family.record, new_contract, new_key, tuple(map(signatures.key_id, public_halves(keys))))
         for _ in range(PUBLISH_ATTEMPTS):
-            plan = self._uploaded(model, family, draft)
-            signed = signatures.sign(_as_planned(family, plan).manifest(model, plan.release, int(min_release)), keys)
+            plan = self._upload_missing(model, family, draft)
+            signed = signatures.sign(
+                _record_to_sign(family, plan).manifest(model, plan.release, int(min_release)), keys
+            )
             body = Publication(draft, signed, bundled)
             try:
                 info = self._server.call("POST", f"{model_path(model)}/releases", ReleaseInfo, body)
@@ -79,9 +103,17 @@ class ReleaseCalls(Calls):
         raise ConflictError(f"others keep publishing {model!r} at the same time; try again")
 
     def sign_again(self, model: str, release: int, *, signing_key: Keys, trusted_keys: Keys) -> None:
-        """Add signatures to a release, for apps that trust other keys.
+        """Add signatures to a release, for apps that trust other keys. This needs the publisher role.
 
-        One of `trusted_keys` must have signed it already. Otherwise the server could choose what gets signed.
+        Args:
+            model: The model's name.
+            release: The release's number.
+            signing_key: The private key to add, as the path of its file or as its text, or a list of them.
+            trusted_keys: Private or public keys, of which one must have signed the release already. Without that check,
+                the server could choose what gets signed.
+
+        Raises:
+            TrustError: None of `trusted_keys` signed the release.
         """
         from shrinkship.keys import private_keys
         from shrinkship_bridge.protocol import signatures
@@ -93,9 +125,20 @@ class ReleaseCalls(Calls):
     def bundle(
         self, model: str, release: int, folder: str | Path, *, trusted_keys: Keys, variants: Sequence[str] = ()
     ) -> None:
-        """Write a release to ship inside an app, and mark it as bundled.
+        """Write a release to a folder to ship inside an app, and call `mark_bundled`. This needs the publisher role.
 
-        Devices trust a bundle, so its signature is checked here. `variants` defaults to each runtime's smallest.
+        Args:
+            model: The model's name.
+            release: The release's number.
+            folder: Where to write it. An earlier bundle of the model there is replaced.
+            trusted_keys: Private or public keys, of which one must have signed the release. Devices trust a bundle, so
+                its signature is checked here.
+            variants: The names of the variants to include. The default is the smallest for each runtime that meets some
+                tier's floor.
+
+        Raises:
+            TrustError: None of `trusted_keys` signed the release, or a file does not match its hash.
+            InputError: The release has no such variant, or `folder` holds another model's bundle.
         """
         from shrinkship.client.bundle import write_bundle
 
@@ -105,20 +148,51 @@ class ReleaseCalls(Calls):
         self.mark_bundled(model, release)
 
     def mark_bundled(self, model: str, release: int) -> None:
-        """Say that a release ships inside an app. Releases published from now on get a patch from it."""
+        """Record that a release ships inside an app, so that later releases always get a patch from it.
+
+        This needs the publisher role.
+
+        Args:
+            model: The model's name.
+            release: The release's number.
+        """
         self._server.call("PUT", f"{model_path(model, release)}/bundled", ReleaseInfo)
 
     def models(self) -> list[str]:
+        """The names of the models that have a release."""
         return list(self._server.call("GET", "app", AppInfo).contracts)
 
     def releases(self, model: str) -> list[ReleaseInfo]:
+        """The record of each release of a model, as `release` returns it.
+
+        Args:
+            model: The model's name.
+        """
         return self._server.call("GET", f"{model_path(model)}/releases", list[ReleaseInfo])
 
     def release(self, model: str, release: int) -> ReleaseInfo:
+        """The record of one release: its contract's hash, its family's record, and each variant's download sizes.
+
+        Args:
+            model: The model's name.
+            release: The release's number.
+        """
         return self._server.call("GET", model_path(model, release), ReleaseInfo)
 
     def download(self, model: str, release: int) -> Family:
-        """A release's whole family, with its teacher and training state. `Family.save` keeps it past this process."""
+        """Download a release's whole family, with its teacher and training state. This needs the publisher role.
+
+        Args:
+            model: The model's name.
+            release: The release's number.
+
+        Returns:
+            A family that `compress` takes as `previous`. Its files are deleted when this process ends, so call
+            `Family.save` to keep them.
+
+        Raises:
+            TrustError: A file does not match its hash.
+        """
         from shrinkship.family import Family, layout
         from shrinkship.family_files import scratch_folder
 
@@ -127,10 +201,23 @@ class ReleaseCalls(Calls):
         return Family(record, paths)
 
     def teachers(self) -> list[TeacherInfo]:
+        """The teachers that the server keeps, each with the releases that were made from it."""
         return self._server.call("GET", "teachers", list[TeacherInfo])
 
     def download_teacher(self, teacher: TeacherInfo | str, path: str | Path) -> Path:
-        """Write the weights of a teacher, or of the one with that hash, to a safetensors file."""
+        """Write a teacher's weights to a safetensors file. This needs the publisher role.
+
+        Args:
+            teacher: An entry of `teachers()`, or its `sha256`.
+            path: The file to write.
+
+        Returns:
+            The file's path.
+
+        Raises:
+            NotFoundError: The server has no such teacher.
+            TrustError: The file does not match its hash.
+        """
         sha256 = teacher if isinstance(teacher, str) else teacher.sha256
         for each in self.teachers():
             if each.sha256 == sha256:
@@ -138,7 +225,7 @@ class ReleaseCalls(Calls):
         raise NotFoundError(f"there is no teacher {sha256}")
 
     def app_key(self) -> str:
-        """What this server's devices put in their reports. It is public, and differs between servers."""
+        """The key that this server's devices send with their reports. It is public, and differs between servers."""
         return self._server.call("GET", "app", AppInfo).app_key
 
     def device_config(
@@ -149,10 +236,20 @@ class ReleaseCalls(Calls):
         server: str | None = None,
         release: int | Mapping[str, int] | None = None,
     ) -> DeviceConfig:
-        """What goes in `device.json`. It pins each model's live contract, or its newest if none is rolled out.
+        """The content of an app's `device.json`: the server, its app key, the trusted keys and the pinned contracts.
 
-        `release` picks a release's contract instead; for several models, give a number by name. Only the public halves
-        of `trusted_keys` go in. `server` is the URL for devices, if it is not this client's.
+        Args:
+            models: The name of the model that the app uses, or a list of names.
+            trusted_keys: The keys whose signatures the app accepts, private or public. Only the public halves go in.
+            server: The URL that devices use, if it is not this client's.
+            release: Pin this release's contract. For several models, give a number by name. The default is the contract
+                that is on offer, or the newest if nothing is.
+
+        Returns:
+            A config that `Bridge` takes. `msgspec.json.encode` turns it into the file's bytes.
+
+        Raises:
+            InputError: None of `trusted_keys` signed a release that the app would get.
         """
         from shrinkship.keys import public_keys
         from shrinkship_bridge.protocol.signatures import key_id
@@ -168,28 +265,40 @@ class ReleaseCalls(Calls):
         return DeviceConfig(url, self.app_key(), keys, {model: pin.contract for model, pin in pins.items()})
 
     def pins(self, models: str | Sequence[str], *, release: int | Mapping[str, int] | None = None) -> dict[str, Pin]:
-        """The contracts that `device_config` pins, with the releases that an app would get."""
+        """The contracts that `device_config` would pin.
+
+        Args:
+            models: A model's name, or a list of names.
+            release: As in `device_config`.
+
+        Returns:
+            By model: the `contract` hash, the `releases` that an app would get, and the ids of their `signers`.
+        """
         names = list(dict.fromkeys([models] if isinstance(models, str) else models))
         if release is not None and not isinstance(release, Mapping):
             if len(names) != 1:
                 raise InputError('say whose release it is, as release={"model": 2} (--release model=2)')
             release = {names[0]: release}
         numbers = {model: release_number(number) for model, number in (release or {}).items()}
-        if stray := [model for model in numbers if model not in names]:
-            raise InputError(f"a release is given for {stray[0]!r}, which is not among the models")
+        if unknown := [model for model in numbers if model not in names]:
+            raise InputError(f"a release is given for {unknown[0]!r}, which is not among the models")
         return {
             model: self._server.call("GET", f"{model_path(model)}/pin", Pin, query=PinQuery(numbers.get(model)))
             for model in names
         }
 
-    def _uploaded(self, model: str, family: Family, draft: Draft) -> Plan:
-        """Labels go first, as the server must read them to accept the draft."""
-        ask = partial(self._server.call, "POST", f"{model_path(model)}/drafts", Plan, draft)
-        plan = ask()
+    def _upload_missing(self, model: str, family: Family, draft: Draft) -> Plan:
+        """Upload the files that the server lacks, and return its plan for the release.
+
+        Labels and vocabularies go first. The server reads them to accept or refuse the draft, so a refused family costs
+        no upload of its weights.
+        """
+        post_draft = partial(self._server.call, "POST", f"{model_path(model)}/drafts", Plan, draft)
+        plan = post_draft()
         if lists := set(plan.missing).intersection(meaning.list_files(family.record).values()):
             for file in lists:
                 self._server.upload(file, family.paths[file.sha256])
-            plan = ask()
+            plan = post_draft()
         for file in plan.missing:
             self._server.upload(file, family.paths[file.sha256])
         return plan
@@ -205,8 +314,12 @@ class ReleaseCalls(Calls):
         return signed, manifest
 
 
-def _as_planned(family: Family, plan: Plan) -> FamilyRecord:
-    """The record with the meaning that the server asks for. It must not be able to choose what else is signed."""
+def _record_to_sign(family: Family, plan: Plan) -> FamilyRecord:
+    """The family's record, with the contract's `meaning` that the server's plan asks for.
+
+    Only that field is taken from the server, and it is checked against the family's own files. Otherwise a server that
+    was taken over could choose what gets signed.
+    """
     own = family.record
     if plan.meaning is None or plan.meaning == own.contract.meaning:
         return own

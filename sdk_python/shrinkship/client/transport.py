@@ -1,4 +1,4 @@
-"""Requests to a server, with its refusals raised as the errors that they were."""
+"""HTTP requests to the admin API. An error status is raised as the exception class that the server raised."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,10 @@ _ERRORS = {status: error for error, status in STATUSES.items()} | {400: InputErr
 
 
 def clean_url(text: str) -> str:
-    """A URL that is fit for messages and for `device.json`. One that is refused may be a token, so it is not quoted."""
+    """The server's base URL, without any user name or password, so that messages and `device.json` can hold it.
+
+    Raises InputError if it is not valid. The error does not quote the text, which may be a misplaced token.
+    """
     refuse_secrets(url=text)
     url = text.strip() if isinstance(text, str) else ""
     url = re.sub(r"(?<!/)/dashboard(/.*)?$", "", url).rstrip("/")  # people copy it from their browser
@@ -58,7 +61,7 @@ class Transport:
         refuse_secrets([self._token], **arguments)
 
     def call(self, method: str, path: str, kind: type[T], body: object = None, *, query: object = None) -> T:
-        """`body` and `query` are structs."""
+        """Send `body` as JSON and `query` as the query string, both msgspec structs. Decode the answer as `kind`."""
         if query is not None:
             fields = msgspec.to_builtins(query).items()
             path += "?" + urlencode({name: value for name, value in fields if value is not None}, doseq=True)
@@ -94,13 +97,13 @@ class Transport:
             response = self._http.request(method, url, body, headers=headers, redirect=False, preload_content=False)
             with response:
                 if response.status >= 300:
-                    raise self._refusal(response)
+                    raise self._error_for(response)
                 yield response
         except urllib3.exceptions.HTTPError as error:
             cause = error.reason if isinstance(error, urllib3.exceptions.MaxRetryError) else error
             raise ServerError(f"cannot reach {self.url}: {cause and (cause.__cause__ or cause)}") from error
 
-    def _refusal(self, response: urllib3.BaseHTTPResponse) -> Exception:
+    def _error_for(self, response: urllib3.BaseHTTPResponse) -> Exception:
         try:
             message = msgspec.json.decode(response.read(65536), type=Problem).error
         except msgspec.DecodeError:  # a proxy's own page

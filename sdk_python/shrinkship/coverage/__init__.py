@@ -1,4 +1,4 @@
-"""From the models of a device export and the server's answers to who gets what. No I/O."""
+"""The coverage report: which phone models of a device export get which variant. This module does no I/O."""
 
 import math
 from collections import Counter, defaultdict
@@ -15,14 +15,35 @@ from shrinkship_registry.admin.selection import Hardware, Outcome, Placements
 from shrinkship_registry.systems import BRIDGE_MIN_SDK, NO_BRIDGE
 
 Status = Literal["served", "partly", "nothing", "unknown"]
-# One way that a unit may be, as words: its RAM, its OS and its speed.
+# A unit is one configuration in which a phone model may be sold: its RAM, its OS and its speed, as words.
 _Unit = tuple[str, str, str]
 
 
 class ModelCoverage(Struct, frozen=True):
-    """One row of the export. Where its units fare differently, cells list each value, and `units` says which is whose.
+    """One phone model of the export, and what it is offered.
 
-    The status is "partly" if only some units get a variant, and "unknown" if the export lacks what decides it.
+    A model's units may differ in RAM, Android version or speed. Where they get different offers, a cell lists each
+    value, as in "entry | flagship".
+
+    Attributes:
+        brand: The export's brand.
+        device: The export's code name for the model.
+        name: The name that it is sold under.
+        form_factor: Such as "Phone" or "Tablet".
+        chip: The chip's model, without its maker.
+        min_ram_mb: The least RAM in the export, in its own megabytes, or None if it gives none.
+        max_ram_mb: The most.
+        os: The Android versions.
+        abi: The ABI that an app runs as.
+        status: "served" if every unit gets a variant of the stable release, "partly" if some do, "nothing" if none
+            does, and "unknown" if the export lacks the model's RAM, ABIs or SDK levels.
+        tier: The tier that it lands in.
+        release: The number of that tier's stable release.
+        variant: Its first choice of that release's variants.
+        stepped_down: The lower tier whose floor that variant meets, if none fits that meets its own tier's.
+        candidate: The tier's candidate release and the first choice in it, as in "3: small".
+        units: Which units get what, if they differ.
+        why: Why it gets no variant.
     """
 
     brand: str
@@ -44,8 +65,8 @@ class ModelCoverage(Struct, frozen=True):
     why: str = ""
 
 
-class Group(Struct, frozen=True):
-    """The models that fare alike."""
+class CoverageGroup(Struct, frozen=True):
+    """The phone models that get the same offer. `models` counts them, and the rest is as in `ModelCoverage`."""
 
     models: int
     status: Status
@@ -58,21 +79,30 @@ class Group(Struct, frozen=True):
 
 
 class Coverage(Struct, frozen=True):
-    """`left_out` counts the rows that the filters removed. `notes` say what was assumed, and what to do."""
+    """Which phone models get which variant, as `Client.coverage_report` returns it. It counts models, not people.
+
+    Attributes:
+        contract: The hash of the contract whose rollout was used, if there is one.
+        left_out: How many models `form_factors` and `min_sdk` removed.
+        statuses: How many models have each status, most first.
+        groups: The models that get the same offer, largest group first.
+        notes: What was assumed, and what to do about the models that get nothing.
+        models: A row for each model, in the export's order.
+    """
 
     contract: str | None
     left_out: int
     statuses: dict[Status, int]
-    groups: tuple[Group, ...]
+    groups: tuple[CoverageGroup, ...]
     notes: tuple[str, ...]
     models: tuple[ModelCoverage, ...]
 
     def rows(self) -> tuple[list[str], list[tuple[object, ...]]]:
-        """The columns, and a row for each model."""
+        """The names of the columns, and a tuple of cells for each phone model."""
         return list(ModelCoverage.__struct_fields__), list(map(structs.astuple, self.models))
 
 
-def keep(models: Sequence[PhoneModel], form_factors: Sequence[str], min_sdk: int) -> list[PhoneModel]:
+def filter_models(models: Sequence[PhoneModel], form_factors: Sequence[str], min_sdk: int) -> list[PhoneModel]:
     """The models that can install the app, each with only the SDK levels on which it can."""
     keys = {each: word_key(each) for each in {model.form_factor for model in models}}
     wanted = set(map(word_key, form_factors))
@@ -92,30 +122,39 @@ def keep(models: Sequence[PhoneModel], form_factors: Sequence[str], min_sdk: int
     return kept
 
 
-def cover(models: Sequence[PhoneModel], left_out: int, ask: Callable[[tuple[Hardware, ...]], Placements]) -> Coverage:
-    """`ask` is called once, with the distinct hardware."""
+def build_coverage(
+    models: Sequence[PhoneModel], left_out: int, place: Callable[[tuple[Hardware, ...]], Placements]
+) -> Coverage:
+    """The report on `models`. `place` asks the server, and is called once, with the distinct hardware."""
     hardware = {specs: specs.hardware() for specs in dict.fromkeys(model.specs for model in models)}
     distinct = tuple(dict.fromkeys(each for kinds in hardware.values() for each in kinds))
-    answer = ask(distinct)
+    answer = place(distinct)
     placed = dict(zip(distinct, answer.placed, strict=True))
-    # Far fewer models differ in what they are offered than in their specs.
-    fates: dict[object, tuple[str, ...]] = {}
+    # Many specs get the same offers, so the cells are worked out once for each distinct set of offers.
+    cells_by_outcome: dict[object, tuple[str, ...]] = {}
     cells = {}
     for specs, kinds in hardware.items():
         key = tuple((each.ram_mb, each.os, placed[each]) for each in kinds)
-        if key not in fates:
-            fates[key] = _fate(key, answer)
-        ram, systems = specs.ram_mb or (None,), _either(each.os for each in kinds)
-        cells[specs] = (specs.chip, ram[0], ram[-1], systems, specs.abi, *(fates[key] or _unasked(specs)))
+        if key not in cells_by_outcome:
+            cells_by_outcome[key] = _outcome_cells(key, answer)
+        ram, systems = specs.ram_mb or (None,), _join_distinct(each.os for each in kinds)
+        cells[specs] = (
+            specs.chip,
+            ram[0],
+            ram[-1],
+            systems,
+            specs.abi,
+            *(cells_by_outcome[key] or _cells_without_hardware(specs)),
+        )
     rows = tuple(ModelCoverage(*model[:4], *cells[model.specs]) for model in models)  # type: ignore[arg-type]
-    alike = Counter((r.status, r.tier, r.release, r.variant, r.stepped_down, r.candidate, r.why) for r in rows)
-    groups = tuple(Group(count, *fate) for fate, count in alike.most_common())
+    counts = Counter((r.status, r.tier, r.release, r.variant, r.stepped_down, r.candidate, r.why) for r in rows)
+    groups = tuple(CoverageGroup(count, *outcome) for outcome, count in counts.most_common())
     statuses = dict(Counter(row.status for row in rows).most_common())
     return Coverage(answer.contract, left_out, statuses, groups, (*_advice(rows), *answer.caveats), rows)
 
 
-def _fate(kinds: Sequence[tuple[int, str, tuple[int, ...]]], answer: Placements) -> tuple[str, ...]:
-    """The cells of a `ModelCoverage` from its status on, or none for a model that could not be asked about."""
+def _outcome_cells(kinds: Sequence[tuple[int, str, tuple[int, ...]]], answer: Placements) -> tuple[str, ...]:
+    """The cells of a `ModelCoverage` from its status on. Empty if the model has no hardware to ask the server about."""
     units: dict[Outcome, list[_Unit]] = defaultdict(list)
     for ram_mb, system, indexes in kinds:
         for (slowest, fastest), index in zip(answer.speeds, indexes, strict=True):
@@ -125,17 +164,17 @@ def _fate(kinds: Sequence[tuple[int, str, tuple[int, ...]]], answer: Placements)
     served = [each.variant is not None for each in units]
     return (
         "served" if all(served) else "partly" if any(served) else "nothing",
-        _either(each.tier or "(none)" for each in units),
-        _either(str(each.release or "") for each in units),
-        _either(each.variant or "(none)" for each in units),
-        _either(each.stepped_down or "" for each in units),
-        _either(f"{each.candidate}: {each.candidate_variant or '(none)'}" for each in units if each.candidate),
-        _which_is_whose(units) if len(units) > 1 else "",
-        _either(each.why for each in units),
+        _join_distinct(each.tier or "(none)" for each in units),
+        _join_distinct(str(each.release or "") for each in units),
+        _join_distinct(each.variant or "(none)" for each in units),
+        _join_distinct(each.stepped_down or "" for each in units),
+        _join_distinct(f"{each.candidate}: {each.candidate_variant or '(none)'}" for each in units if each.candidate),
+        _describe_units(units) if len(units) > 1 else "",
+        _join_distinct(each.why for each in units),
     )
 
 
-def _unasked(specs: Specs) -> tuple[str, ...]:
+def _cells_without_hardware(specs: Specs) -> tuple[str, ...]:
     if max(specs.sdk_levels, default=BRIDGE_MIN_SDK) < BRIDGE_MIN_SDK:
         return ("nothing", "(none)", "", "(none)", "", "", "", NO_BRIDGE)
     facts = {"RAM": specs.ram_mb, "ABI": specs.abi, "SDK level": specs.sdk_levels}
@@ -143,25 +182,33 @@ def _unasked(specs: Specs) -> tuple[str, ...]:
     return ("unknown", "", "", "", "", "", "", f"the export gives no {lacking}")
 
 
-def _which_is_whose(units: dict[Outcome, list[_Unit]]) -> str:
-    everything = _axes([unit for own in units.values() for unit in own])
+def _describe_units(units: dict[Outcome, list[_Unit]]) -> str:
+    """Which units get which outcome, as in "4096 MB: small in entry; 6144 MB/8192 MB: large in flagship".
+
+    Of RAM, OS and speed, only those that tell the units apart are named.
+    """
+    everything = _distinct_values([unit for own in units.values() for unit in own])
     parts = []
     for outcome, own in units.items():
-        # Every combination of some sizes, systems and speeds can be named by those alone.
-        boxes = [_axes(own)] if math.prod(map(len, _axes(own))) == len(own) else [_axes([unit]) for unit in own]
+        # If the units are every combination of their RAM sizes, systems and speeds, one phrase names them all.
+        groups = (
+            [_distinct_values(own)]
+            if math.prod(map(len, _distinct_values(own))) == len(own)
+            else [_distinct_values([unit]) for unit in own]
+        )
         words = (
-            ", ".join("/".join(axis) for axis, whole in zip(box, everything, strict=True) if len(axis) < len(whole))
-            for box in boxes
+            ", ".join("/".join(axis) for axis, whole in zip(group, everything, strict=True) if len(axis) < len(whole))
+            for group in groups
         )
         parts.append(f"{' or '.join(words)}: {outcome.variant or 'nothing'} in {outcome.tier or 'no tier'}")
     return "; ".join(parts)
 
 
-def _axes(units: Sequence[_Unit]) -> list[list[str]]:
+def _distinct_values(units: Sequence[_Unit]) -> list[list[str]]:
     return [list(dict.fromkeys(values)) for values in zip(*units, strict=True)]
 
 
-def _either(values: Iterable[str]) -> str:
+def _join_distinct(values: Iterable[str]) -> str:
     return " | ".join(filter(None, dict.fromkeys(values)))
 
 

@@ -28,13 +28,33 @@ RECORD = "family.json"
 
 
 class Family(FamilyFiles):
-    """The variants that were made from one teacher, as `compress` returns them."""
+    """The variants that were made from one teacher: their files, and the record of what was measured on them.
+
+    A family comes from `compress`, `Family.from_files`, `Family.load` or `Client.download`. Read it with `summary` and
+    `report`, keep it with `save`, and ship it with `Client.publish`. To update it later with small patches, give it to
+    `compress` as `previous`. Until it is saved, its files last only as long as the process.
+
+    Example:
+        family = ss.compress(teacher, train=train, val=val, tiers=tiers)
+        print(family.summary())
+        family.save("out/v1")
+        client.publish("digits", ss.Family.load("out/v1"), signing_key="signing.pem")
+
+    Attributes:
+        record: What `family.json` holds: the contract, tiers, floors, variants, teacher and notes.
+        paths: Where each of the record's files is, by its SHA-256.
+    """
 
     def summary(self) -> str:
+        """A text table of each variant's tiers, metric, sizes and latency, followed by the search's notes."""
         return summarise(self.record)
 
     def report(self, path: str | Path) -> None:
-        """Write the trade-off plot and the stage tables as one HTML file that needs no other."""
+        """Write the trade-off plot and each variant's stages of compression as one self-contained HTML file.
+
+        Args:
+            path: The file to write. Its folder is made if it is missing.
+        """
         from shrinkship.family.report import write_report
 
         refuse_secrets(path=path)
@@ -44,11 +64,21 @@ class Family(FamilyFiles):
         return self.summary()
 
     def save(self, folder: str | Path) -> None:
-        """Write the family into `folder`. One saved there before stays whole until this one is, and then goes."""
+        """Write the family into a folder, as `family.json` and its files, for `load` and `shrinkship publish`.
+
+        The folder also gets the teacher's weights and the training state, under `private/`, so do not put it in an app.
+
+        Args:
+            folder: Where to write it. A family that is there already stays whole until this one is, and is then
+                deleted. Other files are left alone.
+
+        Raises:
+            FormatError: The folder holds a family from a newer version of Shrinkship, which would be lost.
+        """
         refuse_secrets(folder=folder)
         folder, files = Path(folder).expanduser(), layout(self.record)
-        if refusal := newer_format(folder / RECORD):
-            raise FormatError(f"{folder} holds a family that would be lost: its {refusal}")
+        if newer := newer_format(folder / RECORD):
+            raise FormatError(f"{folder} holds a family that would be lost: its {newer}")
         replaced = _saved_names(folder) - files.keys()
         for name, file in files.items():
             target = folder / name
@@ -63,7 +93,15 @@ class Family(FamilyFiles):
 
     @classmethod
     def load(cls, folder: str | Path) -> "Family":
-        """Open a saved family and check its files. Nothing is unpickled or run."""
+        """Open a saved family, and check each file against its hash. Nothing is unpickled or run.
+
+        Args:
+            folder: The folder that `save` wrote, or its `family.json`.
+
+        Raises:
+            InputError: The folder holds no family.
+            FormatError: A file is missing or has changed, or the family is from a newer version of Shrinkship.
+        """
         refuse_secrets(folder=folder)
         folder = Path(folder).expanduser().resolve()
         if folder.name == RECORD and folder.is_file():
@@ -91,11 +129,26 @@ class Family(FamilyFiles):
         previous: "Family | None" = None,
         max_deviation: float | None = None,
     ) -> "Family":
-        """Measure `.pte` and `.onnx` files that take one row of `val` a call. `max_drop` counts from the best of them.
+        """Make a family of model files that were exported elsewhere, by running and measuring them.
 
-        `ranges` gives the least and greatest value of each input, by name or in the order of `val`. Integer inputs need
-        one. `previous` is the shipped family: an embedding model that still agrees with it keeps users' templates.
-        `max_deviation` is how far the files may differ in the outputs that the metric does not read.
+        This needs the `compress` extra.
+
+        Args:
+            paths: The files, such as `.pte` and `.onnx` ones. Each must take one row of `val` a call.
+            val: The labelled data that they are scored on, as in `compress`.
+            task: How they are scored. The default is `Classification()`.
+            tiers: The classes of device. A tier's `max_drop` counts from the best of the files. A file that is under
+                every floor is left out.
+            ranges: The least and greatest value of each input, by name or in the order of `val`. Integer inputs need
+                one, since a token past the end of a table can crash the app.
+            assets: Files that ship with the model, such as its labels, by name.
+            previous: The shipped family. An embedding model that still agrees with it keeps users' templates valid.
+            max_deviation: How far a file may differ from the best one in the outputs that the metric does not read.
+
+        Raises:
+            InputError: An argument is not valid, or the files disagree with each other or with `previous`.
+            ExportError: A file does not load, or does not run on `val`.
+            UnmetTierError: No file meets some tier's floor and budgets.
         """
         refuse_secrets(paths=paths)
         with needs_extra("compress"):
@@ -105,7 +158,11 @@ class Family(FamilyFiles):
 
 
 class UnmetTierError(ShrinkshipError):
-    """No candidate meets some tier. `family` serves the tiers that were met, if any were."""
+    """No variant meets some tier's quality floor and budgets. The message names the tiers, and says why.
+
+    Attributes:
+        family: A `Family` for the tiers that were met, which can be saved and published, or None if none was.
+    """
 
     def __init__(self, message: str, family: Family | None) -> None:
         super().__init__(message)
@@ -113,7 +170,7 @@ class UnmetTierError(ShrinkshipError):
 
 
 def family_of(built: Built) -> Family:
-    """Raises UnmetTierError if a tier has no variant."""
+    """The compressor's result as a `Family`. Raises UnmetTierError if a tier has no variant."""
     family = Family(built.files.record, built.files.paths) if built.files else None
     if built.unmet or family is None:
         raise UnmetTierError(built.unmet, family)
@@ -126,7 +183,7 @@ def layout(record: FamilyRecord) -> dict[str, File]:
 
 
 def _portable(name: str) -> str:
-    """Windows takes a name such as aux.int8.onnx for a device, and drops a final dot."""
+    """A file name that Windows can store: it takes a name such as aux.int8.onnx for a device, and drops a final dot."""
     return re.sub(r"(?i)(?<=/)(?=(con|prn|aux|nul|com\d|lpt\d)\.)|(?<=\.)$", "_", name)
 
 
@@ -134,7 +191,7 @@ def _plain_layout(record: FamilyRecord) -> dict[str, File]:
     files = {f"assets/{file.sha256[:12]}-{name}": file for name, file in record.assets.items()}
     for variant in record.variants:
         signed = variant.signed
-        suffix = RUNTIMES[signed.runtime].suffix if signed.runtime in RUNTIMES else ""  # a later release may add one
+        suffix = RUNTIMES[signed.runtime].suffix if signed.runtime in RUNTIMES else ""  # a newer version may know it
         files[f"variants/{signed.name}-{signed.file.sha256[:12]}{suffix}"] = signed.file
     return files | {f"private/{file.sha256[:12]}.safetensors": file for file in record.private_files}
 

@@ -25,12 +25,16 @@ class Fault:
     slowdown: float = 1
 
 
-class _Death(BaseException):
+class _SimulatedCrash(BaseException):
     """Ends the simulated process."""
 
 
-class _Clock(Clock):
-    """The bridge reads `slowdown` as a trial begins, when the state names the file on trial."""
+class _FaultClock(Clock):
+    """A clock that works out `slowdown` at each read, which is how faults are injected.
+
+    The bridge reads it as a trial begins, after its state has named the file on trial. So the callback can tell whether
+    that file is the faulty one, and slow it down or crash.
+    """
 
     def __init__(self, now: Callable[[], float], slowdown: Callable[[], float]) -> None:
         self._now, self._slowdown = now, slowdown
@@ -40,10 +44,11 @@ class _Clock(Clock):
         return self._slowdown()
 
 
-class App:
-    """It opens the model at each launch, and checks in if that is due. Between launches it holds no memory.
+class SimulatedApp:
+    """An app that opens the model at each launch, and checks in if that is due. Between launches the model is closed.
 
-    `secret` decides the device's cohorts. `exposed` says that the faulty release has run on it, or crashed it.
+    `secret` decides whether the device is in a rollout's share. `exposed` says that the faulty release has run on it,
+    or crashed it.
     """
 
     def __init__(
@@ -51,22 +56,25 @@ class App:
     ) -> None:
         self.fault: Fault | None = None
         self.exposed = False
-        self.due = 0.0
+        self.next_check_in = 0.0
         self.release: int | None = None
         self._now, self._phone = now, phone
         self._cache = Cache(folder / model, None, False, config.origin, SpaceNote(None, None))
         self._cache.edit(lambda state: replace(state, secret=secret))
-        self._model = phone.open(config, model, folder, _Clock(now, self._slowdown))
+        self._model = phone.open(config, model, folder, _FaultClock(now, self._slowdown))
         self._model.close()
 
     def launch(self) -> UpdateResult | None:
-        """The result of the check-in, if there was one. A user opens a new app again until it has started once."""
+        """Launch the app, and return the result of its check-in if it made one.
+
+        A crash ends the launch, except in a new install: its user opens it again until it has started once.
+        """
         while True:
             try:
-                return self._live()
-            except _Death:
-                self._cache.exit_note.write_bytes(b"")  # a process that dies notes no exit
-                if self.due:
+                return self._launch_once()
+            except _SimulatedCrash:
+                self._cache.exit_note.write_bytes(b"")  # a real crash would leave no record of a clean exit
+                if self.next_check_in:
                     return None
 
     def holds(self, release: int) -> bool:
@@ -74,23 +82,23 @@ class App:
         pending = self._cache.state().pending
         return release in (self.release, pending and pending.release)
 
-    def _live(self) -> UpdateResult | None:
+    def _launch_once(self) -> UpdateResult | None:
         with self._model as model:
             model.reload()
-            self._note(model.release)
-            if self._now() < self.due:
+            self._record_running(model.release)
+            if self._now() < self.next_check_in:
                 return None
             result = model.update()
-            if result.status == "pending" and self._is_going_back(result):
+            if result.status == "pending" and self._is_rollback(result):
                 model.reload()
-            self._note(model.release)
-        self.due = self._now() + result.check_after_s
+            self._record_running(model.release)
+        self.next_check_in = self._now() + result.check_after_s
         return result
 
-    def _is_going_back(self, result: UpdateResult) -> bool:
+    def _is_rollback(self, result: UpdateResult) -> bool:
         return (result.release or 0) < (self.release or 0)
 
-    def _note(self, release: int | None) -> None:
+    def _record_running(self, release: int | None) -> None:
         self.release = release
         self.exposed |= self.fault is not None and self.fault.release == release
 
@@ -100,7 +108,7 @@ class App:
             is_faulty = any(file.sha256 == state.on_trial.file for file in fault.files.values())
             self.exposed |= is_faulty
             if is_faulty and fault.crashes:
-                raise _Death
+                raise _SimulatedCrash
         else:
             is_faulty = bool(fault and state.active and state.active.release == fault.release)
         return self._phone.slowdown * (fault.slowdown if fault and is_faulty else 1)
