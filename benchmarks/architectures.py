@@ -26,7 +26,7 @@ from shrinkship.compression.graph.cost import Costs
 from shrinkship.compression.student import Student, network_of
 from shrinkship.compression.techniques.architectures import STUDENTS, derive
 from shrinkship.compression.techniques.pruning import prune_to_cost
-from shrinkship.isolated_runtime import running
+from shrinkship.isolated_runtime import load_isolated
 
 ROWS, CLASSES = 64, 10
 
@@ -127,7 +127,7 @@ def run(name: str, folder: Path) -> str:
     contract = contract_of(network, rows[:1].inputs, rows.keywords, [{} for _ in rows.inputs], task)
     path, inputs = folder / f"{name}.pte", list(as_calls(contract, rows.inputs))
     delegated = write_model(network, contract, rows.inputs, path).delegated
-    with running("executorch", path, inputs[0]) as file:
+    with load_isolated("executorch", path, inputs[0]) as file:
         got = np.concatenate([outputs[0] for outputs in file.run(inputs)])
     agreement = np.corrcoef(got.ravel(), student(*rows.inputs).numpy().ravel())[0, 1]
     return (

@@ -15,7 +15,7 @@ from benchmarks import stock, workloads
 from shrinkship.compression.data import Split
 from shrinkship.compression.quiet import quietly
 from shrinkship.compression.variants.evaluate import Evaluator
-from shrinkship.isolated_runtime import running
+from shrinkship.isolated_runtime import load_isolated
 
 OUT = Path(__file__).parent.parent / "build" / "compression"
 MAX_DROP = {"fashion": 0.01, "cifar": 0.02, "faces": 0.03, "keyboard": 0.01, "resnet18": 0.01}
@@ -58,7 +58,7 @@ def p50_us(paths: list[Path], row: torch.Tensor) -> list[float]:
     """The median of five fresh processes for each file, taken in turn."""
 
     def once(path: Path) -> float:
-        with running("executorch", path, [row.numpy()]) as model:
+        with load_isolated("executorch", path, [row.numpy()]) as model:
             return model.timing.p50_ms * 1000
 
     return [

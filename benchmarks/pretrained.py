@@ -18,7 +18,7 @@ from benchmarks.compression import OUT, float_metric
 from shrinkship.compression.data import Split
 from shrinkship.compression.quiet import quietly
 from shrinkship.compression.variants.evaluate import Evaluator
-from shrinkship.isolated_runtime import running
+from shrinkship.isolated_runtime import load_isolated
 
 TOKENS = 16
 
@@ -67,7 +67,7 @@ def resnet50(data: Path) -> str:
     theirs = torch.cat([teacher(rows) for rows in test.split(8)]).argmax(1, keepdim=True).numpy()
 
     def agreement(file: Path) -> str:
-        with running("executorch", file, [test[:1].numpy()]) as model:
+        with load_isolated("executorch", file, [test[:1].numpy()]) as model:
             scores = np.concatenate([outputs[0] for outputs in model.run([[row.numpy()] for row in test.split(1)])])
         same = np.argsort(-scores, kind="stable")[:, :5] == theirs
         return f"first for {same[:, 0].mean():.1%}, and in the top five for {same.any(1).mean():.1%}"

@@ -35,7 +35,7 @@ class Timing:
     speed: float
 
 
-class Running:
+class IsolatedModel:
     """A file that is loaded in the other process. `first_outputs` are those that a device's trial would see."""
 
     def __init__(self, process: subprocess.Popen[bytes], pipe: Connection, log: IO[bytes], *job: Any) -> None:
@@ -65,7 +65,7 @@ class Running:
 
 
 @contextlib.contextmanager
-def running(runtime: str, path: Path, inputs: list[Array]) -> Iterator[Running]:
+def load_isolated(runtime: str, path: Path, inputs: list[Array]) -> Iterator[IsolatedModel]:
     """Load the file and time it on `inputs`. Raises EngineError if the runtime refuses it, hangs or dies."""
     ours, theirs = Pipe()
     # Not multiprocessing's own child, which would import the user's script again.
@@ -77,7 +77,7 @@ def running(runtime: str, path: Path, inputs: list[Array]) -> Iterator[Running]:
     ):
         theirs.close()
         try:
-            yield Running(process, ours, log, runtime, path, inputs)
+            yield IsolatedModel(process, ours, log, runtime, path, inputs)
         finally:
             process.kill()
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from shrinkship.isolated_runtime import running
+from shrinkship.isolated_runtime import load_isolated
 
 CLASSES = 10
 
@@ -57,7 +57,7 @@ def keyboard(words=2000, width=48):
 def run_file(path, *inputs, batch=1):
     """Each output of the file, for all the rows."""
     calls = [[each.numpy() for each in call] for call in zip(*(each.split(batch) for each in inputs), strict=True)]
-    with running("executorch" if path.suffix == ".pte" else "onnxruntime", path, calls[0]) as file:
+    with load_isolated("executorch" if path.suffix == ".pte" else "onnxruntime", path, calls[0]) as file:
         return [torch.from_numpy(np.concatenate(column)) for column in zip(*file.run(calls), strict=True)]
 
 

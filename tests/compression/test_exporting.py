@@ -11,7 +11,7 @@ import shrinkship as ss
 from shrinkship import isolated_runtime
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.variants.evaluate import patch_bytes
-from shrinkship.isolated_runtime import running
+from shrinkship.isolated_runtime import load_isolated
 from shrinkship_bridge.errors import EngineError, InputError
 from tests.compression.specimens import Lambda, cnn, error, keyboard, labelled, mlp, run_file
 
@@ -138,7 +138,7 @@ def test_an_lstm_with_explicit_state_streams(tmp_path):
     model, x = Lambda(step, lstm=nn.LSTM(4, 8, batch_first=True)), torch.randn(1, 6, 4)
     state = [np.zeros((1, 8), np.float32)] * 2
     path = ss.export(model, tmp_path / "model.pte", example_inputs=(x[:, :2], *state))
-    with running("executorch", path, [x[:, :2].numpy(), *state]) as file:
+    with load_isolated("executorch", path, [x[:, :2].numpy(), *state]) as file:
         for piece in x.split(2, 1):
             [[last, *state]] = file.run([[piece.numpy(), *state]])
     assert error(torch.from_numpy(last), model.lstm(x)[0][:, -2:]) < 1e-5
@@ -198,7 +198,7 @@ def test_a_file_that_kills_the_runtime_takes_only_its_own_process(tmp_path):
 def test_a_runtime_that_hangs_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(isolated_runtime, "TRIAL_S", 1)
     os.mkfifo(tmp_path / "endless.pte")  # opening it waits for a writer
-    with pytest.raises(EngineError, match="hung"), running("executorch", tmp_path / "endless.pte", []):
+    with pytest.raises(EngineError, match="hung"), load_isolated("executorch", tmp_path / "endless.pte", []):
         pass
 
 

@@ -16,7 +16,7 @@ from shrinkship.compression.graph.network import Network, as_tuple
 from shrinkship.compression.graph.run import Forward
 from shrinkship.compression.outputs.parts import parts_of
 from shrinkship.compression.quiet import quietly
-from shrinkship.isolated_runtime import running
+from shrinkship.isolated_runtime import load_isolated
 from shrinkship_bridge.errors import EngineError
 from shrinkship_bridge.errors import InputError as InputError
 from shrinkship_bridge.protocol.contract import Contract
@@ -93,7 +93,7 @@ def check_other_shape(network: Network, contract: Contract, rows: Sequence[Tenso
     arrays = [[each.numpy() for each in inputs] for inputs in calls[: len(expected)]]
     empty = "" if all(each.size for each in arrays[0]) else _EMPTY_INPUT_ADVICE
     try:
-        with running(runtime_of(path), path, arrays[0]) as model:
+        with load_isolated(runtime_of(path), path, arrays[0]) as model:
             results = model.run(arrays)
     except EngineError as error:
         raise missing_operator(error) or ExportError(f"{error}{empty}") from error

@@ -23,7 +23,7 @@ from shrinkship.compression.outputs.agreement import MAX_OUTPUT_ELEMENTS, Agreem
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.variants.trial_bounds import TOLERANCE
 from shrinkship.compression.variants.trial_sample import make_sample
-from shrinkship.isolated_runtime import Running, running
+from shrinkship.isolated_runtime import IsolatedModel, load_isolated
 from shrinkship_bridge.errors import EngineError, InputError
 from shrinkship_bridge.protocol.basics import File
 from shrinkship_bridge.protocol.contract import Contract
@@ -111,7 +111,7 @@ class Evaluator:
             raise InputError(f"the task's metric, {self.task.name}, is {score.value}: no floor can be set in that")
         return score
 
-    def run(self, model: Running, rows: Rows) -> Outputs:
+    def run(self, model: IsolatedModel, rows: Rows) -> Outputs:
         results = model.run(list(as_calls(self.contract, rows.inputs)))
         signatures = {tuple((each.dtype.name, each.shape) for each in result) for result in results}
         if len(signatures) > 1:
@@ -122,10 +122,10 @@ class Evaluator:
         batch = (self.contract.inputs[0].min_shape or self.contract.inputs[0].shape)[0]
         return tuple(each[: len(rows)] for each in as_outputs(results, batch))
 
-    def _answers(self, model: Running, rows: Rows) -> Any:
+    def _answers(self, model: IsolatedModel, rows: Rows) -> Any:
         return concatenate(self.task.answer(for_task(self.run(model, chunk))) for chunk in rows.chunks(ROWS_AT_ONCE))
 
-    def _sample(self, model: Running) -> Sample:
+    def _sample(self, model: IsolatedModel) -> Sample:
         """Make the trial's sample, and check that the file passes it.
 
         A device calls the file fewer times before its trial, so a file that keeps state between calls is refused.
@@ -147,11 +147,11 @@ class Evaluator:
 
 
 @contextlib.contextmanager
-def run_isolated(path: Path, inputs: list[Array]) -> Iterator[Running]:
+def run_isolated(path: Path, inputs: list[Array]) -> Iterator[IsolatedModel]:
     """Run the file as a device stores it: with no suffix, and with no neighbour that it could read weights from."""
     with TemporaryDirectory() as folder:
         try:
-            with running(runtime_of(path), Path(shutil.copyfile(path, Path(folder, "model"))), inputs) as model:
+            with load_isolated(runtime_of(path), Path(shutil.copyfile(path, Path(folder, "model"))), inputs) as model:
                 yield model
         except EngineError as error:
             raise missing_operator(error) or ExportError(str(error)) from error
