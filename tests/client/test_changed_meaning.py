@@ -134,7 +134,7 @@ def test_a_downloaded_family_keeps_its_contract_elsewhere(server, model, family,
 
 @pytest.mark.parametrize("asked", ["another tokenizer", f" #labels={'0' * 64}", " #labels=none"], ids=range(3))
 def test_a_server_cannot_choose_the_contract_that_is_signed(server, model, family, monkeypatch, asked):
-    honest = server.client._uploaded
-    monkeypatch.setattr(server.client, "_uploaded", lambda *given: replace(honest(*given), meaning=asked))
+    honest = server.client._upload_missing
+    monkeypatch.setattr(server.client, "_upload_missing", lambda *given: replace(honest(*given), meaning=asked))
     with pytest.raises(TrustError, match="not this family's"):
         server.publish(model, family(OLD))

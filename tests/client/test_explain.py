@@ -183,7 +183,7 @@ def test_32_bit_phones_get_nothing_without_an_onnx_variant(server, tmp_path, exp
     report = server.client.coverage_report("pte", export)
     assert [each.device for each in report.models if each.status == "nothing"] == ["narrow", "old"]
     assert report.models[2].why == "small, large: needs executorch, which is not built for armeabi-v7a"
-    assert "only 32-bit apps (armeabi-v7a): 1. They need a variant for onnxruntime that fits" in report.notes[0]
+    assert "only 32-bit apps (armeabi-v7a): 2. They need a variant for onnxruntime that fits" in report.notes[0]
 
 
 def test_a_tier_that_asks_for_speed_is_only_possible_until_a_speed_is_given(server, tmp_path, export):

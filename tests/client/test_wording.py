@@ -33,4 +33,4 @@ def test_a_query_is_refused_in_words(server):
 def test_every_pattern_has_its_words():
     folders = ("server", "model_registry", "sdk_python", "mobile_bridge/python")
     sources = [path for each in folders for path in (Path(__file__).parents[2] / each).rglob("*.py")]
-    assert [path.name for path in sources if re.search(r"Meta\(.*pattern=", path.read_text())] == ["wire.py"]
+    assert [path.name for path in sources if re.search(r"Meta\(.*pattern=", path.read_text())] == ["basics.py"]

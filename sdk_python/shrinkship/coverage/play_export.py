@@ -59,6 +59,8 @@ class Specs(NamedTuple):
 
 
 class PhoneModel(NamedTuple):
+    """One row of the export."""
+
     brand: str
     device: str
     name: str
