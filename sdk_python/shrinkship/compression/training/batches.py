@@ -19,7 +19,7 @@ from shrinkship_bridge.errors import InputError
 
 CACHE_BYTES = 2 * 2**30  # for each source of rows
 TEACHER_SHARE = 0.2  # of the training time, while the teacher still has rows that it has not seen
-WEIGHTS_TO_MEMORISE = 2  # for each row: a student with fewer cannot overfit, and gets no augmentation
+WEIGHTS_TO_MEMORISE = 2  # for each row: a student with fewer is unlikely to overfit, and gets no augmentation
 AUGMENT_AFTER, MIXUP_AFTER = 3, 20  # passes over the images
 
 Batch = tuple[tuple[Tensor, ...], Any, Tensor | None]  # inputs, what the teacher's outputs give to learn, labels
@@ -124,7 +124,7 @@ class DistillationBatches:
             self._may_mix = False
             self._caches.append(_RowCache(self._mixups(), self._run_teacher))
             self._caches[-1].read_more()
-        # The teacher earns time for new rows as the student trains. A pause between cycles counts as one second.
+        # The teacher earns time for new rows as the student trains. A pause counts as one second at most.
         now = self.clock.now()
         self._teacher_seconds += min(now - self._last_draw, 1) * TEACHER_SHARE / (1 - TEACHER_SHARE)
         if (self._teacher_seconds > 0 or not self._timed) and not all(cache.exhausted for cache in self._caches):
