@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from shrinkship.client import Client
+from shrinkship_bridge.protocol.runtimes import ABIS, RUNTIMES
 from shrinkship_registry.admin.rollouts import Denial, RollOut
 from shrinkship_registry.registry import Registry
 from shrinkship_registry.rollouts import stop_candidate
@@ -387,6 +388,8 @@ def test_explain_says_what_it_assumed_and_what_the_device_falls_back_on(visit, s
     server.client.withdraw(model, 1)
     page.goto(f"models/{model}/explain")
     expect(page.get_by_role("main")).to_contain_text("90% of such devices get nothing")
+    expect(page.locator("select[name=runtime] option")).to_have_text(["All", *RUNTIMES])
+    expect(page.locator("select[name=abi] option")).to_have_text(list(ABIS))
 
 
 def test_rules_and_explain_show_every_column_on_a_narrow_screen(visit, server, model):

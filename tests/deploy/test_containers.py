@@ -171,7 +171,7 @@ def test_the_manifests_agree_with_each_other_the_image_and_nginx(objects, image)
         assert objects["Service", name]["spec"]["selector"] == labels
         assert objects["PodDisruptionBudget", name]["spec"]["selector"]["matchLabels"] == labels
         assert objects["HorizontalPodAutoscaler", name]["spec"]["scaleTargetRef"]["name"] == name
-    server, job = pod_of(objects, "Deployment", "server"), pod_of(objects, "SearchContext", "migrate")
+    server, job = pod_of(objects, "Deployment", "server"), pod_of(objects, "Job", "migrate")
     proxy = pod_of(objects, "Deployment", "proxy")
     for pod in (server, job, proxy):
         [container] = pod["containers"]
@@ -198,7 +198,7 @@ def test_the_load_balancer_is_one_that_keeps_clients_addresses(objects):
 
 def test_the_job_and_a_pod_run_and_the_probes_pass_even_without_the_database(objects, image, tmp_path):
     [job], [container] = (
-        pod_of(objects, *each)["containers"] for each in (("SearchContext", "migrate"), ("Deployment", "server"))
+        pod_of(objects, *each)["containers"] for each in (("Job", "migrate"), ("Deployment", "server"))
     )
     store, [port] = servers.BACKENDS[1], backends.free_ports(1)
     url, probes = f"http://{LOOPBACK}:{port}", [value for name, value in container.items() if name.endswith("Probe")]
