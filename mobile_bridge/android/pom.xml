@@ -269,7 +269,11 @@
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
         <version>3.14.1</version>
-        <configuration><proc>none</proc></configuration>
+        <configuration>
+          <proc>none</proc>
+          <showDeprecation>true</showDeprecation>
+          <failOnWarning>true</failOnWarning>
+        </configuration>
       </plugin>
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>

@@ -14,6 +14,7 @@ from shrinkship_bridge.protocol.basics import decode
 from shrinkship_bridge.protocol.manifest import Sample
 from shrinkship_bridge.protocol.offer import Offer
 from shrinkship_bridge.protocol.profile import Profile
+from shrinkship_bridge.protocol.runtimes import RUNTIMES
 from shrinkship_bridge.rules import backoff, journal, patch_chain, releases, state, transitions, variants
 from shrinkship_bridge.runtimes import sample
 
@@ -93,6 +94,7 @@ ANSWERS = {
     "probe_inputs": lambda given: [each.ravel().tolist() for each in call(sample.probe_inputs, given)],
     "repeats": lambda given: call(state.had_verdict, given),
     "routes": routes,
+    "runtimes": lambda _: {name: list(spec.abis) for name, spec in RUNTIMES.items()},
     "sample_inputs": lambda given: [each.ravel().tolist() for each in call(sample.sample_inputs, given)],
     "sample_outputs": sample_outputs,
     "segments": lambda given: Profile.from_segment(given["segment"]),

@@ -1,15 +1,15 @@
 package dev.shrinkship
 
 import android.content.Context
-import dev.shrinkship.android.DeviceFacts
 import dev.shrinkship.android.cacheOf
 import dev.shrinkship.android.disableTelemetryProvider
 import dev.shrinkship.android.platformOf
 import dev.shrinkship.android.readDeviceFacts
 import dev.shrinkship.local.Cache
 import dev.shrinkship.local.Device
+import dev.shrinkship.local.DeviceFacts
+import dev.shrinkship.local.ModelContext
 import dev.shrinkship.local.Platform
-import dev.shrinkship.local.Settings
 import dev.shrinkship.local.SpaceNote
 import dev.shrinkship.local.readProcessFacts
 import dev.shrinkship.protocol.DeviceConfig
@@ -19,7 +19,7 @@ import java.io.IOException
 import java.io.InputStream
 
 /**
- * An app's way in: one server, one cache, any number of models. Threads and processes may share a cache.
+ * The entry point for an app: one server, one cache, any number of models. Threads and processes may share a cache.
  *
  * ```
  * val model = Bridge.open(context).model("digits", maxP95Ms = 20.0)
@@ -43,6 +43,7 @@ public class Bridge internal constructor(
      * With nothing to load, the model is not [Model.isReady] until [Model.update] has brought a release.
      * Each call loads a copy of its own, so keep the result.
      *
+     * @param name the model's name in `device.json`
      * @param bundled a release that ships inside the app
      * @param maxMemoryMb the app's memory budget; left out, it is the tier's
      * @param maxP95Ms the app's latency budget; left out, it is the tier's
@@ -63,7 +64,7 @@ public class Bridge internal constructor(
         }
         val folder = File(cacheDir, name)
         val spaceNote = SpaceNote(platform.spaceNote(folder), enrolledSpace?.ifEmpty { null })
-        val settings = Settings(
+        val context = ModelContext(
             model = name,
             contract = contract,
             config = config,
@@ -75,15 +76,19 @@ public class Bridge internal constructor(
             maxMemoryMb = checkLimit("maxMemoryMb", maxMemoryMb),
             maxP95Ms = checkLimit("maxP95Ms", maxP95Ms),
         )
-        return Model(settings)
+        return Model(context)
     }
 
+    /** The ways to open a bridge. Neither uses the network. */
     public companion object {
         /**
-         * Reads [config] from the app's assets. The cache is `shrinkship` in [Context.getNoBackupFilesDir], which is
+         * Opens the bridge of an Android app. The cache is `shrinkship` in [Context.getNoBackupFilesDir], which is
          * private to the app, is left out of backups, and is not cleared when storage runs low. For a model that
          * must work before the first unlock, pass [Context.createDeviceProtectedStorageContext].
          *
+         * @param context gives the assets and the folders; only its application context is kept
+         * @param options what all the models share
+         * @param config the path within the assets of what `shrinkship device-config` wrote
          * @throws InputException if there is no such asset
          * @throws FormatException if it is not a device config
          */
@@ -106,9 +111,14 @@ public class Bridge internal constructor(
         }
 
         /**
-         * Reads a `device.json` from a file, for tests and for a JVM with no Context. The profile is then what `/proc`
-         * and the system properties say, under [BridgeOptions.profile]. Whoever can write to [cacheDir] can choose the
-         * model, so keep it private.
+         * Opens a bridge with no Context, for tests and for a desktop JVM. The profile is then what `/proc` and the
+         * system properties say, under [BridgeOptions.profile].
+         *
+         * @param config the file that `shrinkship device-config` wrote
+         * @param cacheDir where models are kept. Whoever can write to it can choose the model, so keep it private.
+         * @param options what all the models share
+         * @throws InputException if [config] cannot be read
+         * @throws FormatException if it is not a device config
          */
         @JvmStatic
         @JvmOverloads

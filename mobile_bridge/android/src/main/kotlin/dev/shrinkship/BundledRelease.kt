@@ -39,10 +39,14 @@ public class BundledRelease internal constructor(
 
     private fun lockOf(unpacked: File) = File("$unpacked.lock")
 
+    /** The places where an app can ship a release. Pass the result to [Bridge.model]. */
     public companion object {
         /**
-         * A folder of the app's assets, such as `"models/digits"`. The variant that runs is copied to the cache
-         * once.
+         * A release in the app's assets. The variant that runs is copied to the cache once.
+         *
+         * @param context any context of the app; it is not kept
+         * @param folder the path within the assets, such as `"models/digits"`
+         * @throws InputException if the assets have no such folder
          */
         @JvmStatic
         public fun inAssets(context: Context, folder: String): BundledRelease {
@@ -53,7 +57,12 @@ public class BundledRelease internal constructor(
             return BundledRelease(names) { assets.open("$path/$it") }
         }
 
-        /** A folder on disk, such as that of an asset pack. Its files are used where they lie. */
+        /**
+         * A release on disk, such as in an asset pack. Its files are used in place.
+         *
+         * @param folder what `shrinkship bundle` wrote
+         * @throws InputException if it is not a folder that can be read
+         */
         @JvmStatic
         public fun inFolder(folder: File): BundledRelease {
             val names = folder.list() ?: throw InputException("the bundled release $folder is not a folder")

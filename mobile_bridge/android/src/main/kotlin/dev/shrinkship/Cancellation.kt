@@ -1,14 +1,13 @@
 package dev.shrinkship
 
-import dev.shrinkship.update.Hooks
+// Lets the app cancel an update during a wait for a lock or a trial, without passing its callback through each layer.
 
-// The app's `cancel`, for the waits that lie far below an update: those for a lock or a trial.
+private val current = ThreadLocal<(() -> Unit)?>()
 
-private val current = ThreadLocal<Hooks?>()
-
-internal fun <T> cancellable(hooks: Hooks, action: () -> T): T {
+/** Runs [action], during which [stopIfCancelled] on this thread calls [check], which throws to cancel. */
+internal fun <T> cancellable(check: () -> Unit, action: () -> T): T {
     val outer = current.get()
-    current.set(hooks)
+    current.set(check)
     try {
         return action()
     } finally {
@@ -17,5 +16,5 @@ internal fun <T> cancellable(hooks: Hooks, action: () -> T): T {
 }
 
 internal fun stopIfCancelled() {
-    current.get()?.stopIfCancelled()
+    current.get()?.invoke()
 }

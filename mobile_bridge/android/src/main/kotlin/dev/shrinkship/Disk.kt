@@ -3,32 +3,48 @@ package dev.shrinkship
 import android.system.ErrnoException
 import android.system.Os
 import android.system.OsConstants
-import dev.shrinkship.android.AboveApi24
-import dev.shrinkship.android.isAndroid
 import dev.shrinkship.protocol.Blob
 import dev.shrinkship.protocol.CHUNK
 import dev.shrinkship.protocol.Json
 import java.io.File
-import java.io.FileOutputStream
 import java.io.IOException
 import java.io.InputStream
+import java.io.RandomAccessFile
 import java.nio.channels.AsynchronousFileChannel
+import java.util.UUID
 
-/** Replaces a file whole or not at all, even when the power goes. The caller holds its lock. */
-internal fun writeFile(file: File, content: InputStream) {
-    val temporary = file.resolveSibling("${file.nameWithoutExtension}.tmp")
+/**
+ * Makes [file] whole or not at all, even when the power goes. [write] fills the empty [draft], which then takes the
+ * file's place, unless it throws.
+ */
+internal fun atomicWrite(
+    file: File,
+    draft: File = file.resolveSibling(".${UUID.randomUUID()}.part"),
+    write: (output: RandomAccessFile, draft: File) -> Unit,
+) {
     try {
-        content.use { source ->
-            FileOutputStream(temporary).use {
-                source.copyTo(it, CHUNK)
-                it.fd.sync()
-            }
+        RandomAccessFile(draft, "rw").use { output ->
+            output.setLength(0)
+            write(output, draft)
+            output.fd.sync()
         }
-        if (!temporary.renameTo(file)) throw IOException("cannot replace $file")
+        if (!draft.renameTo(file)) throw IOException("cannot replace $file")
     } finally {
-        temporary.delete()
+        draft.delete()
     }
-    file.parent?.let { if (isAndroid) syncFolder(it) else syncFolderOnJvm(it) }
+    file.absoluteFile.parent?.let { if (isAndroid) syncFolder(it) else syncFolderOnJvm(it) }
+}
+
+/** Writes a file atomically. The caller holds its lock, so the draft has one name and kills leave no pile of them. */
+internal fun writeFile(file: File, content: InputStream) = content.use { source ->
+    atomicWrite(file, file.resolveSibling("${file.nameWithoutExtension}.tmp")) { output, _ ->
+        val chunk = ByteArray(CHUNK)
+        while (true) {
+            val count = source.read(chunk)
+            if (count < 0) break
+            output.write(chunk, 0, count)
+        }
+    }
 }
 
 /** Until its folder is synced, a power cut can undo a rename. java.io cannot open a folder. */
@@ -56,7 +72,7 @@ internal fun <T> readJson(file: File, read: (Json) -> T): T? = try {
     null
 }
 
-/** The refusal, if a newer Shrinkship wrote the file. */
+/** Why the file must be left alone, if a newer Shrinkship wrote it. */
 internal fun newerFormat(file: File): String? = try {
     orNull { Json.decode(file.readBytes(), file.name) { null } }
 } catch (error: FormatException) {
@@ -73,7 +89,7 @@ internal fun File.hasHash(sha256: String): Boolean = orNull { Blob.of(this).sha2
 
 internal fun File.children(): List<File> = listFiles()?.asList().orEmpty()
 
-/** For I/O whose failure is no worse than its absence. */
+/** Null if [action] throws an [IOException]. For I/O that the caller can do without. */
 internal inline fun <T> orNull(action: () -> T): T? = try {
     action()
 } catch (_: IOException) {

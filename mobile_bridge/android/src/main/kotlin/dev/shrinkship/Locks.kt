@@ -1,7 +1,6 @@
 package dev.shrinkship
 
 import dev.shrinkship.protocol.spelled
-import dev.shrinkship.runtimes.millisecondsSince
 import java.io.File
 import java.io.IOException
 import java.io.RandomAccessFile

@@ -1,15 +1,14 @@
 package dev.shrinkship
 
 import dev.shrinkship.local.Activation
-import dev.shrinkship.local.Holding
+import dev.shrinkship.local.Installed
 import dev.shrinkship.local.Loaded
+import dev.shrinkship.local.ModelContext
 import dev.shrinkship.local.Recorder
-import dev.shrinkship.local.Settings
-import dev.shrinkship.local.holdings
+import dev.shrinkship.local.installedSets
 import dev.shrinkship.rules.afterConsent
 import dev.shrinkship.rules.staleSpace
-import dev.shrinkship.runtimes.millisecondsSince
-import dev.shrinkship.update.DownloadProgress
+import dev.shrinkship.runtimes.checkInputs
 import dev.shrinkship.update.Hooks
 import dev.shrinkship.update.Update
 import java.io.Closeable
@@ -26,97 +25,111 @@ import kotlin.concurrent.withLock
  * Any thread may use it. Calls to [run] take turns, and wait for a [reload]. The properties never wait, so they are
  * safe on the main thread; during a reload they describe the model from before it. Keep the functions off that thread.
  */
-public class Model internal constructor(private val settings: Settings) : Closeable {
+public class Model internal constructor(private val context: ModelContext) : Closeable {
     /** What the properties show. It changes in one step. */
     private class Status(val loaded: Loaded?, val reason: String, val isClosed: Boolean = false)
 
     private val lock = ReentrantLock(true) // fair, or a thread that runs in a loop could keep a reload waiting
-    private val recorder = Recorder(settings)
+    private val recorder = Recorder(context)
 
     @Volatile
     private var status = Status(null, "")
 
     init {
-        if (!settings.options.reporting) settings.cache.dropJournal()
-        settings.cache.dropStaleBundle()
+        if (!context.options.reporting) context.cache.dropJournal()
+        context.cache.dropStaleBundle()
         reload()
     }
 
-    /** Whether a model is loaded. */
+    /** Whether a model is loaded, so that [run] can be called. If not, see [reason]. */
     public val isReady: Boolean get() = status.loaded != null
 
     /** Why the model is not ready, or why a better one was passed over at the last open or reload. */
     public val reason: String get() = status.reason
 
-    /** The number of the loaded release. */
-    public val release: Long? get() = holding?.set?.release
+    /** The number of the loaded release, or null. */
+    public val release: Long? get() = installed?.set?.release
 
-    /** The name of the loaded variant. */
-    public val variant: String? get() = holding?.variant?.name
+    /** The name of the loaded variant, or null. */
+    public val variant: String? get() = installed?.variant?.name
 
     /** The lower tier whose floor the variant meets, if it misses that of the device's own tier. */
-    public val steppedDown: String? get() = holding?.set?.steppedDown
+    public val steppedDown: String? get() = installed?.set?.steppedDown
 
     /** The release's other files, such as labels, by name. Read them at once, and again after [reload]. */
-    public val assets: Map<String, File> get() = holding?.assets.orEmpty().toMap()
+    public val assets: Map<String, File> get() = installed?.assets.orEmpty().toMap()
 
-    /** The inputs and outputs. Throws [NotReadyException] if no model is loaded. */
-    public val contract: Contract get() = loaded().holding.manifest.contract
+    /**
+     * The names, types, shapes and ranges of the inputs and outputs.
+     *
+     * @throws NotReadyException if no model is loaded
+     */
+    public val contract: Contract get() = loaded().installed.manifest.contract
 
     /** The embedding space of the outputs. Store it with each enrolled template. */
-    public val space: String? get() = holding?.variant?.space
+    public val space: String? get() = installed?.variant?.space
 
     /** The match threshold against the app's enrolled templates, for a model that has one. */
     public val threshold: Double?
-        get() = status.loaded?.run { holding.variant.thresholdFor(enrolledSpace ?: holding.variant.space) }
+        get() = status.loaded?.run { installed.variant.thresholdFor(enrolledSpace ?: installed.variant.space) }
 
     /**
      * The embedding space of the app's templates, if a withdrawal has brought a variant that cannot match them.
      * [threshold] is then null, until the app calls [acceptSpace] with [space] and has its users enrol again.
      */
-    public val staleSpace: String? get() = status.loaded?.run { staleSpace(enrolledSpace, holding.variant) }
+    public val staleSpace: String? get() = status.loaded?.run { staleSpace(enrolledSpace, installed.variant) }
 
-    private val holding get() = status.loaded?.holding
+    private val installed get() = status.loaded?.installed
 
     /**
      * The match threshold against templates enrolled in [space], or null if they cannot be matched.
-     * Throws [NotReadyException] if no model is loaded.
+     *
+     * @param space what [Model.space] was when the templates were enrolled
+     * @throws NotReadyException if no model is loaded
      */
-    public fun thresholdFor(space: String?): Double? = loaded().holding.variant.thresholdFor(space)
+    public fun thresholdFor(space: String?): Double? = loaded().installed.variant.thresholdFor(space)
 
     /**
-     * Allows a variant of this embedding space, knowing that users must enrol again once it runs.
-     * Throws [StorageException] if that cannot be saved.
+     * Allows variants of another embedding space. Once one runs, users must enrol again.
+     *
+     * @param space the [UpdateResult.space] of a result that is [UpdateStatus.NEEDS_CONSENT]
+     * @throws StorageException if the consent cannot be saved
      */
     public fun acceptSpace(space: String): Unit = lock.withLock {
         val state = try {
-            settings.cache.edit { it.afterConsent(space, this.space) }
+            context.cache.edit { it.afterConsent(space, this.space) }
         } catch (error: IOException) {
             throw unwritable(error)
         }
         val loaded = status.loaded
         if (loaded != null && space == this.space) {
-            status = Status(Loaded(loaded.holding, loaded.engine, state.space), status.reason)
+            status = Status(Loaded(loaded.installed, loaded.engine, state.space), status.reason)
         }
     }
 
     /**
-     * One tensor for each of the contract's inputs in, and one for each output back. Uses no network.
+     * Runs the model, with no network.
      *
+     * @param inputs one tensor for each of the contract's inputs, in its order
+     * @return one tensor for each output; later calls do not change them
      * @throws InputException if a shape, type or value is outside the contract
      * @throws NotReadyException if no model is loaded
      * @throws EngineException if the runtime fails
      */
     public fun run(vararg inputs: Tensor): List<Tensor> = lock.withLock {
         val loaded = loaded()
-        val checked = loaded.holding.manifest.contract.checked(inputs)
+        val checked = checkInputs(loaded.installed.manifest.contract, inputs)
         val started = System.nanoTime()
-        loaded.engine.run(checked).also { recorder.addCall(loaded.holding.set, millisecondsSince(started)) }
+        loaded.engine.run(checked).also { recorder.addCall(loaded.installed.set, millisecondsSince(started)) }
     }
 
     /**
-     * Notes whether one of the contract's outcomes, such as "accepted", came true. Another name is an
-     * [InputException].
+     * Notes whether an outcome came true. A sample of each day's values is reported.
+     *
+     * @param name one of [Contract.outcomes], such as "accepted"
+     * @param value whether it came true
+     * @throws InputException if the contract has no such outcome
+     * @throws NotReadyException if no model is loaded
      */
     @JvmOverloads
     public fun recordOutcome(name: String, value: Boolean = true): Unit = lock.withLock {
@@ -126,7 +139,7 @@ public class Model internal constructor(private val settings: Settings) : Closea
                 "the contract has no outcome '$name'; it has ${declared.joinToString().ifEmpty { "none" }}",
             )
         }
-        if (settings.options.reporting) recorder.addOutcome(loaded().holding.set, name, value)
+        if (context.options.reporting) recorder.addOutcome(loaded().installed.set, name, value)
     }
 
     /**
@@ -138,6 +151,7 @@ public class Model internal constructor(private val settings: Settings) : Closea
      * @param progress gets the bytes done and the total
      * @param cancel is asked during each wait. True ends the update, and the next one resumes its download. So does
      *   interrupting the thread.
+     * @return what happened, and when the next update is due
      * @throws NotReadyException if the model was closed
      */
     @JvmOverloads
@@ -149,14 +163,18 @@ public class Model internal constructor(private val settings: Settings) : Closea
         val before = status
         if (before.isClosed) throw notReady(before)
         recorder.save()
-        val result = Update(settings, Hooks(allow, progress, cancel), before.loaded?.holding) { ensureLoaded() }.run()
+        val result = Update(context, Hooks(allow, progress, cancel), before.loaded?.installed) { ensureLoaded() }.run()
         if (result.status == UpdateStatus.PENDING) lock.withLock {
-            if (holding?.let { settings.cache.state().mustLeave(it.set) } == true) reload()
+            if (installed?.let { context.cache.state().mustLeave(it.set) } == true) reload()
         }
         return result
     }
 
-    /** Unloads the model, then loads the best one held, trying a pending one first. Returns [isReady]. */
+    /**
+     * Unloads the model, then loads the best one held, trying a pending one first. Uses no network.
+     *
+     * @return [isReady]; if it is false, see [reason]
+     */
     public fun reload(): Boolean = lock.withLock {
         if (isOnlyCopy()) return true
         var next = Status(null, "the last reload failed")
@@ -180,27 +198,27 @@ public class Model internal constructor(private val settings: Settings) : Closea
 
     /** Whether the cache has been cleared under the loaded model, so that unloading it would leave none. */
     private fun isOnlyCopy() =
-        holding?.file?.exists() == false && holdings(settings, settings.cache.state(), HashMap()).none()
+        installed?.file?.exists() == false && installedSets(context, context.cache.state(), HashMap()).none()
 
     private fun unload() {
         status.loaded?.engine?.close()
         recorder.save()
     }
 
-    private fun ensureLoaded(): Holding? = lock.withLock {
+    private fun ensureLoaded(): Installed? = lock.withLock {
         if (!isReady && !status.isClosed) status = activated()
-        holding
+        installed
     }
 
     private fun activated(): Status {
-        val activation = Activation(settings)
+        val activation = Activation(context)
         val loaded = activation.run()
         val fallback = if (loaded == null) "no release has been downloaded; call update()" else ""
-        return Status(loaded, settings.device.explain(activation.reasons).ifEmpty { fallback })
+        return Status(loaded, context.device.explain(activation.reasons).ifEmpty { fallback })
     }
 
     private fun loaded(): Loaded = status.let { it.loaded ?: throw notReady(it) }
 
     private fun notReady(status: Status) =
-        NotReadyException("the model '${settings.model}' is not ready: ${status.reason}")
+        NotReadyException("the model '${context.model}' is not ready: ${status.reason}")
 }

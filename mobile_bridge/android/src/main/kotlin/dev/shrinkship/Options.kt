@@ -1,7 +1,7 @@
 package dev.shrinkship
 
 /**
- * What holds for all models of a [Bridge].
+ * The options that all models of a [Bridge] share.
  *
  * @property reporting With false, no report or outcome is kept or sent, and opening a model deletes waiting ones.
  * @property maxCacheMb A quota on the files of all models, checked before each download.
@@ -9,6 +9,8 @@ package dev.shrinkship
  *   configuration has its own say.
  * @property timeoutS The longest wait for a reply's headers, and how far its body may fall behind 1,000 bytes a
  *   second. Also the longest wait for another process's update.
+ * @property profile What the device reports about itself in place of what it would find.
+ * @throws InputException if [maxCacheMb] or [timeoutS] is not above zero
  */
 public class BridgeOptions @JvmOverloads constructor(
     public val reporting: Boolean = true,
@@ -26,6 +28,9 @@ public class BridgeOptions @JvmOverloads constructor(
 /**
  * What the device says about itself, in place of what it would find. Null leaves a field alone.
  *
+ * @property chip The chip's model, such as `"sm8550"`.
+ * @property ramMb The total memory in MiB.
+ * @property abi Android's name for the process's ABI, such as `"arm64-v8a"`.
  * @property os A name and major version, such as `"android-14"`.
  * @property speed A class from 0 to 31, in which two steps double the speed.
  * @property execuTorchVersion Such as `"1.6.0"`, in place of the manifest's meta-data.

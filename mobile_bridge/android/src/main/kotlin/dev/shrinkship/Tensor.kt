@@ -5,15 +5,34 @@ import java.nio.ByteOrder
 import kotlin.math.abs
 import kotlin.math.withSign
 
-/** The type of a tensor's values. It prints as a contract spells it, such as `float32`. */
+/**
+ * The type of a tensor's values. It prints as a contract spells it, such as `float32`.
+ *
+ * @property bytes The size of one value.
+ */
 public enum class DType(public val bytes: Int) {
+    /** An IEEE 754 single-precision number. */
     FLOAT32(4),
+
+    /** An IEEE 754 half-precision number. */
     FLOAT16(2),
+
+    /** A signed 64-bit integer. */
     INT64(8),
+
+    /** A signed 32-bit integer. */
     INT32(4),
+
+    /** A signed 16-bit integer. */
     INT16(2),
+
+    /** A signed byte. */
     INT8(1),
+
+    /** An unsigned byte. */
     UINT8(1),
+
+    /** A byte that is 1 for true and 0 for false. */
     BOOL(1),
     ;
 
@@ -23,7 +42,14 @@ public enum class DType(public val bytes: Int) {
     override fun toString(): String = name.lowercase()
 }
 
-/** Values in row-major order. A tensor never changes: it copies what it is made from, and hands out copies. */
+/**
+ * An input or output of a model, with its values in row-major order. [Tensor.of] makes one.
+ * It never changes: it copies what it is made from, and hands out copies. Equal tensors have the same type, shape and
+ * bytes.
+ *
+ * @property dtype The type of the values.
+ * @property shape The size of each dimension. A scalar's is empty.
+ */
 public class Tensor private constructor(
     public val dtype: DType,
     public val shape: List<Int>,
@@ -32,7 +58,12 @@ public class Tensor private constructor(
     /** The number of values. */
     public val size: Int get() = data.capacity() / dtype.bytes
 
-    /** The value at a place in row-major order. True is 1. An int64 above 2^53 is exact only in [toLongArray]. */
+    /**
+     * One value. True is 1, and an int64 above 2^53 is exact only in [toLongArray].
+     *
+     * @param index the place in row-major order
+     * @throws IndexOutOfBoundsException if it is negative, or not below [size]
+     */
     public operator fun get(index: Int): Double {
         if (index !in 0 until size) throw IndexOutOfBoundsException("$this has no value $index")
         return when (dtype) {
@@ -46,7 +77,7 @@ public class Tensor private constructor(
         }
     }
 
-    /** The values of a tensor of any type. */
+    /** A copy of the values as floats, for a tensor of any type. */
     public fun toFloatArray(): FloatArray =
         if (dtype == DType.FLOAT32) {
             FloatArray(size).also { toByteBuffer().asFloatBuffer().get(it) }
@@ -54,7 +85,11 @@ public class Tensor private constructor(
             FloatArray(size) { get(it).toFloat() }
         }
 
-    /** The values of an integer or bool tensor. */
+    /**
+     * A copy of the values of an integer or bool tensor.
+     *
+     * @throws InputException if the tensor has a float type
+     */
     public fun toLongArray(): LongArray {
         if (dtype.isFloat) throw InputException("a $dtype tensor holds no integers: use toFloatArray")
         return LongArray(size) { if (dtype == DType.INT64) data.getLong(it * 8) else get(it).toLong() }
@@ -73,28 +108,60 @@ public class Tensor private constructor(
 
     override fun toString(): String = "$dtype$shape"
 
+    /** The ways to make a tensor. */
     public companion object {
-        /** A float32 tensor, as in `Tensor.of(pixels, 1, 3, 224, 224)`. With no shape it is a scalar. */
+        /**
+         * A float32 tensor, as in `Tensor.of(pixels, 1, 3, 224, 224)`.
+         *
+         * @param values the values, in row-major order
+         * @param shape the size of each dimension; with none, the tensor is a scalar
+         * @throws InputException if the shape has a negative size, is over 2 GiB, or does not match the values
+         */
         @JvmStatic
         public fun of(values: FloatArray, vararg shape: Int): Tensor =
             filled(DType.FLOAT32, shape.toList(), values.size * 4L) { it.asFloatBuffer().put(values) }
 
-        /** An int64 tensor. */
+        /**
+         * An int64 tensor.
+         *
+         * @param values the values, in row-major order
+         * @param shape the size of each dimension; with none, the tensor is a scalar
+         * @throws InputException if the shape has a negative size, is over 2 GiB, or does not match the values
+         */
         @JvmStatic
         public fun of(values: LongArray, vararg shape: Int): Tensor =
             filled(DType.INT64, shape.toList(), values.size * 8L) { it.asLongBuffer().put(values) }
 
-        /** An int32 tensor. */
+        /**
+         * An int32 tensor.
+         *
+         * @param values the values, in row-major order
+         * @param shape the size of each dimension; with none, the tensor is a scalar
+         * @throws InputException if the shape has a negative size, is over 2 GiB, or does not match the values
+         */
         @JvmStatic
         public fun of(values: IntArray, vararg shape: Int): Tensor =
             filled(DType.INT32, shape.toList(), values.size * 4L) { it.asIntBuffer().put(values) }
 
-        /** A bool tensor. */
+        /**
+         * A bool tensor.
+         *
+         * @param values the values, in row-major order
+         * @param shape the size of each dimension; with none, the tensor is a scalar
+         * @throws InputException if the shape has a negative size, is over 2 GiB, or does not match the values
+         */
         @JvmStatic
         public fun of(values: BooleanArray, vararg shape: Int): Tensor =
             of(DType.BOOL, ByteBuffer.wrap(ByteArray(values.size) { if (values[it]) 1 else 0 }), *shape)
 
-        /** A tensor of any type, from the buffer's remaining bytes. They are little-endian, whatever its order says. */
+        /**
+         * A tensor of any type, from a buffer's remaining bytes. The buffer's position stays.
+         *
+         * @param dtype the type of the values
+         * @param bytes the values in row-major order, little-endian whatever the buffer's order says
+         * @param shape the size of each dimension; with none, the tensor is a scalar
+         * @throws InputException if the shape has a negative size, is over 2 GiB, or does not match the values
+         */
         @JvmStatic
         public fun of(dtype: DType, bytes: ByteBuffer, vararg shape: Int): Tensor =
             filled(dtype, shape.toList(), bytes.remaining().toLong()) { it.put(bytes.duplicate()) }

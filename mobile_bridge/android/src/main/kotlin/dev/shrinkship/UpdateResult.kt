@@ -1,6 +1,6 @@
 package dev.shrinkship
 
-/** What an update came to. */
+/** How a call of [Model.update] ended. */
 public enum class UpdateStatus {
     /** No model was loaded, and now one is. */
     ACTIVATED,
@@ -24,26 +24,27 @@ public enum class UpdateStatus {
     FAILED,
 }
 
-/** What [Model.update] did. */
+/** The result of [Model.update]. It prints as its status, variant, release and reason. */
 public class UpdateResult internal constructor(
+    /** How the update ended. */
     public val status: UpdateStatus,
     /** The release that is running, or for [UpdateStatus.PENDING] the one that [Model.reload] will try. */
     public val release: Long?,
-    /** Its variant. */
+    /** The variant of [release]. Both are null if the device has no model. */
     public val variant: String?,
     /** The device's tier, if the server answered. */
     public val tier: String?,
-    /** Manifests and patches. */
+    /** The bytes of manifests and patches that this update received, and of its check-in if there were any. */
     public val downloadedBytes: Long,
     /** Whether a file was made from one that the device held. */
     public val isPatched: Boolean,
-    /** Why the update went no further. */
+    /** Why the update went no further, or empty. */
     public val reason: String,
-    /** Why each variant lost. */
+    /** Why each variant was not chosen, by its name. */
     public val rejected: Map<String, String>,
-    /** A [NetworkException], [TrustException], [FormatException] or [StorageException]. */
+    /** What failed, if anything: a [NetworkException], [TrustException], [FormatException] or [StorageException]. */
     public val error: ShrinkshipException?,
-    /** The embedding space that needs consent. */
+    /** For [UpdateStatus.NEEDS_CONSENT], the embedding space to pass to [Model.acceptSpace]. */
     public val space: String?,
     /** Seconds until the next update is due: the server's interval or a back-off, with jitter. */
     public val checkAfterS: Double,

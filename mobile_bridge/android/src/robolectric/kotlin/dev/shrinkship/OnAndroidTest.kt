@@ -6,13 +6,13 @@ import android.content.pm.PackageManager
 import android.content.pm.ProviderInfo
 import android.os.Build
 import android.os.Bundle
-import dev.shrinkship.android.DeviceFacts
-import dev.shrinkship.android.EXECUTORCH_VERSION_KEY
-import dev.shrinkship.android.TELEMETRY_PROVIDER
 import dev.shrinkship.android.disableTelemetryProvider
 import dev.shrinkship.android.readDeviceFacts
 import dev.shrinkship.local.Device
-import dev.shrinkship.runtimes.Engines
+import dev.shrinkship.local.DeviceFacts
+import dev.shrinkship.protocol.ONNXRUNTIME
+import dev.shrinkship.runtimes.EXECUTORCH_VERSION_KEY
+import dev.shrinkship.runtimes.TELEMETRY_PROVIDER
 import org.junit.Test
 import org.junit.runner.RunWith
 import org.robolectric.RobolectricTestRunner
@@ -64,7 +64,7 @@ class OnAndroidTest {
 
         val facts = readDeviceFacts(app).copy(hasTelemetryProvider = true)
         val device = Device(app.cacheDir.resolve("speed"), ProfileOverrides(), { facts })
-        assertEquals(emptyList(), device.loader(Engines.ONNXRUNTIME).runtimes)
+        assertEquals(emptyList(), device.loader(ONNXRUNTIME).runtimes)
         assertContains(device.explain(mapOf("small" to "needs onnxruntime")), "tools:node=\"remove\"")
     }
 

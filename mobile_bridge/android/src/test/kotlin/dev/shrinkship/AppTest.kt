@@ -2,7 +2,7 @@ package dev.shrinkship
 
 import dev.shrinkship.local.Platform
 import dev.shrinkship.local.readProcessFacts
-import dev.shrinkship.rules.DAY_S
+import dev.shrinkship.protocol.DAY_S
 import dev.shrinkship.rules.State
 import org.json.JSONArray
 import org.junit.jupiter.api.AfterEach

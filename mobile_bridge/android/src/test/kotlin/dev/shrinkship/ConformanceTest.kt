@@ -5,16 +5,16 @@ import dev.shrinkship.protocol.Choice
 import dev.shrinkship.protocol.Json
 import dev.shrinkship.protocol.Manifest
 import dev.shrinkship.protocol.Offer
-import dev.shrinkship.protocol.OfferedPatch
+import dev.shrinkship.protocol.Patch
 import dev.shrinkship.protocol.Probe
 import dev.shrinkship.protocol.Profile
+import dev.shrinkship.protocol.RUNTIMES
 import dev.shrinkship.protocol.RuntimeInfo
 import dev.shrinkship.protocol.Sample
 import dev.shrinkship.protocol.SignedVariant
 import dev.shrinkship.protocol.Verdict
 import dev.shrinkship.protocol.bucketOf
 import dev.shrinkship.protocol.rangeOf
-import dev.shrinkship.protocol.usageReport
 import dev.shrinkship.protocol.verify
 import dev.shrinkship.rules.Journal
 import dev.shrinkship.rules.ModelSet
@@ -39,10 +39,11 @@ import dev.shrinkship.rules.cheapestChain
 import dev.shrinkship.rules.checkManifest
 import dev.shrinkship.rules.cohort
 import dev.shrinkship.rules.conditions
-import dev.shrinkship.rules.isNews
 import dev.shrinkship.rules.judgeTrial
 import dev.shrinkship.rules.nextCheckS
 import dev.shrinkship.rules.shortlist
+import dev.shrinkship.rules.shouldReport
+import dev.shrinkship.rules.usageReport
 import dev.shrinkship.rules.wantedReleases
 import dev.shrinkship.rules.withRunning
 import dev.shrinkship.rules.withoutPrevious
@@ -97,15 +98,17 @@ internal class ConformanceTest {
                 "sent" to closed.map { it.subject.variant },
             )
         },
-        "keeps" to { state.worthKeeping().map { it.release } },
-        "crash_retries" to { state.lastResorts(text("contract"), number("now")).map { it.release } },
-        "run_orders" to { state.lineup(text("contract"), given["bundled"].list(item = ::ModelSet)).map { it.release } },
+        "keeps" to { state.setsToKeep().map { it.release } },
+        "crash_retries" to { state.crashRetries(text("contract"), number("now")).map { it.release } },
+        "run_orders" to {
+            state.runOrder(text("contract"), given["bundled"].list(item = ::ModelSet)).map { it.release }
+        },
         "manifests" to {
             val manifest = verify(bytes("envelope"), given["trusted_keys"].list(item = Json::text))
             checkManifest(manifest, text("model"), text("contract"), long("release"), long("min_release"))
             mapOf("variants" to manifest.variants.map { it.name })
         },
-        "reported_trials" to { isNews(state, ModelSet(given["held"]), given["verdict"].oneOf(Verdict.entries)) },
+        "reported_trials" to { shouldReport(state, ModelSet(given["held"]), given["verdict"].oneOf(Verdict.entries)) },
         "offers" to {
             val offer = Json.decode(bytes("offer"), "the offer", ::Offer)
             wantedReleases(
@@ -117,15 +120,16 @@ internal class ConformanceTest {
             ).map { it.release }
         },
         "profiles" to { profile.toSegment() },
-        "repeats" to { state.hasHad(long("release"), given["verdict"].oneOf(Verdict.entries)) },
+        "repeats" to { state.hadVerdict(long("release"), given["verdict"].oneOf(Verdict.entries)) },
         "routes" to {
             val held = given["held"].list(item = Json::text).toSet()
             cheapestChain(
-                given["patches"].list(item = ::OfferedPatch),
+                given["patches"].list(item = ::Patch),
                 held,
                 Blob(given["target"]),
             )?.map { it.file.sha256 }
         },
+        "runtimes" to { RUNTIMES.mapValues { it.value.abis } },
         "sample_inputs" to { sampleInputs(Contract(given["contract"]), long("seed")).map { List(it.size, it::get) } },
         "sample_outputs" to {
             fun tensors(call: Any?) = (call as JSONArray).items()

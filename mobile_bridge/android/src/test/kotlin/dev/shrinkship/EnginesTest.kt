@@ -1,6 +1,9 @@
 package dev.shrinkship
 
+import dev.shrinkship.protocol.RUNTIMES
+import dev.shrinkship.runtimes.ENGINES
 import dev.shrinkship.runtimes.Engines
+import dev.shrinkship.runtimes.ExecuTorchLoader
 import org.junit.jupiter.api.io.TempDir
 import proguard.Configuration
 import proguard.ConfigurationParser
@@ -76,13 +79,20 @@ class EnginesTest {
     @Test
     fun `what the runtime refuses is a typed error, and the engine goes on`() {
         assertContains(refusal { Engines.load("onnxruntime", file("probe")) }, "onnxruntime could not load")
-        assertContains(refusal { Engines.start("tflite") }, "does not know")
         load("widen").use { assertContains(refusal { it.run(listOf(floats(1f))) }, "DOUBLE") }
         load("lookup").use { engine ->
             assertContains(refusal { engine.run(listOf(Tensor.of(longArrayOf(9), 1))) }, "could not run")
             assertContains(refusal { engine.run(emptyList()) }, "takes 1 input")
             assertEquals(listOf(1, 5), engine.run(listOf(Tensor.of(longArrayOf(1), 1)))[0].shape)
         }
+    }
+
+    @Test
+    fun `each runtime has an engine, and another name is refused`() {
+        assertEquals(RUNTIMES.keys, ENGINES.keys)
+        val expected = "there is no runtime 'abacus'; this bridge has ${RUNTIMES.keys.joinToString()}"
+        assertEquals(expected, refusal { Engines.start("abacus") })
+        assertEquals(expected, refusal { Engines.load("abacus", File("model")) })
     }
 
     @Test
@@ -93,9 +103,10 @@ class EnginesTest {
 
     @Test
     fun `the version of ExecuTorch is never guessed`() {
-        assertEquals("1.10.0", Engines.declaredVersion(" 1.10.0 "))
+        assertEquals("1.10.0", ExecuTorchLoader.declaredVersion(" 1.10.0 "))
         for (declared in listOf(null, "", "1.1", "latest")) {
-            assertContains(assertFailsWith<IllegalStateException> { Engines.declaredVersion(declared) }.message!!, "meta-data")
+            val error = assertFailsWith<IllegalStateException> { ExecuTorchLoader.declaredVersion(declared) }
+            assertContains(error.message!!, "meta-data")
         }
     }
 
@@ -103,7 +114,7 @@ class EnginesTest {
     fun `an app without the runtimes gets a reason for each, and no crash`() {
         for (command in listOf("start", "run")) {
             val lines = Outside.app(command, file("lookup.onnx"), classes = Outside.withoutRuntimes).trim().lines()
-            assertEquals(Engines.RUNTIMES, lines.map { it.substringBefore(" ") }.distinct())
+            assertEquals(ENGINES.keys.toList(), lines.map { it.substringBefore(" ") }.distinct())
             lines.forEach { assertContains(it, "the app lacks its library") }
         }
     }
@@ -118,12 +129,13 @@ class EnginesTest {
     fun `an app shrunk by the keep rules, with one runtime, still runs a model`(@TempDir folder: File) {
         val system = if ("Mac" in System.getProperty("os.name")) "osx" else "linux"
         fun jar(name: String) = Outside.classPath.first { File(it).name.startsWith(name) }
+        val android = "android/app/*,android/content/**,android/os/*,android/system/*,android/util/*,org/json/*"
         val rules = """
             -injars '${Outside.output}/classes'(**.class)
             -injars '${Outside.output}/test-classes'(**/SmallApp*.class)
             -injars '${jar("onnxruntime")}'(ai/**.class,ai/onnxruntime/native/$system-*/*)
             -libraryjars '${jar("kotlin-stdlib-2")}'(!META-INF/**)
-            -libraryjars '${jar("android-all")}'(android/app/*,android/content/**,android/os/*,android/system/*,android/util/*,org/json/*)
+            -libraryjars '${jar("android-all")}'($android)
             -libraryjars '<java.home>/jmods/java.base.jmod'(java/**,javax/**)
             -outjars '$folder'
             -include '${Outside.output}/classes/META-INF/proguard/shrinkship.pro'

@@ -1,6 +1,5 @@
 package dev.shrinkship
 
-import dev.shrinkship.local.unlessRefused
 import dev.shrinkship.protocol.Blob
 import dev.shrinkship.protocol.Denied
 import dev.shrinkship.protocol.Json
@@ -13,6 +12,7 @@ import dev.shrinkship.rules.Meter
 import dev.shrinkship.rules.ModelSet
 import dev.shrinkship.rules.State
 import dev.shrinkship.rules.afterFailure
+import dev.shrinkship.runtimes.checkInput
 import dev.shrinkship.runtimes.quantile
 import dev.shrinkship.runtimes.sampleTimes
 import java.util.Locale
@@ -74,7 +74,7 @@ internal class FormatsTest {
     @Test
     fun `an input is cast within its kind, and is held to its shape and range`() {
         val tokens = spec(""""dtype": "int32", "shape": [1, 4], "min_shape": [1, 1], "low": 0, "high": 7999""")
-        assertEquals(Tensor.of(intArrayOf(0, 7999), 1, 2), tokens.checked(Tensor.of(longArrayOf(0, 7999), 1, 2)))
+        assertEquals(Tensor.of(intArrayOf(0, 7999), 1, 2), checkInput(tokens, Tensor.of(longArrayOf(0, 7999), 1, 2)))
         val refused = mapOf(
             Tensor.of(intArrayOf(1, 8000), 1, 2) to "has the value 8000 at 1",
             Tensor.of(longArrayOf(1L shl 32), 1, 1) to "is int64",
@@ -83,12 +83,12 @@ internal class FormatsTest {
             Tensor.of(IntArray(0), 1, 0) to "has shape [1, 0]",
         )
         for ((input, problem) in refused) {
-            val message = assertFailsWith<InputException> { tokens.checked(input) }.message
+            val message = assertFailsWith<InputException> { checkInput(tokens, input) }.message
             assertEquals("input 'x' $problem; the model takes int32[1, 1..4] with values from 0 to 7999", message)
         }
         val share = spec(""""dtype": "float32", "shape": [], "high": 1""")
         for (input in listOf(Tensor.of(floatArrayOf(Float.NaN)), Tensor.of(intArrayOf(1)))) {
-            assertFailsWith<InputException> { share.checked(input) }
+            assertFailsWith<InputException> { checkInput(share, input) }
         }
     }
 

@@ -1,7 +1,6 @@
 package dev.shrinkship
 
 import dev.shrinkship.rules.Journal
-import dev.shrinkship.runtimes.millisecondsSince
 import org.json.JSONArray
 import org.json.JSONObject
 import java.util.concurrent.FutureTask

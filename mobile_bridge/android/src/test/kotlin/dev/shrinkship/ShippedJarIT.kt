@@ -21,7 +21,9 @@ class ShippedJarIT {
         val sources = Outside.repository.resolve("mobile_bridge/android/src/main/kotlin").walk().filter { it.isFile }
         val names = sources.flatMap { declaration.findAll(it.readText()) }.map { it.groupValues[1] }.toList()
         assertContains(names, "Bridge")
-        for (name in names) assertTrue(Class.forName("dev.shrinkship.$name").isAnnotationPresent(Metadata::class.java), name)
+        for (name in names) {
+            assertTrue(Class.forName("dev.shrinkship.$name").isAnnotationPresent(Metadata::class.java), name)
+        }
         assertFailsWith<ClassNotFoundException> { Class.forName("dev.shrinkship.patch.PatchDecoder") }
     }
 
@@ -33,7 +35,8 @@ class ShippedJarIT {
         publishing(folder) { publisher ->
             fun assertRuns(model: Model, release: Long) {
                 assertEquals(release, model.release, model.reason)
-                val expected = publisher("python_output", mapOf("release" to release, "variant" to model.variant)) as JSONArray
+                val which = mapOf("release" to release, "variant" to model.variant)
+                val expected = publisher("python_output", which) as JSONArray
                 val (got) = model.run(input)
                 repeat(expected.length()) { assertEquals(expected.getDouble(it), got[it], 1e-4) }
             }

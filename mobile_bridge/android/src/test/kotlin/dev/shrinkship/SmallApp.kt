@@ -1,6 +1,8 @@
 package dev.shrinkship
 
 import dev.shrinkship.patch.applyPatch
+import dev.shrinkship.runtimes.AppManifest
+import dev.shrinkship.runtimes.ENGINES
 import dev.shrinkship.runtimes.Engines
 import dev.shrinkship.runtimes.measureSpeed
 import java.io.File
@@ -13,8 +15,8 @@ internal object SmallApp {
             "patch" -> patch(File(arguments[1]))
             "speed" -> println(measureSpeed())
             // Twice, since a class that once failed to start fails in another way after that.
-            "start" -> repeat(2) { for (runtime in Engines.RUNTIMES) report { Engines.start(runtime, "1.6.0").version } }
-            "run" -> Engines.RUNTIMES.forEach { runtime -> report { run(runtime, File(arguments[1])) } }
+            "start" -> repeat(2) { ENGINES.keys.forEach { report { Engines.start(it, AppManifest("1.6.0")).version } } }
+            "run" -> ENGINES.keys.forEach { runtime -> report { run(runtime, File(arguments[1])) } }
         }
     }
 

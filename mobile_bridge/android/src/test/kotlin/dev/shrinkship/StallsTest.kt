@@ -1,7 +1,6 @@
 package dev.shrinkship
 
 import dev.shrinkship.protocol.MB
-import dev.shrinkship.update.DeferredException
 import dev.shrinkship.update.Hooks
 import dev.shrinkship.update.Transport
 import org.junit.jupiter.api.DynamicTest.dynamicTest

@@ -1,6 +1,6 @@
 package dev.shrinkship
 
-import dev.shrinkship.rules.DAY_S
+import dev.shrinkship.protocol.DAY_S
 import dev.shrinkship.update.FILE_REDIRECTS
 import dev.shrinkship.update.Transport
 import org.junit.jupiter.api.AfterEach

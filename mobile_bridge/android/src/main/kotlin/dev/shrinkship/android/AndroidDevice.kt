@@ -5,29 +5,10 @@ import android.content.Context
 import android.content.pm.PackageManager
 import android.os.Build
 import android.os.Process
-import java.io.File
-import java.io.IOException
-
-/** The meta-data in which an app's manifest gives the version of its ExecuTorch. */
-internal const val EXECUTORCH_VERSION_KEY = "dev.shrinkship.executorch_version"
-
-/** False on a desktop JVM, where Android's native calls are missing. */
-internal val isAndroid: Boolean = System.getProperty("java.vm.name") == "Dalvik"
-
-/** Exempts a function from the build's API check. Its callers make sure that what it uses is there. */
-@Retention(AnnotationRetention.BINARY)
-internal annotation class AboveApi24
-
-/** What the system says about the device, before a profile coarsens it. */
-internal data class DeviceFacts(
-    val chip: String,
-    val ramMb: Int,
-    val os: String,
-    val abi: String,
-    val execuTorchVersion: String? = null,
-    /** See [disableTelemetryProvider]. */
-    val hasTelemetryProvider: Boolean = false,
-)
+import dev.shrinkship.AboveApi24
+import dev.shrinkship.local.DeviceFacts
+import dev.shrinkship.readProcFile
+import dev.shrinkship.runtimes.EXECUTORCH_VERSION_KEY
 
 internal fun readDeviceFacts(context: Context): DeviceFacts {
     val memory = ActivityManager.MemoryInfo()
@@ -72,11 +53,3 @@ internal fun abiOf(architecture: String?, abis: List<String>): String {
     val arm = architecture.orEmpty().let { it.startsWith("arm") || it.startsWith("aarch") }
     return abis.find { it.startsWith("arm") == arm } ?: abis.firstOrNull() ?: "unknown"
 }
-
-/** Empty where the system does not let an app read it. */
-internal fun readProcFile(path: String): String =
-    try {
-        File(path).reader().use { it.readText() }
-    } catch (_: IOException) {
-        ""
-    }

@@ -7,6 +7,7 @@ import android.content.Context
 import android.os.Build
 import android.os.PowerManager
 import android.os.Process
+import dev.shrinkship.AboveApi24
 import dev.shrinkship.local.Platform
 import dev.shrinkship.locked
 import dev.shrinkship.orNull
@@ -19,7 +20,7 @@ private const val SIGTERM = 15
 /** Folders are those of [context], which for Direct Boot is not the application's. It is not kept. */
 internal fun platformOf(context: Context): Platform {
     val app = context.applicationContext
-    // Among the files that a backup takes to a new phone, as it may take the templates.
+    // A backup may take the app's templates to a new phone, so their space is noted where it is backed up too.
     val spaces = File(context.filesDir, "shrinkship-spaces")
     return Platform(
         pid = Process.myPid().toLong(),
@@ -47,7 +48,7 @@ internal fun cacheOf(context: Context): File {
     return cache
 }
 
-/** Only a process in the background is ever frozen. */
+/** Why timings are now worse than usual, if they are. The background includes a process that may be frozen. */
 private fun slowedBy(app: Context): String? {
     val process = RunningAppProcessInfo().also(ActivityManager::getMyMemoryState)
     val power = app.getSystemService(PowerManager::class.java)

@@ -8,9 +8,10 @@ import dev.shrinkship.locked
 import dev.shrinkship.makeFolder
 import dev.shrinkship.newerFormat
 import dev.shrinkship.orNull
-import dev.shrinkship.patch.hexDigits
 import dev.shrinkship.protocol.Blob
+import dev.shrinkship.protocol.MAX_MANIFEST_BYTES
 import dev.shrinkship.protocol.MB
+import dev.shrinkship.protocol.hexDigits
 import dev.shrinkship.protocol.manifestIn
 import dev.shrinkship.protocol.megabytes
 import dev.shrinkship.protocol.spelled
@@ -19,7 +20,7 @@ import dev.shrinkship.rules.Journal
 import dev.shrinkship.rules.ModelSet
 import dev.shrinkship.rules.State
 import dev.shrinkship.rules.afterOpen
-import dev.shrinkship.update.MAX_MANIFEST_BYTES
+import dev.shrinkship.unlessRefused
 import dev.shrinkship.writeFile
 import dev.shrinkship.writeJson
 import java.io.File
@@ -102,7 +103,7 @@ internal class Cache(
     fun find(sha256: String): File? =
         File(files, sha256).takeIf { it.hasHash(sha256) } ?: bundle?.find(sha256, unpacked)
 
-    /** Also makes the names of the files that came before it durable. The caller holds [updating]. */
+    /** The caller holds [updating]. */
     fun put(file: Blob, content: InputStream) = writeFile(File(files, file.sha256), content)
 
     /** Empty if it is missing or damaged, which no reader takes for a manifest. */
@@ -158,10 +159,4 @@ internal class Cache(
     }
 
     private fun <T> unlessNewer(action: () -> T): T = refusal()?.let { throw IOException(it) } ?: action()
-}
-
-internal inline fun <T> unlessRefused(action: () -> T): T? = try {
-    action()
-} catch (_: ShrinkshipException) {
-    null
 }

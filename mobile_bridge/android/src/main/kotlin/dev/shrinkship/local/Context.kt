@@ -1,15 +1,18 @@
 package dev.shrinkship.local
 
 import dev.shrinkship.BridgeOptions
+import dev.shrinkship.protocol.DAY_S
 import dev.shrinkship.protocol.DeviceConfig
 import dev.shrinkship.protocol.Profile
 import dev.shrinkship.protocol.SignedVariant
-import dev.shrinkship.rules.DAY_S
 import dev.shrinkship.rules.State
 import kotlin.math.floor
 
-/** All that an app has said about one model. [now] gives the seconds since 1970, which may be wrong. */
-internal class Settings(
+/**
+ * What the bridge's parts share for one model: the app's options, the cache, the device and the clock.
+ * [now] gives the seconds since 1970, which may be wrong.
+ */
+internal class ModelContext(
     val model: String,
     val contract: String,
     val config: DeviceConfig,

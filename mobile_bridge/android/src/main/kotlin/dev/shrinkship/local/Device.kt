@@ -2,9 +2,6 @@ package dev.shrinkship.local
 
 import dev.shrinkship.EngineException
 import dev.shrinkship.ProfileOverrides
-import dev.shrinkship.android.DeviceFacts
-import dev.shrinkship.android.REMOVE_PROVIDER
-import dev.shrinkship.android.readProcFile
 import dev.shrinkship.newerFormat
 import dev.shrinkship.orNull
 import dev.shrinkship.protocol.FORMAT
@@ -12,12 +9,26 @@ import dev.shrinkship.protocol.Profile
 import dev.shrinkship.protocol.RuntimeInfo
 import dev.shrinkship.protocol.majorMinor
 import dev.shrinkship.readJson
+import dev.shrinkship.readProcFile
+import dev.shrinkship.runtimes.AppManifest
+import dev.shrinkship.runtimes.ENGINES
 import dev.shrinkship.runtimes.Engines
 import dev.shrinkship.runtimes.measureSpeed
 import dev.shrinkship.writeJson
 import java.io.File
 import java.util.concurrent.ConcurrentHashMap
 import kotlin.math.roundToInt
+
+/** What the system says about the device, before a profile coarsens it. */
+internal data class DeviceFacts(
+    val chip: String,
+    val ramMb: Int,
+    val os: String,
+    val abi: String,
+    val execuTorchVersion: String? = null,
+    /** Whether the app's manifest starts ONNX Runtime's telemetry. */
+    val hasTelemetryProvider: Boolean = false,
+)
 
 /** This device as a profile. Each part is found only when it is needed. */
 internal class Device(private val probeFile: File, private val given: ProfileOverrides, readFacts: () -> DeviceFacts) {
@@ -31,7 +42,7 @@ internal class Device(private val probeFile: File, private val given: ProfileOve
         return (listOf(why) + startErrors.filterKeys { it in why }.values).joinToString("; ")
     }
 
-    /** Just enough of the profile for [cannotLoad]. It starts no other runtime. */
+    /** Just enough of the profile for `cannotLoad`. It starts no other runtime. */
     fun loader(runtime: String) = Profile(abi = given.abi ?: facts.abi, runtimes = listOfNotNull(start(runtime)))
 
     fun profile() = Profile(
@@ -39,14 +50,14 @@ internal class Device(private val probeFile: File, private val given: ProfileOve
         ramMb = given.ramMb ?: facts.ramMb,
         os = given.os ?: facts.os,
         abi = given.abi ?: facts.abi,
-        runtimes = Engines.RUNTIMES.mapNotNull(::start),
+        runtimes = ENGINES.keys.mapNotNull(::start),
         speed = given.speed ?: speed(),
     )
 
     private fun start(runtime: String): RuntimeInfo? = try {
         started.getOrPut(runtime) {
-            if (runtime == Engines.ONNXRUNTIME && facts.hasTelemetryProvider) throw EngineException(REMOVE_PROVIDER)
-            val found = Engines.start(runtime, given.execuTorchVersion ?: facts.execuTorchVersion)
+            val app = AppManifest(given.execuTorchVersion ?: facts.execuTorchVersion, facts.hasTelemetryProvider)
+            val found = Engines.start(runtime, app)
             RuntimeInfo(runtime, majorMinor(found.version), found.backends)
         }
     } catch (error: EngineException) {
@@ -54,7 +65,7 @@ internal class Device(private val probeFile: File, private val given: ProfileOve
         null
     }
 
-    /** The best yet on this chip and OS version. A busy moment or a slow core can only lower a probe. */
+    /** The highest speed class measured so far on this chip and OS version, since a busy moment only lowers it. */
     private fun speed(): Int {
         val speed = measureSpeed().roundToInt()
         val best = readJson(probeFile) { best ->

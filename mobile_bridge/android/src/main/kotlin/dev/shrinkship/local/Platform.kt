@@ -1,6 +1,6 @@
 package dev.shrinkship.local
 
-import dev.shrinkship.android.isAndroid
+import dev.shrinkship.isAndroid
 import dev.shrinkship.protocol.Blob
 import dev.shrinkship.rules.OnTrial
 import java.io.File

@@ -1,13 +1,13 @@
 package dev.shrinkship.local
 
+import dev.shrinkship.millisecondsSince
 import dev.shrinkship.orNull
 import dev.shrinkship.protocol.SAMPLES
-import dev.shrinkship.protocol.Subject
 import dev.shrinkship.rules.Meter
 import dev.shrinkship.rules.ModelSet
 import dev.shrinkship.rules.Usage
 import dev.shrinkship.rules.afterUse
-import dev.shrinkship.runtimes.millisecondsSince
+import dev.shrinkship.rules.subjectOf
 import java.util.concurrent.Future
 import java.util.concurrent.ScheduledThreadPoolExecutor
 import java.util.concurrent.TimeUnit
@@ -15,7 +15,7 @@ import java.util.concurrent.TimeUnit
 // Android freezes an app ten seconds after it leaves the screen, so a short visit has to be saved before that.
 private const val FIRST_SAVE_S = 5L
 private const val LATER_SAVE_S = 60L
-private const val ASK_SYSTEM_MS = 1000
+private const val SLOWDOWN_CHECK_MS = 1000
 
 /** Its one thread lives only while a save is due. */
 private val timer = ScheduledThreadPoolExecutor(0).apply {
@@ -28,7 +28,7 @@ private val timer = ScheduledThreadPoolExecutor(0).apply {
  * Samples a model's calls and outcomes, and saves them. Android ends a process without notice, so that happens on a
  * timer too: soon after the day's first call, and then each minute while calls go on. A call never waits for the disk.
  */
-internal class Recorder(private val settings: Settings) {
+internal class Recorder(private val context: ModelContext) {
     private val saving = Any()
     private var meter: Meter? = null
     private var due: Future<*>? = null
@@ -44,19 +44,19 @@ internal class Recorder(private val settings: Settings) {
     @Synchronized
     fun addCall(held: ModelSet, ms: Double) {
         meterFor(held).addCall(ms)
-        if (askedAt?.let { millisecondsSince(it) < ASK_SYSTEM_MS } == true) return
+        if (askedAt?.let { millisecondsSince(it) < SLOWDOWN_CHECK_MS } == true) return
         askedAt = System.nanoTime()
-        wasSlowed = wasSlowed || settings.platform.slowedBy() != null
+        wasSlowed = wasSlowed || context.platform.slowedBy() != null
     }
 
     @Synchronized
     fun addOutcome(held: ModelSet, name: String, value: Boolean) = meterFor(held).addOutcome(name, value)
 
-    /** Comes before another set is loaded. The state learns of slow calls, whether or not the app reports. */
+    /** Must be called before another set is loaded. The state learns of slow calls, whether or not the app reports. */
     fun save(): Unit = synchronized(saving) {
         val (usage, slowed) = take() ?: return
-        val cache = settings.cache
-        val budget = settings.latencyBudget(cache.state())
+        val cache = context.cache
+        val budget = context.latencyBudget(cache.state())
         orNull {
             if (budget != null && !slowed) {
                 val calls = usage.timesMs.count
@@ -64,7 +64,7 @@ internal class Recorder(private val settings: Settings) {
                 cache.edit { it.afterUse(usage.subject.release, usage.subject.variant, usage.day, calls, slow) }
             }
             if (isReported) {
-                cache.editing { cache.save(cache.journal().withUsage(usage, settings.today())) }
+                cache.editing { cache.save(cache.journal().withUsage(usage, context.today())) }
             }
         }
     }
@@ -75,12 +75,12 @@ internal class Recorder(private val settings: Settings) {
         return meter?.let { it.usage() to wasSlowed }.also { meter = null }
     }
 
-    private fun meterFor(held: ModelSet): Meter = meter ?: settings.today().let { today ->
+    private fun meterFor(held: ModelSet): Meter = meter ?: context.today().let { today ->
         due = timer.schedule(::save, if (today == lastDay) LATER_SAVE_S else FIRST_SAVE_S, TimeUnit.SECONDS)
         lastDay = today
         askedAt = null
         wasSlowed = false
-        isReported = settings.options.reporting && !held.foreign
-        Meter(Subject(held), today).also { meter = it }
+        isReported = context.options.reporting && !held.foreign
+        Meter(subjectOf(held), today).also { meter = it }
     }
 }

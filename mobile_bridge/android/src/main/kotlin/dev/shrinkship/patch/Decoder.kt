@@ -1,6 +1,7 @@
 package dev.shrinkship.patch
 
 import dev.shrinkship.PatchException
+import dev.shrinkship.protocol.hexDigits
 import java.io.DataInput
 import java.io.DataInputStream
 import java.io.RandomAccessFile

@@ -1,28 +1,27 @@
 package dev.shrinkship.patch
 
 import dev.shrinkship.PatchException
+import dev.shrinkship.atomicWrite
 import dev.shrinkship.protocol.Blob
+import dev.shrinkship.protocol.hexDigits
 import java.io.Closeable
 import java.io.DataInputStream
 import java.io.EOFException
 import java.io.File
 import java.io.FileNotFoundException
-import java.io.IOException
 import java.io.RandomAccessFile
-import java.util.UUID
 
 internal const val PATCH_FORMAT = 1
 private const val MAX_LANES = 32
 
 /**
- * Writes the patch's target to [out], which appears whole and verified or not at all. `docs/reference/patches.md` has the format.
+ * Writes the patch's target to [out], which appears whole and verified or not at all.
+ * `docs/reference/patches.md` has the format.
  *
- * A null [base] is the empty file. A bad patch or base is a [PatchException]. A failure to write is an [IOException],
- * since another patch would not cure it. The caller syncs the folder, if the new name has to outlast a power cut.
+ * A null [base] is the empty file. A bad patch or base is a [PatchException]. A failure to write is an `IOException`,
+ * since another patch would not cure it.
  */
 internal fun applyPatch(base: File?, patch: File, out: File, sha256: String? = null, size: Long? = null) {
-    val folder = out.absoluteFile.parentFile
-    val partial = File(folder, ".${UUID.randomUUID().toString().takeLast(12)}.partial")
     val opened = ArrayList<Closeable>()
     try {
         val source = base?.let(::openToRead)?.also(opened::add)
@@ -36,21 +35,19 @@ internal fun applyPatch(base: File?, patch: File, out: File, sha256: String? = n
                 "the patch was made for another base file, whose SHA-256 starts with ${header.baseHash}",
             )
         }
-        val output = RandomAccessFile(partial, "rw").also(opened::add)
-        if (header.size > partial.usableSpace) {
-            throw PatchException("the patch makes a file of ${header.size} bytes, more than the disk has free")
-        }
         val lanes = header.edges.zipWithNext { start, end ->
             DataInputStream(PatchLane(stream, start, end).buffered()).also(opened::add)
         }
-        val made = PatchDecoder(lanes, source, output, header.size).run() ?: Blob.of(partial).sha256
-        if (made != header.sha256) damaged("the result has the wrong hash")
-        output.fd.sync()
-        if (!partial.renameTo(out)) throw IOException("cannot rename $partial to $out")
+        atomicWrite(out) { output, draft ->
+            if (header.size > draft.usableSpace) {
+                throw PatchException("the patch makes a file of ${header.size} bytes, more than the disk has free")
+            }
+            val made = PatchDecoder(lanes, source, output, header.size).run() ?: Blob.of(draft).sha256
+            if (made != header.sha256) damaged("the result has the wrong hash")
+        }
     } catch (_: EOFException) {
         damaged("it ends early")
     } finally {
-        partial.delete()
         opened.forEach(Closeable::close)
     }
 }
@@ -80,5 +77,3 @@ private fun openToRead(file: File): RandomAccessFile =
     } catch (error: FileNotFoundException) {
         throw PatchException("cannot read ${error.message}", error)
     }
-
-internal fun ByteArray.hexDigits(): String = joinToString("") { (it.toInt() and 0xFF or 0x100).toString(16).drop(1) }

@@ -30,7 +30,7 @@ internal class PatchPlanes(private val lanes: List<DataInputStream>, largestBloc
         }
     }
 
-    // int8 and fp32 weights are nearly all of a model, so each has a loop with nothing in its way.
+    // int8 and fp32 weights are nearly all of a model, so each has its own fast loop.
     private fun addBytes(block: ByteArray, count: Int) {
         val planes = planes
         for (i in 0 until count) block[i] = (block[i] + planes[i]).toByte()

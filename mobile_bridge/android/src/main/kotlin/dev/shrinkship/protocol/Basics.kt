@@ -1,6 +1,5 @@
 package dev.shrinkship.protocol
 
-import dev.shrinkship.patch.hexDigits
 import java.io.File
 import java.math.BigDecimal
 import java.math.MathContext
@@ -10,6 +9,7 @@ import kotlin.math.abs
 
 internal const val FORMAT = 1
 internal const val MB = 1_000_000
+internal const val DAY_S = 86_400.0
 internal const val CHUNK = 65_536
 
 /** A file, known by its content. */
@@ -49,3 +49,5 @@ internal fun Double.spelled(digits: Int = 6): String {
 }
 
 internal fun megabytes(bytes: Long): String = "${(bytes.toDouble() / MB).spelled(3)} MB"
+
+internal fun ByteArray.hexDigits(): String = joinToString("") { (it.toInt() and 0xFF or 0x100).toString(16).drop(1) }

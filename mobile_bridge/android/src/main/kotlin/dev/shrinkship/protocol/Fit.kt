@@ -2,15 +2,9 @@ package dev.shrinkship.protocol
 
 // Does a variant fit a device? Each function gives the reason why not, or null.
 
-/** The ABIs that each runtime is built for. A runtime that is not listed here is skipped. */
-private val ABIS = mapOf(
-    "executorch" to setOf("arm64-v8a", "x86_64"),
-    "onnxruntime" to setOf("arm64-v8a", "x86_64", "armeabi-v7a", "x86"),
-)
-
 internal fun cannotLoad(variant: SignedVariant, profile: Profile): String? {
     val runtime = profile.runtimes.find { it.name == variant.runtime }
-    val abis = ABIS[variant.runtime]
+    val abis = RUNTIMES[variant.runtime]?.abis
     if (runtime == null || abis == null) return "needs ${variant.runtime}, which the device lacks"
     val missing = (variant.backends - runtime.backends.toSet()).distinct().sorted()
     return when {

@@ -2,6 +2,7 @@ package dev.shrinkship.protocol
 
 import dev.shrinkship.Contract
 
+internal const val MAX_MANIFEST_BYTES = 4L * MB
 private const val MAX_PROBES = 64
 
 /** A further synthetic input. In the inputs that the sample has a range for, each value comes [run] times. */
@@ -25,9 +26,11 @@ internal class Check(json: Json) {
 }
 
 /**
- * The trial's synthetic inputs, as seeds, and what a sound runtime gives for them. [outputs] has evenly spaced values
- * of each output for [seed]. They tell little of an output that is mostly zeros, so [checks] bound the values that
- * tell most. [ranges] has, for each input, the range of the probes' values, or null to take the contract's.
+ * The trial's synthetic inputs, as seeds, and what a correct runtime gives for them.
+ *
+ * [outputs] has evenly spaced values of each output for [seed]. They tell little of an output that is mostly zeros,
+ * so [checks] bound the most distinctive values.
+ * [ranges] has, for each input, the range of the probes' values, or null to take the contract's.
  */
 internal class Sample(json: Json) {
     val seed = json["seed"].count()

@@ -4,7 +4,7 @@ internal const val COHORTS = 100_000
 internal const val MAX_DENIED = 256
 
 /** [file] turns the file with hash [base] into [target]. A full download has the empty file as its base. */
-internal class OfferedPatch(json: Json) {
+internal class Patch(json: Json) {
     val base = json["base"].sha256()
     val target = Blob(json["target"])
     val file = Blob(json["file"])
@@ -24,7 +24,7 @@ internal class OfferedRelease(json: Json) {
     val release = json["release"].count()
     val manifest = Blob(json["manifest"])
     val choices = json["choices"].list { Choice(it) }
-    val patches = json["patches"].list { OfferedPatch(it) }
+    val patches = json["patches"].list { Patch(it) }
     val rejected = json["rejected"].byName { it.text() }
 }
 
@@ -35,7 +35,10 @@ internal data class Denied(val variant: String, val release: Long?) {
     fun toJson() = mapOf("variant" to variant, "release" to release)
 }
 
-/** The server's answer to a profile. It is not signed: it only points at what is. docs/reference/protocol.md has the fields. */
+/**
+ * The server's answer to a profile. It is not signed, and only points at manifests that are.
+ * `docs/reference/protocol.md` has the fields.
+ */
 internal class Offer(json: Json) {
     val tier = json["tier"].orNull()?.name()
     val stable = json.nullable("stable")?.let(::OfferedRelease)

@@ -4,7 +4,7 @@ import dev.shrinkship.FormatException
 
 private val RAM_CLASSES_MB = listOf(512, 1024, 1536, 2048, 3072, 4096, 6144, 8192, 12288, 16384, 24576, 32768)
 
-// Close enough that rounding down costs a fifth at most, and holding the round numbers that people choose.
+// Close enough that rounding down costs a fifth at most, and including the round numbers that people choose.
 private val DECADE = listOf("1", "1.2", "1.5", "1.8", "2", "2.5", "3", "3.2", "4", "5", "6", "6.4", "8")
 private val BUDGET_STEPS = (-3..4).flatMap { power -> DECADE.map { "${it}e$power".toDouble() } }
 private const val MAX_SPEED = 31

@@ -1,7 +1,5 @@
 package dev.shrinkship.protocol
 
-import dev.shrinkship.rules.ModelSet
-import dev.shrinkship.rules.Usage
 import kotlin.math.log2
 
 // What a device sends back: a few bucketed timings, and nothing that tells it from others like it.
@@ -34,8 +32,6 @@ internal enum class Verdict {
 
 /** What a report is about. */
 internal data class Subject(val contract: String, val release: Long, val variant: String, val steppedDown: Boolean) {
-    constructor(held: ModelSet) : this(held.contract, held.release, held.variant, held.steppedDown != null)
-
     constructor(json: Json) : this(
         contract = json["contract"].sha256(),
         release = json["release"].count(),
@@ -79,11 +75,3 @@ internal data class TrialReport(
     fun toJson(profile: String = "") = subject.report("trial", model, profile) +
         mapOf("verdict" to "$verdict", "p95" to p95, "downloaded_bytes" to downloadedBytes, "repeat" to repeat)
 }
-
-/** One day's use. An outcome's number is how many of its draws were true. */
-internal fun usageReport(usage: Usage, model: String, profile: String, maxP95Ms: Double?): Map<String, Any?> =
-    usage.subject.report("usage", model, profile) + mapOf(
-        "samples" to usage.timesMs.values.map(::bucketOf).sorted(),
-        "over_budget" to usage.timesMs.above(maxP95Ms),
-        "outcomes" to usage.outcomes.toSortedMap().mapValues { it.value.values.sum().toInt() },
-    )

@@ -3,7 +3,6 @@ package dev.shrinkship.protocol
 import android.util.Base64
 import dev.shrinkship.FormatException
 import dev.shrinkship.TrustException
-import dev.shrinkship.patch.hexDigits
 import java.security.GeneralSecurityException
 import java.security.KeyFactory
 import java.security.PublicKey

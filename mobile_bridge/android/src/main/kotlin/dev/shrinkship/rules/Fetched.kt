@@ -4,7 +4,7 @@ import dev.shrinkship.protocol.FORMAT
 import dev.shrinkship.protocol.Json
 
 /**
- * `fetched.json`: the bytes that were downloaded, and that no set has been charged with yet. No I/O.
+ * `fetched.json`: the downloaded bytes that no trial report has counted yet. No I/O.
  *
  * [whole] counts the files that arrived in full, and [cut] the rest.
  */
@@ -14,7 +14,7 @@ internal data class Fetched(val whole: Long = 0, val cut: Long = 0) {
     /** [completed] is the size of the file that the [received] bytes ended, if they did. */
     fun after(received: Long, completed: Long) = Fetched(whole + completed, maxOf(cut + received - completed, 0))
 
-    /** Where a download broke off is a device's own, so [cut] is rounded up to a power of two. */
+    /** The total to report. [cut] is rounded up to a power of two, as its exact value could identify a device. */
     val reported: Long get() = whole + if (cut > 1) (cut - 1).takeHighestOneBit() * 2 else cut
 
     fun toJson() = mapOf("whole" to whole, "cut" to cut, "format" to FORMAT)

@@ -6,6 +6,7 @@ import dev.shrinkship.protocol.OUTCOME_SAMPLES
 import dev.shrinkship.protocol.SAMPLES
 import dev.shrinkship.protocol.Subject
 import dev.shrinkship.protocol.TrialReport
+import dev.shrinkship.protocol.bucketOf
 import kotlin.random.Random
 
 // `reports.json`: the samples and trial outcomes that wait to be sent. No I/O.
@@ -127,3 +128,13 @@ internal class Meter(subject: Subject, day: Long) {
         return usage
     }
 }
+
+internal fun subjectOf(held: ModelSet) = Subject(held.contract, held.release, held.variant, held.steppedDown != null)
+
+/** One day's use. An outcome's number is how many of its draws were true. */
+internal fun usageReport(usage: Usage, model: String, profile: String, maxP95Ms: Double?): Map<String, Any?> =
+    usage.subject.report("usage", model, profile) + mapOf(
+        "samples" to usage.timesMs.values.map(::bucketOf).sorted(),
+        "over_budget" to usage.timesMs.above(maxP95Ms),
+        "outcomes" to usage.outcomes.toSortedMap().mapValues { it.value.values.sum().toInt() },
+    )

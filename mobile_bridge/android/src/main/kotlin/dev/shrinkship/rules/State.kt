@@ -11,14 +11,13 @@ import dev.shrinkship.protocol.spelled
 
 // `state.json`: what a device holds and remembers about one model. Transitions.kt has each change to it. No I/O.
 
-internal const val DAY_S = 86_400.0
 internal const val MAX_SLOW_DAYS = 3
 private const val MAX_DEATHS = 2
 
 // A model that hangs is only ever ended by its user, so orderly exits have a limit too.
 private const val MAX_ATTEMPTS = 8
 private const val CRASH_RETRIES = 2
-private val LAST_RESORT_WAITS_S = listOf(0.0, 60.0, 240.0, 960.0, 3600.0)
+private val CRASH_RETRY_WAITS_S = listOf(0.0, 60.0, 240.0, 960.0, 3600.0)
 
 /** A wait. It also ends if the clock is set to before its start, so that a wrong clock cannot prolong it. */
 internal data class Period(val start: Double = 0.0, val seconds: Double = 0.0) {
@@ -125,7 +124,7 @@ internal data class Block(
     )
 
     /** Whether the same trial could pass at a quieter moment. */
-    val mayBeChance get() = verdict.isBudgetMiss || (verdict == Verdict.CRASHED && failures <= CRASH_RETRIES)
+    val mayPassLater get() = verdict.isBudgetMiss || (verdict == Verdict.CRASHED && failures <= CRASH_RETRIES)
 
     fun toJson() = mapOf(
         "file" to file,
@@ -215,23 +214,25 @@ internal data class State(
     /** What a set's [ModelSet.selectedFor] is compared with. */
     fun selectionTerms(profile: Profile): String = "${tier.orEmpty()},${budgetsText(profile)}"
 
+    /** Whether its release is withdrawn or its variant is denied. */
     fun isRecalled(held: ModelSet) = held.release in withdrawn ||
         denied.any { it.variant == held.variant && (it.release == null || it.release == held.release) }
 
-    fun inGoodStanding(held: ModelSet) =
+    /** Whether a set may run: it is not recalled, below `min_release`, or signed only by a dropped key. */
+    fun isAllowed(held: ModelSet) =
         held.release >= minRelease(held.contract) && !isRecalled(held) && !held.distrusted
 
     /** Whether the device has to stop running a set as soon as it has another. The state's record of it is newer. */
-    fun mustLeave(running: ModelSet) = !inGoodStanding(listOf(active, previous).find(running::isSame) ?: running)
+    fun mustLeave(running: ModelSet) = !isAllowed(listOf(active, previous).find(running::isSame) ?: running)
 
     /** Whether the active set has been recalled. A change of key or server is no reason to void the templates. */
     fun waivesConsent(contract: String) = active != null && active.contract == contract && isRecalled(active)
 
     /** The sets to run, best first. The active one is the last resort even if withdrawn, as it beats having none. */
-    fun lineup(contract: String, bundled: List<ModelSet>): List<ModelSet> {
+    fun runOrder(contract: String, bundled: List<ModelSet>): List<ModelSet> {
         val unseen = bundled.filter { sets.none(it::isSame) }
             .map { it.copy(foreign = it.manifest.sha256 == foreignBundle) }
-        val good = (sets + unseen).filter(::inGoodStanding).sortedWith(compareBy({ it.foreign }, { -it.release }))
+        val good = (sets + unseen).filter(::isAllowed).sortedWith(compareBy({ it.foreign }, { -it.release }))
         return (good + listOfNotNull(active?.takeIf { it !in good })).filter { it.contract == contract }
     }
 
@@ -242,13 +243,13 @@ internal data class State(
      * The sets that a device with nothing else to run tries again, though its process died in their trials.
      * A user or the system may have ended it. The waits give an app that does crash the time to fetch another model.
      */
-    fun lastResorts(contract: String, now: Double): List<ModelSet> = blocks
+    fun crashRetries(contract: String, now: Double): List<ModelSet> = blocks
         .filter {
-            val waitS = LAST_RESORT_WAITS_S[it.failures.coerceIn(1L, LAST_RESORT_WAITS_S.size.toLong()).toInt() - 1]
+            val waitS = CRASH_RETRY_WAITS_S[it.failures.coerceIn(1L, CRASH_RETRY_WAITS_S.size.toLong()).toInt() - 1]
             it.verdict == Verdict.CRASHED && Period(it.period.start, waitS).left(now) == 0.0
         }
         .map { it.set }
-        .filter { it.contract == contract && (inGoodStanding(it) || it.isSame(active)) }
+        .filter { it.contract == contract && (isAllowed(it) || it.isSame(active)) }
 
     /** The verdict on a file whose trials keep not ending, or null while it gets another. */
     fun unfinishedVerdict(file: Blob): Verdict? {
@@ -262,13 +263,13 @@ internal data class State(
     fun needsConsent(variant: SignedVariant) = staleSpace(space, variant) != null && variant.space != acceptedSpace
 
     /** The sets held, and those that failed but may be tried again. */
-    fun worthKeeping(): List<ModelSet> = sets + blocks
-        .filter { it.mayBeChance || (it.verdict == Verdict.CRASHED && active == null) }
+    fun setsToKeep(): List<ModelSet> = sets + blocks
+        .filter { it.mayPassLater || (it.verdict == Verdict.CRASHED && active == null) }
         .map { it.set }
-        .filter { it.release >= (active?.release ?: 0) && inGoodStanding(it) }
+        .filter { it.release >= (active?.release ?: 0) && isAllowed(it) }
 
     /** Whether an earlier trial of any of the release's variants ended in this verdict. */
-    fun hasHad(release: Long, verdict: Verdict): Boolean = when {
+    fun hadVerdict(release: Long, verdict: Verdict): Boolean = when {
         verdict == Verdict.PASSED -> sets.any { it.release == release && it.hasPassed }
         else -> blocks.any { it.set.release == release && it.verdict == verdict }
     }

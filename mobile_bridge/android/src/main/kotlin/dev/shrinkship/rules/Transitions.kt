@@ -1,6 +1,7 @@
 package dev.shrinkship.rules
 
 import dev.shrinkship.protocol.Blob
+import dev.shrinkship.protocol.DAY_S
 import dev.shrinkship.protocol.MAX_DENIED
 import dev.shrinkship.protocol.Manifest
 import dev.shrinkship.protocol.Offer
@@ -16,7 +17,7 @@ private const val MAX_BLOCK_DAYS = 32.0
 private const val FIRST_STAY_DAYS = 8
 private const val MAX_WITHDRAWN = 1024
 
-// A miss may be a busy moment. A device that has a model takes only the first of these waits.
+// A busy moment can make a trial miss its budget, so the first blocks are short. A device with a model gets only one.
 private val SHORT_BLOCKS_S = listOf(0.0, 60.0, 3600.0)
 
 // Well above the one call in 20 that a p95 budget allows, so that noise does not make a day slow.
@@ -50,16 +51,16 @@ internal fun State.afterOpen(origin: String, bundle: String? = null): State {
     return copy(origin = origin, minReleases = binding)
 }
 
-/** A cache that was cleared under a loaded model learns of it again, so that its withdrawal is heard. */
+/** A cache that was cleared under a loaded model learns of it again, so that a withdrawal can still recall it. */
 internal fun State.withRunning(running: ModelSet?): State = copy(active = active ?: running)
 
 /** Gives up the previous set to make room for a new one, unless it is the way back from the active one. */
 internal fun State.withoutPrevious(): State =
-    if (active != null && inGoodStanding(active)) copy(previous = null) else this
+    if (active != null && isAllowed(active)) copy(previous = null) else this
 
 internal fun State.afterOffer(offer: Offer, now: Double): State {
     val offered = listOfNotNull(offer.stable, offer.candidate).map { it.release }
-    if (offered.isEmpty()) { // an empty offer pardons nothing
+    if (offered.isEmpty()) { // a server that has lost its releases must not undo a withdrawal or a denial
         return copy(
             withdrawn = (withdrawn + offer.withdrawn).distinct().sorted().takeLast(MAX_WITHDRAWN),
             denied = (denied + offer.denied).distinct().takeLast(MAX_DENIED),
@@ -94,13 +95,13 @@ internal fun State.afterCheckIn(failed: Boolean, pauseS: Double, now: Double): S
         pause = if (pauseS > 0) Period(now, pauseS) else Period(),
     )
 
-/** Binds the min_release of a release that has passed on this device. */
+/** Raises the stored min_release to that of a release that has passed on this device. */
 internal fun State.afterManifest(manifest: Manifest): State {
     if (manifest.minRelease <= minRelease(manifest.contractHash)) return this
     return copy(minReleases = minReleases + (manifest.contractHash to manifest.minRelease))
 }
 
-/** Forgets what a dropped key may have said. [stillSigned] has the held manifests that still verify, by hash. */
+/** Distrusts what only a dropped key signed. [stillSigned] has the held manifests that still verify, by hash. */
 internal fun State.afterKeyRemoval(stillSigned: Map<String, Manifest>): State {
     fun judged(held: ModelSet?) = held?.copy(distrusted = held.distrusted || held.manifest.sha256 !in stillSigned)
     val state =
@@ -109,7 +110,7 @@ internal fun State.afterKeyRemoval(stillSigned: Map<String, Manifest>): State {
     return binding.map { stillSigned.getValue(it.manifest.sha256) }.fold(state, State::afterManifest)
 }
 
-/** Makes [new] the pending set. Each time that slow use drives a device off a variant, it stays away for longer. */
+/** Makes [new] the pending set. Each time that a device leaves a variant for slow days, its `stay` doubles. */
 internal fun State.afterDownload(new: ModelSet, profile: Profile, now: Double): State {
     val stay = when {
         active == null || active.release != new.release -> Period()
@@ -138,7 +139,7 @@ internal fun State.afterFailure(
     now: Double,
 ): State {
     val failures = (blockOn(file, conditions)?.failures ?: 0) + 1
-    val hasModel = active != null && inGoodStanding(active)
+    val hasModel = active != null && isAllowed(active)
     val shortS = if (!verdict.isBudgetMiss) emptyList() else if (hasModel) SHORT_BLOCKS_S.take(1) else SHORT_BLOCKS_S
     val doublings = (failures - 1 - shortS.size).toDouble()
     val waitS = if (doublings < 0) shortS[failures.toInt() - 1] else minOf(2.0.pow(doublings), MAX_BLOCK_DAYS) * DAY_S
@@ -147,10 +148,10 @@ internal fun State.afterFailure(
     return state.copy(pending = pending?.takeUnless(held::isSame), blocks = (state.blocks + block).takeLast(MAX_BLOCKS))
 }
 
-/** The previous set is the latest that is worth going back to. One of another release outlasts a withdrawal. */
+/** Keeps one previous set, if possible of another release, since a withdrawal recalls all variants of one. */
 internal fun State.afterActivation(held: ModelSet, variant: SignedVariant): State {
     val wayBack = listOfNotNull(active, previous)
-        .filter { !held.isSame(it) && !it.foreign && it.contract == held.contract && inGoodStanding(it) }
+        .filter { !held.isSame(it) && !it.foreign && it.contract == held.contract && isAllowed(it) }
         .minByOrNull { it.release == held.release }
     val moves = variant.space != null && (space == null || variant.space == acceptedSpace)
     val state = if (moves) copy(space = variant.space, acceptedSpace = null) else this

@@ -14,7 +14,7 @@ import dev.shrinkship.protocol.spelled
 // Which variants of a release a device tries, in what order, and whether a trial passed. No I/O.
 // A profile here carries the app's own budgets, exactly as given.
 
-// Or a variant that is just over its budget would sooner or later pass a trial by luck.
+// A repeated trial must pass by this factor, or a variant just over its budget would sooner or later pass by luck.
 private const val RETRY_MARGIN = 1.05
 
 /** [tries] are in order, and so are those [awaitingConsent] to their embedding space. */
@@ -41,7 +41,7 @@ internal fun shortlist(
     val own = held?.let { variants[it.variant] }
     val better = if (own == null) ranked else betterThan(held, own, ranked, state, profile, now)
     val rejected =
-        better.mapNotNull { each -> objection(state, manifest, each, profile, now)?.let { each.name to it } }.toMap()
+        better.mapNotNull { each -> whyNotTry(state, manifest, each, profile, now)?.let { each.name to it } }.toMap()
     val (waiting, usable) = better.filter { it.name !in rejected }
         .sortedBy { lastFailure(state, it, profile)?.failures ?: 0 }
         .map { byName.getValue(it.name) to it }
@@ -63,26 +63,26 @@ private fun betterThan(
 ): List<SignedVariant> {
     val ahead = ranked.takeWhile { it !== own }
     val better = when {
-        outgrown(held, state, profile) -> ranked.filter { it.p95Ms < own.p95Ms }
+        isTooSlow(held, state, profile) -> ranked.filter { it.p95Ms < own.p95Ms }
         held.selectedFor != state.selectionTerms(profile) -> ahead
         held.hasPassed && held.stay.left(now) == 0.0 -> ahead.filter { it.metric > own.metric }
         else -> emptyList()
     }
-    return better.filter { lastFailure(state, it, profile)?.mayBeChance ?: true }
+    return better.filter { lastFailure(state, it, profile)?.mayPassLater ?: true }
 }
 
 /** Why the variant is not worth a trial on this device, if there is a reason. */
-internal fun objection(
+internal fun whyNotTry(
     state: State,
     manifest: Manifest,
     variant: SignedVariant,
     profile: Profile,
     now: Double,
-): String? = misfit(manifest, variant, profile)
+): String? = whyUnfit(manifest, variant, profile)
     ?: lastFailure(state, variant, profile)?.takeIf { it.period.left(now) > 0 }?.reason
 
-/** An objection that no trial can remove. */
-internal fun misfit(manifest: Manifest, variant: SignedVariant, profile: Profile): String? {
+/** Why the variant cannot run here whatever a trial would find, if there is a reason. */
+internal fun whyUnfit(manifest: Manifest, variant: SignedVariant, profile: Profile): String? {
     if (variant.metric < manifest.lowestFloor) {
         return "scores ${variant.metric.spelled(4)}, under the lowest floor of ${manifest.lowestFloor.spelled(4)}"
     }
@@ -122,8 +122,8 @@ internal fun judgeTrial(
 private fun isClimbingBack(state: State, held: ModelSet, missed: Verdict) =
     state.active?.release == held.release && state.blocks.any { it.verdict == missed && held.isSame(it.set) }
 
-/** Whether a trial is worth a report. A device that keeps failing to climb back would outweigh its class. */
-internal fun isNews(state: State, held: ModelSet, verdict: Verdict) =
+/** Whether to report a trial. A device that retries one variant and keeps missing a budget would skew the sums. */
+internal fun shouldReport(state: State, held: ModelSet, verdict: Verdict) =
     held.downloadedBytes > 0 || !(verdict.isBudgetMiss && isClimbingBack(state, held, verdict))
 
 internal fun lastFailure(state: State, variant: SignedVariant, profile: Profile): Block? =
@@ -131,7 +131,7 @@ internal fun lastFailure(state: State, variant: SignedVariant, profile: Profile)
 
 /** What a failed trial depended on. A block holds only while these stay the same. */
 internal fun conditions(state: State, variant: SignedVariant, profile: Profile): String =
-    "${runtimeOf(variant, profile)},${state.budgetsText(profile)}"
+    "${runtimeStamp(variant, profile)},${state.budgetsText(profile)}"
 
-internal fun runtimeOf(variant: SignedVariant, profile: Profile): String =
+internal fun runtimeStamp(variant: SignedVariant, profile: Profile): String =
     profile.runtimes.filter { it.name == variant.runtime }.joinToString("") { "${it.name}-${it.version}" }

@@ -2,8 +2,8 @@ package dev.shrinkship.runtimes
 
 import dev.shrinkship.EngineException
 import dev.shrinkship.Tensor
-import dev.shrinkship.android.EXECUTORCH_VERSION_KEY
-import dev.shrinkship.android.silenceOnnxRuntime
+import dev.shrinkship.protocol.EXECUTORCH
+import dev.shrinkship.protocol.ONNXRUNTIME
 import java.io.Closeable
 import java.io.File
 import java.nio.ByteBuffer
@@ -52,40 +52,33 @@ internal abstract class Engine(private val runtime: String) : Closeable {
 /** A runtime's full version, and the backends that are linked in, as a manifest spells them. */
 internal class StartedRuntime(val version: String, val backends: List<String> = emptyList())
 
-/**
- * The inference runtimes. An app may have either or both, so only the engines' own files name their classes.
- * Everything here throws only [EngineException].
- */
-internal object Engines {
-    const val EXECUTORCH = "executorch"
-    const val ONNXRUNTIME = "onnxruntime"
-    val RUNTIMES = listOf(EXECUTORCH, ONNXRUNTIME)
+/** What the app's `AndroidManifest.xml` says about its runtimes. */
+internal class AppManifest(val execuTorchVersion: String? = null, val hasTelemetryProvider: Boolean = false)
 
-    /** Loads a runtime, and says what it is. [execuTorchVersion] is `DeviceFacts.execuTorchVersion`. */
-    fun start(runtime: String, execuTorchVersion: String? = null): StartedRuntime = guarded("$runtime cannot start") {
-        when (runtime) {
-            EXECUTORCH -> ExecuTorchEngine.backends().let { StartedRuntime(declaredVersion(execuTorchVersion), it) }
-            ONNXRUNTIME -> silenceOnnxRuntime().let { StartedRuntime(OnnxEngine.version()) }
-            else -> error("this Shrinkship does not know it")
-        }
-    }
+/**
+ * Starts one runtime, and loads its files. An app may lack the runtime's library, so a loader names none of its
+ * classes: only the [Engine] does, which the JVM links at the first call.
+ */
+internal interface EngineLoader {
+    fun start(app: AppManifest): StartedRuntime
+
+    fun load(file: File): Engine
+}
+
+internal val ENGINES = mapOf(EXECUTORCH to ExecuTorchLoader, ONNXRUNTIME to OnnxLoader)
+
+/** The inference runtimes, by name. Both functions throw only [EngineException]. */
+internal object Engines {
+    /** Loads a runtime's library, and gives its version and backends. */
+    fun start(runtime: String, app: AppManifest = AppManifest()): StartedRuntime =
+        guarded("$runtime cannot start") { loaderOf(runtime).start(app) }
 
     /** Loads a model file, to run on one thread as it was measured. The file must not change while it is loaded. */
-    fun load(runtime: String, file: File): Engine = guarded("$runtime could not load the model") {
-        when (runtime) {
-            EXECUTORCH -> ExecuTorchEngine.load(file)
-            ONNXRUNTIME -> silenceOnnxRuntime().let { OnnxEngine.load(file) }
-            else -> error("this Shrinkship does not know it")
-        }
-    }
+    fun load(runtime: String, file: File): Engine =
+        guarded("$runtime could not load the model") { loaderOf(runtime).load(file) }
 
-    /** ExecuTorch's Android library cannot tell its version, and a guess would bring files that it cannot load. */
-    fun declaredVersion(declared: String?): String {
-        check(declared != null && Regex("[0-9]{1,4}\\.[0-9]{1,4}\\.[0-9].*").matches(declared.trim())) {
-            "give its version in three parts, such as 1.6.0, as the manifest's meta-data $EXECUTORCH_VERSION_KEY"
-        }
-        return declared.trim()
-    }
+    private fun loaderOf(runtime: String): EngineLoader = ENGINES[runtime]
+        ?: throw EngineException("there is no runtime '$runtime'; this bridge has ${ENGINES.keys.joinToString()}")
 }
 
 /** Each runtime has its own exceptions. One that the app lacks, or lacks for this ABI, gives a LinkageError. */
@@ -93,7 +86,7 @@ private fun <T> guarded(failure: String, action: () -> T): T =
     try {
         action()
     } catch (error: Exception) {
-        throw EngineException("$failure: ${error.message ?: error}", error)
+        throw error as? EngineException ?: EngineException("$failure: ${error.message ?: error}", error)
     } catch (error: LinkageError) {
         val cause = "the app lacks its library, or a build of it for this ABI (${error.cause ?: error})"
         throw EngineException("$failure: $cause", error)

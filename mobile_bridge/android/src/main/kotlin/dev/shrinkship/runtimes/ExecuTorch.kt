@@ -2,6 +2,7 @@ package dev.shrinkship.runtimes
 
 import dev.shrinkship.DType
 import dev.shrinkship.Tensor
+import dev.shrinkship.protocol.EXECUTORCH
 import org.pytorch.executorch.EValue
 import org.pytorch.executorch.ExecuTorchRuntime
 import org.pytorch.executorch.Module
@@ -10,8 +11,28 @@ import java.nio.ByteBuffer
 import org.pytorch.executorch.DType as NativeType
 import org.pytorch.executorch.Tensor as NativeTensor
 
+/** The meta-data in which an app's manifest gives the version of its ExecuTorch. */
+internal const val EXECUTORCH_VERSION_KEY = "dev.shrinkship.executorch_version"
+
+internal object ExecuTorchLoader : EngineLoader {
+    override fun start(app: AppManifest): StartedRuntime {
+        val backends = ExecuTorchEngine.backends() // first, so that an app without the library is told just that
+        return StartedRuntime(declaredVersion(app.execuTorchVersion), backends)
+    }
+
+    override fun load(file: File): Engine = ExecuTorchEngine.load(file)
+
+    /** ExecuTorch's Android library cannot tell its version, and a guess would bring files that it cannot load. */
+    fun declaredVersion(declared: String?): String {
+        check(declared != null && Regex("[0-9]{1,4}\\.[0-9]{1,4}\\.[0-9].*").matches(declared.trim())) {
+            "give its version in three parts, such as 1.6.0, as the manifest's meta-data $EXECUTORCH_VERSION_KEY"
+        }
+        return declared.trim()
+    }
+}
+
 /** ExecuTorch's Java classes carry neither bool nor int16 tensors, so a model with one fails its trial. */
-internal class ExecuTorchEngine private constructor(private val module: Module) : Engine(Engines.EXECUTORCH) {
+internal class ExecuTorchEngine private constructor(private val module: Module) : Engine(EXECUTORCH) {
     override fun execute(inputs: List<Tensor>, values: List<ByteBuffer>): List<Tensor> {
         val feed = Array(inputs.size) { EValue.from(wrapped(inputs[it], values[it])) }
         return module.forward(*feed).map { copied(it.toTensor()) }

@@ -1,6 +1,6 @@
 package dev.shrinkship.runtimes
 
-import dev.shrinkship.android.readProcFile
+import dev.shrinkship.readProcFile
 
 /**
  * The resident memory that the process gains from now on. Make it after the runtime has started and before the model

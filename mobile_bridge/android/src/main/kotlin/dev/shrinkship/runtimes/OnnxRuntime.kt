@@ -6,16 +6,52 @@ import ai.onnxruntime.OnnxValue
 import ai.onnxruntime.OrtEnvironment
 import ai.onnxruntime.OrtLoggingLevel
 import ai.onnxruntime.OrtSession
+import android.system.Os
 import dev.shrinkship.DType
+import dev.shrinkship.EngineException
 import dev.shrinkship.Tensor
+import dev.shrinkship.isAndroid
+import dev.shrinkship.protocol.ONNXRUNTIME
 import java.io.File
 import java.nio.ByteBuffer
+
+internal const val TELEMETRY_VARIABLE = "ORT_DISABLE_TELEMETRY"
+internal const val TELEMETRY_PROVIDER = "ai.onnxruntime.TelemetryInitializer"
+internal const val REMOVE_PROVIDER =
+    "onnxruntime is refused while its telemetry starts with the app: in the manifest's <application>, add " +
+        "<provider android:name=\"$TELEMETRY_PROVIDER\" tools:node=\"remove\" " +
+        "android:authorities=\"\${applicationId}.onnxruntime_telemetry_initializer\" />"
+
+internal object OnnxLoader : EngineLoader {
+    override fun start(app: AppManifest): StartedRuntime {
+        if (app.hasTelemetryProvider) throw EngineException(REMOVE_PROVIDER)
+        disableTelemetry()
+        return StartedRuntime(OnnxEngine.version())
+    }
+
+    override fun load(file: File): Engine {
+        disableTelemetry()
+        return OnnxEngine.load(file)
+    }
+
+    /**
+     * ONNX Runtime reports to its maker by default, and reads this variable when it first starts. Its `setTelemetry`
+     * alone comes too late for the first event. A value that the app has set stands.
+     */
+    private fun disableTelemetry() {
+        if (!System.getenv(TELEMETRY_VARIABLE).isNullOrEmpty()) return
+        check(isAndroid) {
+            "it would send telemetry, and a JVM cannot change its own environment: set $TELEMETRY_VARIABLE=1"
+        }
+        Os.setenv(TELEMETRY_VARIABLE, "1", true)
+    }
+}
 
 internal class OnnxEngine private constructor(
     private val environment: OrtEnvironment,
     private val options: OrtSession.SessionOptions,
     private val session: OrtSession,
-) : Engine(Engines.ONNXRUNTIME) {
+) : Engine(ONNXRUNTIME) {
     private val names = session.inputNames.toList() // in the model's order
 
     override fun execute(inputs: List<Tensor>, values: List<ByteBuffer>): List<Tensor> {

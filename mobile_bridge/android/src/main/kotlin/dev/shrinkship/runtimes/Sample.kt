@@ -9,7 +9,7 @@ import dev.shrinkship.protocol.Sample
 import kotlin.math.abs
 import kotlin.math.floor
 
-// The trial's sample. Its inputs are grown from seeds, so they cost no download and hold none of the user's data.
+// The trial's sample. Its inputs are generated from seeds, so they cost no download and hold none of the user's data.
 
 private const val KEPT_VALUES = 16
 
@@ -23,7 +23,7 @@ internal fun probeInputs(contract: Contract, probe: Probe, ranges: List<Pair<Dou
         noise(spec, range ?: (low to (spec.high ?: (low + 1))), probe.seed + index, if (range == null) 1 else probe.run)
     }
 
-/** Whether a model that gave [got] for the sample's seed is sound. [engine] is called on each probe. */
+/** Whether a model that gave [got] for the sample's seed is correct. [engine] is called on each probe. */
 internal fun Sample.passes(contract: Contract, got: List<Tensor>, engine: Engine): Boolean =
     matches(got, probes.asSequence().map { engine.run(probeInputs(contract, it, ranges)) })
 

@@ -9,8 +9,8 @@ private const val MIN_RUNS = 7
 
 // Plain zlib, which timed the variants, makes 37,825 bytes of the probe. Chromium's fork, which newer Android has,
 // makes 35,449 when it hashes four bytes at a time, and then scores this much higher on the same core.
-private const val FORK_MAKES_UNDER = 36_600
-private const val FORK_LEAD = 1.25
+private const val FORK_MAX_BYTES = 36_600
+private const val FORK_SPEED_BIAS = 1.25
 
 /**
  * Twice the binary logarithm of the megabytes that one core deflates in a second. A profile's speed class is this,
@@ -37,7 +37,7 @@ internal fun measureSpeed(): Double {
 }
 
 internal fun speedOf(megabytesPerS: Double, deflatedBytes: Int): Double =
-    2 * log2(megabytesPerS) - if (deflatedBytes < FORK_MAKES_UNDER) FORK_LEAD else 0.0
+    2 * log2(megabytesPerS) - if (deflatedBytes < FORK_MAX_BYTES) FORK_SPEED_BIAS else 0.0
 
 /** The bytes that the Python bridge deflates. */
 internal fun speedProbe(): ByteArray = ByteArray(65_536) {

@@ -1,6 +1,7 @@
 package dev.shrinkship.runtimes
 
 import dev.shrinkship.Tensor
+import dev.shrinkship.millisecondsSince
 import dev.shrinkship.stopIfCancelled
 import java.io.File
 import kotlin.math.sqrt
@@ -36,7 +37,7 @@ internal fun runTrial(runtime: String, file: File, inputs: List<Tensor>, maxP95M
     }
 }
 
-/** A few calls settle most trials. One that is close to its budget goes on, since a few cannot tell. */
+/** Times calls for a short while, or for longer if the p95 is too close to the budget for a few calls to tell. */
 internal fun sampleTimes(maxP95Ms: Double?, timedCall: () -> Double): List<Double> {
     val times = ArrayList<Double>()
     do {
@@ -46,7 +47,7 @@ internal fun sampleTimes(maxP95Ms: Double?, timedCall: () -> Double): List<Doubl
     return times
 }
 
-/** What the budget is held against: the true p95 is under this about five times in six. */
+/** An upper confidence bound on the p95, which is compared with the budget. It holds five times in six. */
 internal fun p95AtMost(times: List<Double>): Double = quantile(times, minOf(0.95 + sqrt(0.95 * 0.05 / times.size), 1.0))
 
 internal fun quantile(values: List<Double>, share: Double): Double {
@@ -55,8 +56,6 @@ internal fun quantile(values: List<Double>, share: Double): Double {
     val below = position.toInt()
     return sorted[below] + (position - below) * (sorted[minOf(below + 1, sorted.lastIndex)] - sorted[below])
 }
-
-internal fun millisecondsSince(nanoTime: Long): Double = (System.nanoTime() - nanoTime) / 1e6
 
 /** No collector frees a model's native memory, so an engine must not be dropped by an exception. */
 internal fun <T> Engine?.closedOnFailure(action: () -> T): T = try {

@@ -1,21 +1,23 @@
 package dev.shrinkship.update
 
+import dev.shrinkship.DeferredException
+import dev.shrinkship.DownloadProgress
 import dev.shrinkship.FormatException
 import dev.shrinkship.NetworkException
 import dev.shrinkship.PatchException
 import dev.shrinkship.ShrinkshipException
 import dev.shrinkship.TrustException
 import dev.shrinkship.hasHash
+import dev.shrinkship.local.ModelContext
 import dev.shrinkship.local.NoRoomException
-import dev.shrinkship.local.Settings
 import dev.shrinkship.orNull
 import dev.shrinkship.patch.PATCH_FORMAT
 import dev.shrinkship.patch.applyPatch
 import dev.shrinkship.protocol.Blob
-import dev.shrinkship.protocol.MB
+import dev.shrinkship.protocol.MAX_MANIFEST_BYTES
 import dev.shrinkship.protocol.Offer
-import dev.shrinkship.protocol.OfferedPatch
 import dev.shrinkship.protocol.OfferedRelease
+import dev.shrinkship.protocol.Patch
 import dev.shrinkship.protocol.unpack
 import dev.shrinkship.protocol.verify
 import dev.shrinkship.readJson
@@ -28,19 +30,10 @@ import java.io.RandomAccessFile
 import java.util.function.BooleanSupplier
 import java.util.function.LongPredicate
 
-internal const val MAX_MANIFEST_BYTES = 4L * MB
 internal const val CANCELLED = "the app cancelled the update"
 private const val TRIES = 4
 
-/** Hears of a download as it goes, on the thread that called `Model.update`. */
-public fun interface DownloadProgress {
-    public fun onProgress(doneBytes: Long, totalBytes: Long)
-}
-
-/** The app declined or cancelled a download. */
-internal class DeferredException(override val message: String) : RuntimeException(message)
-
-/** The app's say in a download. See `Model.update`. */
+/** The callbacks that the app gave to `Model.update`. */
 internal class Hooks(val allow: LongPredicate?, val progress: DownloadProgress?, private val cancel: BooleanSupplier?) {
     fun stopIfCancelled() {
         if (cancel?.asBoolean == true || Thread.currentThread().isInterrupted) throw DeferredException(CANCELLED)
@@ -53,16 +46,16 @@ internal class Hooks(val allow: LongPredicate?, val progress: DownloadProgress?,
  * All that [transport] has received by now is the check-in.
  */
 internal class Downloader(
-    private val settings: Settings,
+    private val context: ModelContext,
     private val transport: Transport,
     private val offer: Offer,
     private val offerUrl: String,
     private val hooks: Hooks,
 ) {
-    private val cache = settings.cache
+    private val cache = context.cache
     private val fetchedFile = cache.files.resolveSibling("fetched.json")
     private val checkInBytes = transport.received
-    private var unchargedCheckIn = checkInBytes
+    private var unreportedCheckIn = checkInBytes
     private var manifests = emptySet<String>()
     private var results = emptySet<String>()
 
@@ -89,20 +82,20 @@ internal class Downloader(
         }
         val signed = packedManifest(file) ?: get(urlOf(file), file.size)
         if (Blob.of(signed) != file) throw TrustException("the downloaded manifest does not match its hash")
-        verify(signed, settings.config.trustedKeys) // the cache keeps none that is not trusted
-        orNull { cache.put(file, signed.inputStream()) } // room may yet be made
+        verify(signed, context.config.trustedKeys) // the cache keeps none that is not trusted
+        orNull { cache.put(file, signed.inputStream()) } // on a full disk, the installer makes room and stores it
         return signed
     }
 
     /** Gets the files that the cache lacks. Returns all that was downloaded since it last returned, in any update. */
-    fun fetch(files: List<Blob>, patches: List<OfferedPatch>): Long {
+    fun fetch(files: List<Blob>, patches: List<Patch>): Long {
         val known = patches.filter { it.format == PATCH_FORMAT.toLong() }
         val chains = plan(files, known)
         results = files.map { it.sha256 }.toSet()
         try {
             follow(chains)
         } catch (error: ShrinkshipException) {
-            if (!fullDownloadMayCure(error, chains)) throw error
+            if (!fullDownloadMayHelp(error, chains)) throw error
             patched = false
             follow(plan(files, known.filter { it.isFull }))
         }
@@ -115,7 +108,7 @@ internal class Downloader(
         val cost = fetched().reported
         if (cost == 0L) return 0
         writeJson(fetchedFile, Fetched().toJson())
-        return cost + unchargedCheckIn.also { unchargedCheckIn = 0 }
+        return cost + unreportedCheckIn.also { unreportedCheckIn = 0 }
     }
 
     /** Null if the server has none, as one of version 0.1.0 does not, or if it does not give the offered manifest. */
@@ -129,7 +122,7 @@ internal class Downloader(
         null
     }
 
-    private fun onServer(file: Blob) = "${settings.config.server}/v1/files/${file.sha256}"
+    private fun onServer(file: Blob) = "${context.config.server}/v1/files/${file.sha256}"
 
     private fun get(url: String, maxBytes: Long): ByteArray =
         counting({ it }) { transport.get(url, maxBytes, FILE_REDIRECTS) }
@@ -151,7 +144,7 @@ internal class Downloader(
 
     private fun fetched(): Fetched = readJson(fetchedFile) { Fetched(it) } ?: Fetched()
 
-    private fun fullDownloadMayCure(error: ShrinkshipException, chains: List<List<OfferedPatch>>): Boolean =
+    private fun fullDownloadMayHelp(error: ShrinkshipException, chains: List<List<Patch>>): Boolean =
         chains.flatten().any { !it.isFull } && when (error) {
             is PatchException, is TrustException -> true
             is NetworkException -> !error.endsUpdate
@@ -160,7 +153,7 @@ internal class Downloader(
             else -> false
         }
 
-    private fun plan(files: List<Blob>, patches: List<OfferedPatch>): List<List<OfferedPatch>> {
+    private fun plan(files: List<Blob>, patches: List<Patch>): List<List<Patch>> {
         val named = (patches.map { it.base } + files.map { it.sha256 }).toSet()
         val held = named.filterTo(HashSet()) { orNull { cache.find(it) } != null }
         return files.map { file ->
@@ -173,15 +166,15 @@ internal class Downloader(
         }
     }
 
-    private fun follow(chains: List<List<OfferedPatch>>) {
+    private fun follow(chains: List<List<Patch>>) {
         val steps = chains.flatten().ifEmpty { return }
         unfinished = steps.map { it.file.sha256 }.toSet()
         val total = steps.sumOf { it.file.size }
         val left = steps.sumOf { maxOf(it.file.size - partOf(it.file).length(), 0) }
-        // A file on the way to another goes once the next is made, so there is one at most beside the results.
-        val passing = chains.flatMap { it.dropLast(1) }.associate { it.target.sha256 to it.target.size }
+        // A chain's intermediate file is deleted once the next is made, so only the largest needs room.
+        val intermediate = chains.flatMap { it.dropLast(1) }.associate { it.target.sha256 to it.target.size }
         val results = chains.sumOf { it.lastOrNull()?.target?.size ?: 0 }
-        cache.requireRoom(left + results + (passing.values.maxOrNull() ?: 0), settings.options.maxCacheMb)
+        cache.requireRoom(left + results + (intermediate.values.maxOrNull() ?: 0), context.options.maxCacheMb)
         if (left > 0 && hooks.allow?.test(left) == false) {
             throw DeferredException("the app declined a download of $left bytes")
         }
@@ -195,7 +188,7 @@ internal class Downloader(
             } finally {
                 part.delete()
             }
-            if (patch.base in passing) File(cache.files, patch.base).delete()
+            if (patch.base in intermediate) File(cache.files, patch.base).delete()
             done += patch.file.size
         }
     }

@@ -1,8 +1,9 @@
 package dev.shrinkship.update
 
+import dev.shrinkship.DeferredException
 import dev.shrinkship.NetworkException
+import dev.shrinkship.millisecondsSince
 import dev.shrinkship.protocol.CHUNK
-import dev.shrinkship.runtimes.millisecondsSince
 import dev.shrinkship.stopIfCancelled
 import java.io.FilterInputStream
 import java.io.IOException
@@ -61,7 +62,7 @@ internal class HttpCall(
         }
     }
 
-    /** Time that the app spends in [take] is not held against the server. */
+    /** Time that the app spends in [take] does not count towards the deadline. */
     fun read(maxBytes: Long, take: (chunk: ByteArray, count: Int) -> Unit) {
         val gzipped = "gzip".equals(connection.contentEncoding, ignoreCase = true)
         val body by lazy { Counted(connection.inputStream, maxBytes).let { if (gzipped) GZIPInputStream(it) else it } }
@@ -75,7 +76,7 @@ internal class HttpCall(
             }
             if (count < 0) break
             leftS += count.toDouble() / SLOWEST_BYTES_PER_S - millisecondsSince(started) / 1000
-            leftS = minOf(leftS, timeoutS) // or a fast start would pay for hours of dripping
+            leftS = minOf(leftS, timeoutS) // or a fast start would allow hours of a very slow reply
             length += count
             if (length > maxBytes) throw tooLong(maxBytes)
             take(chunk, count)
@@ -122,7 +123,7 @@ internal class HttpCall(
     private fun tooLong(maxBytes: Long) =
         NetworkException("the reply is longer than the $maxBytes bytes allowed", status)
 
-    /** Sits under gzip, which could read empty blocks for ever. */
+    /** Limits the bytes before gzip decodes them, since an endless run of empty blocks gives no output to limit. */
     private inner class Counted(stream: InputStream, private val maxBytes: Long) : FilterInputStream(stream) {
         override fun read(): Int = ByteArray(1).let { if (read(it, 0, 1) < 0) -1 else it[0].toInt() and 0xFF }
 

@@ -2,7 +2,7 @@ package dev.shrinkship.update
 
 import dev.shrinkship.NetworkException
 import dev.shrinkship.protocol.CHUNK
-import dev.shrinkship.rules.DAY_S
+import dev.shrinkship.protocol.DAY_S
 import java.io.ByteArrayOutputStream
 import java.net.CookieHandler
 import java.net.HttpURLConnection
@@ -37,7 +37,7 @@ internal class Transport(
     var received = 0L
         private set
 
-    /** Another POST would then be of no use for now. */
+    /** Whether the last POST failed, so that this update should send no more. */
     var postFailed = false
         private set
 

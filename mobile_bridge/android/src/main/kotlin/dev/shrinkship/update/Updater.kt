@@ -1,6 +1,7 @@
 package dev.shrinkship.update
 
 import dev.shrinkship.BusyException
+import dev.shrinkship.DeferredException
 import dev.shrinkship.NetworkException
 import dev.shrinkship.ShrinkshipException
 import dev.shrinkship.StorageException
@@ -14,11 +15,11 @@ import dev.shrinkship.UpdateStatus.NEEDS_CONSENT
 import dev.shrinkship.UpdateStatus.PENDING
 import dev.shrinkship.UpdateStatus.UNAVAILABLE
 import dev.shrinkship.cancellable
-import dev.shrinkship.local.Holding
+import dev.shrinkship.local.Installed
+import dev.shrinkship.local.ModelContext
 import dev.shrinkship.local.NoRoomException
-import dev.shrinkship.local.Settings
 import dev.shrinkship.local.bundledSets
-import dev.shrinkship.local.holdings
+import dev.shrinkship.local.installedSets
 import dev.shrinkship.orNull
 import dev.shrinkship.protocol.Denied
 import dev.shrinkship.protocol.Json
@@ -45,7 +46,7 @@ import kotlin.random.Random
 private const val MAX_OFFER_BYTES = 4L * MB
 
 /** How an update ended. It is [about] the running set, unless it names another. */
-private class Ending(
+private class UpdateOutcome(
     val status: UpdateStatus,
     val reason: String = "",
     val about: Pair<ModelSet, SignedVariant>? = null,
@@ -66,110 +67,110 @@ private class Ending(
  * [running] is the set in use. [ensureLoaded] activates the best one if there is none, and returns that in use.
  */
 internal class Update(
-    private val settings: Settings,
+    private val context: ModelContext,
     private val hooks: Hooks,
-    private var running: Holding?,
-    private val ensureLoaded: () -> Holding?,
+    private var running: Installed?,
+    private val ensureLoaded: () -> Installed?,
 ) {
-    private val cache = settings.cache
+    private val cache = context.cache
     private val wasIdle = running == null
     private val transport =
-        Transport(settings.config.server, settings.options.allowHttp, settings.options.timeoutS, hooks::stopIfCancelled)
+        Transport(context.config.server, context.options.allowHttp, context.options.timeoutS, hooks::stopIfCancelled)
     private var offer: Offer? = null
     private var downloader: Downloader? = null
     private var rejected = emptyMap<String, String>()
     private val awaitingConsent = ArrayList<Option>()
 
     fun run(): UpdateResult {
-        val pause = cache.state().pause.left(settings.now())
+        val pause = cache.state().pause.left(context.now())
         if (pause > 0) {
             val reason = "the server asked for a pause, of which ${pause.roundToLong()} s are left"
-            return result(goingBack(Ending(DEFERRED, reason)), pause)
+            return result(goingBack(UpdateOutcome(DEFERRED, reason)), pause)
         }
-        return cancellable(hooks) {
-            val ending = try {
-                attempt(settings.profile())
+        return cancellable(hooks::stopIfCancelled) {
+            val outcome = try {
+                attempt(context.profile())
             } catch (deferred: DeferredException) {
-                Ending(DEFERRED, deferred.message)
+                UpdateOutcome(DEFERRED, deferred.message)
             } catch (error: ShrinkshipException) {
-                Ending(error)
+                UpdateOutcome(error)
             }
-            scheduled(goingBack(ending))
+            scheduled(goingBack(outcome))
         }
     }
 
-    private fun attempt(profile: Profile): Ending = try {
-        cache.updating(settings.options.timeoutS) { attemptLocked(profile) }
+    private fun attempt(profile: Profile): UpdateOutcome = try {
+        cache.updating(context.options.timeoutS) { attemptLocked(profile) }
     } catch (error: IOException) {
         if (cache.refusal() == null) noteRecalls(profile)
         throw if (error is BusyException) DeferredException(error.message) else unwritable(error)
     }
 
-    private fun attemptLocked(profile: Profile): Ending {
-        cache.edit { withTrustedKeys(settings, it.withRunning(running?.set)) }
+    private fun attemptLocked(profile: Profile): UpdateOutcome {
+        cache.edit { withTrustedKeys(context, it.withRunning(running?.set)) }
         val noted = cache.recalls.all()
         val offer = checkIn(profile)
-        val downloader = Downloader(settings, transport, offer, urlOf(profile), hooks).also { downloader = it }
-        cache.edit { it.afterOffer(offer, settings.now()).afterRanking(offer, profile).afterDay(settings.today()) }
+        val downloader = Downloader(context, transport, offer, urlOf(profile), hooks).also { downloader = it }
+        cache.edit { it.afterOffer(offer, context.now()).afterRanking(offer, profile).afterDay(context.today()) }
         cache.recalls.remove(noted)
-        val reporter = Reporter(settings, transport, profile.toSegment())
+        val segment = profile.toSegment()
         // Before any download or trial, which may never end: the rollout guard is waiting for these.
-        reporter.sendTrials()
-        reporter.sendUsage()
-        val installer = Installer(settings, downloader, profile)
-        val ending = try {
+        sendTrials(context, transport, segment)
+        sendUsage(context, transport, segment)
+        val installer = Installer(context, downloader, profile)
+        val outcome = try {
             follow(offer, profile, installer)
         } catch (deferred: DeferredException) {
-            Ending(DEFERRED, deferred.message)
+            UpdateOutcome(DEFERRED, deferred.message)
         } catch (error: NetworkException) {
             if (error.endsUpdate) throw error // trial reports can wait for a better connection
-            Ending(error)
+            UpdateOutcome(error)
         }
-        unlessHindered { // the next update does both
-            reporter.sendTrials()
+        unlessCancelledOrUnwritable { // if not, the next update does both
+            sendTrials(context, transport, segment)
             installer.deleteUnneeded(running?.set)
         }
-        return ending
+        return outcome
     }
 
     private fun checkIn(profile: Profile): Offer =
         Json.decode(transport.get(urlOf(profile), MAX_OFFER_BYTES), "the offer") { Offer(it) }.also { offer = it }
 
     private fun urlOf(profile: Profile) =
-        "${settings.config.server}/v1/offers/${settings.model}/${settings.contract}/${profile.toSegment()}"
+        "${context.config.server}/v1/offers/${context.model}/${context.contract}/${profile.toSegment()}"
 
     /** A withdrawal holds even where the state cannot be saved. */
     private fun noteRecalls(profile: Profile) {
         val offer = offer ?: checkIn(profile)
         val told = cache.state().copy(withdrawn = offer.withdrawn, denied = offer.denied)
-        val recalled = (told.sets + listOfNotNull(running?.set) + bundledSets(settings, HashMap()))
+        val recalled = (told.sets + listOfNotNull(running?.set) + bundledSets(context, HashMap()))
             .filter(told::isRecalled)
         cache.recalls.add(recalled.map { Denied(it.variant, it.release) })
     }
 
     /** Takes the candidate if it is meant for this device and works on it, and otherwise the stable release. */
-    private fun follow(offer: Offer, profile: Profile, installer: Installer): Ending {
+    private fun follow(offer: Offer, profile: Profile, installer: Installer): UpdateOutcome {
         running = ensureLoaded()
         val state = cache.state()
-        val best = holdings(settings, state, HashMap()).firstOrNull()
-        val good = best?.set?.takeIf { state.inGoodStanding(it) && !it.foreign }
+        val best = installedSets(context, state, HashMap()).firstOrNull()
+        val good = best?.set?.takeIf { state.isAllowed(it) && !it.foreign }
         var error: ShrinkshipException? = null
         var reason =
             if (good != null) "" else offer.note.ifEmpty { "the server offers no release that this device may use" }
-        for (offered in wantedReleases(offer, state, settings.model, profile, good)) {
+        for (offered in wantedReleases(offer, state, context.model, profile, good)) {
             val held = good?.takeIf { it.manifest == offered.manifest }
             try {
                 install(options(offered, held, profile, installer), profile, installer)?.let { return it }
-                val why = settings.device.explain(rejected)
+                val why = context.device.explain(rejected)
                 if (held == null) reason = "no variant of release ${offered.release} fits this device: $why"
             } catch (refused: ShrinkshipException) {
                 if (refused is NetworkException) throw refused
                 error = error ?: refused
             }
         }
-        val leaving = good == null && state.waivesConsent(settings.contract)
+        val leaving = good == null && state.waivesConsent(context.contract)
         if (leaving) install(awaitingConsent, profile, installer)?.let { return it }
-        return error?.let(::Ending) ?: unchanged(best, reason)
+        return error?.let(::UpdateOutcome) ?: unchanged(best, reason)
     }
 
     /** What to try of a release. [held] is the variant of it that the device has already. */
@@ -183,19 +184,19 @@ internal class Update(
         if (explains) rejected = offered.rejected
         if (offered.choices.isEmpty()) return emptyList()
         val manifest = installer.verified(offered)
-        val listed = shortlist(offered.choices, manifest, cache.state(), profile, held, settings.now())
+        val listed = shortlist(offered.choices, manifest, cache.state(), profile, held, context.now())
         if (explains) rejected = rejected + listed.rejected
         awaitingConsent += listed.awaitingConsent.map { Option(offered, manifest, it.first, it.second) }
         return listed.tries.map { Option(offered, manifest, it.first, it.second) }
     }
 
     /** Installs the first that passes. A device that runs a model leaves the trial to its next reload. */
-    private fun install(options: List<Option>, profile: Profile, installer: Installer): Ending? {
+    private fun install(options: List<Option>, profile: Profile, installer: Installer): UpdateOutcome? {
         for (option in options) {
             val new = installer.makePending(option, running)
-            if (running != null) return Ending(PENDING, about = new to option.variant)
+            if (running != null) return UpdateOutcome(PENDING, about = new to option.variant)
             running = ensureLoaded()
-            if (running != null) return Ending(ACTIVATED)
+            if (running != null) return UpdateOutcome(ACTIVATED)
             val failure = lastFailure(cache.state(), option.variant, profile)
             rejected = rejected + (option.variant.name to (failure?.reason ?: "could not be tried"))
         }
@@ -203,63 +204,65 @@ internal class Update(
     }
 
     /** The end of an update that installed nothing. */
-    private fun unchanged(best: Holding?, reason: String): Ending {
+    private fun unchanged(best: Installed?, reason: String): UpdateOutcome {
         val running = running
         if (best != null && running != null && !best.set.isSame(running.set)) {
-            return Ending(PENDING, reason, best.set to best.variant)
+            return UpdateOutcome(PENDING, reason, best.set to best.variant)
         }
         val waiting = awaitingConsent.firstOrNull()?.run { offered.release to variant }
             ?: running?.takeIf { cache.state().needsConsent(it.variant) }?.run { set.release to variant }
         return when {
             waiting != null -> {
                 val why = "release ${waiting.first} does not match the enrolled templates; acceptSpace() allows that"
-                Ending(NEEDS_CONSENT, why, space = waiting.second.space)
+                UpdateOutcome(NEEDS_CONSENT, why, space = waiting.second.space)
             }
             running == null ->
-                Ending(UNAVAILABLE, reason.ifEmpty { "the model that the device holds could not be loaded" })
-            wasIdle -> Ending(ACTIVATED, reason)
-            else -> Ending(if (reason.isEmpty()) CURRENT else UNAVAILABLE, reason)
+                UpdateOutcome(UNAVAILABLE, reason.ifEmpty { "the model that the device holds could not be loaded" })
+            wasIdle -> UpdateOutcome(ACTIVATED, reason)
+            else -> UpdateOutcome(if (reason.isEmpty()) CURRENT else UNAVAILABLE, reason)
         }
     }
 
     /** Whatever else went wrong, a device that runs a withdrawn set and holds another has that one pending. */
-    private fun goingBack(ending: Ending): Ending {
+    private fun goingBack(outcome: UpdateOutcome): UpdateOutcome {
         val state = cache.state()
         val withdrawn = running?.set?.takeIf(state::mustLeave)
-        if (withdrawn == null || (ending.status != DEFERRED && ending.status != FAILED)) return ending
-        val best = holdings(settings, state, HashMap()).firstOrNull()?.takeUnless { it.set.isSame(withdrawn) }
-        return if (best == null) ending else Ending(PENDING, ending.reason, best.set to best.variant, ending.error)
+        if (withdrawn == null || (outcome.status != DEFERRED && outcome.status != FAILED)) return outcome
+        val best = installedSets(context, state, HashMap()).firstOrNull()?.takeUnless { it.set.isSame(withdrawn) }
+            ?: return outcome
+        return UpdateOutcome(PENDING, outcome.reason, best.set to best.variant, outcome.error)
     }
 
-    private fun scheduled(ending: Ending): UpdateResult {
-        val pause = (ending.error as? NetworkException)?.retryAfterS ?: 0.0
-        val state = unlessHindered { cache.edit { it.afterCheckIn(ending.error != null, pause, settings.now()) } }
-        val asked = offer?.takeIf { ending.error == null && state != null }?.checkAfterS?.toDouble() ?: pause
-        return result(ending, nextCheckS(asked, state?.failedUpdates ?: 1, Random.nextDouble()))
+    private fun scheduled(outcome: UpdateOutcome): UpdateResult {
+        val pause = (outcome.error as? NetworkException)?.retryAfterS ?: 0.0
+        val state = unlessCancelledOrUnwritable {
+            cache.edit { it.afterCheckIn(outcome.error != null, pause, context.now()) }
+        }
+        val asked = offer?.takeIf { outcome.error == null && state != null }?.checkAfterS?.toDouble() ?: pause
+        return result(outcome, nextCheckS(asked, state?.failedUpdates ?: 1, Random.nextDouble()))
     }
 
-    private fun result(ending: Ending, checkAfterS: Double): UpdateResult {
-        val about = ending.about ?: running?.run { set to variant }
+    private fun result(outcome: UpdateOutcome, checkAfterS: Double): UpdateResult {
+        val about = outcome.about ?: running?.run { set to variant }
         val state = cache.state()
         return UpdateResult(
-            status = ending.status,
+            status = outcome.status,
             release = about?.first?.release,
             variant = about?.first?.variant,
             tier = offer?.tier,
             downloadedBytes = downloader?.received ?: 0,
             isPatched = downloader?.patched ?: false,
-            reason = ending.reason,
+            reason = outcome.reason,
             rejected = rejected,
-            error = ending.error,
-            space = ending.space,
+            error = outcome.error,
+            space = outcome.space,
             checkAfterS = checkAfterS,
             staleSpace = state.space?.takeIf { about != null && state.needsConsent(about.second) },
         )
     }
 }
 
-/** Null if the cache cannot be written or the app has cancelled. */
-private fun <T> unlessHindered(action: () -> T): T? = try {
+private fun <T> unlessCancelledOrUnwritable(action: () -> T): T? = try {
     orNull(action)
 } catch (_: DeferredException) {
     null
