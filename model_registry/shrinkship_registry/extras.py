@@ -15,6 +15,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        if (error.name or "").startswith("shrinkship"):  # a broken install, which no extra would mend
+            raise
         raise ShrinkshipError(
             f"{error.name} is not installed. To add the extra shrinkship[{extra}], run: {_install_line(extra)}"
         ) from error

@@ -124,5 +124,6 @@ class Task:
 
 
 def interval(value: float, resampled: Iterable[float]) -> Score:
-    low, high = np.nanpercentile(list(resampled), [2.5, 97.5])
+    """The 95% interval of a metric, from its `resampled` values. A resample on which it is undefined is left out."""
+    low, high = np.percentile([each for each in resampled if not np.isnan(each)] or [value], [2.5, 97.5])
     return Score(value, min(float(low), value), max(float(high), value))
