@@ -28,7 +28,7 @@ from shrinkship_bridge.protocol.manifest import Sample
 from shrinkship_bridge.runtimes.sample import matches, probe_inputs, sample_inputs
 
 OUT = Path(__file__).parent.parent / "build" / "trial"
-ROWS, DECOYS = 96, 4000  # half of the rows are `val`, and the others give the decoys
+ROWS, FAULTS = 96, 4000  # half of the rows are `val`, and the others give the simulated faults
 
 
 class Unscored(ss.Task):
@@ -94,10 +94,10 @@ def broken(real: np.ndarray, calls: int) -> dict[str, Iterator[list[np.ndarray]]
     return {
         "zeros": iter([[np.zeros_like(real[0])] * calls]),
         "constants": ([np.full_like(real[0], level)] * calls for level in levels),
-        "other rows'": ([real[row] for row in random.integers(len(real), size=calls)] for _ in range(DECOYS)),
+        "other rows'": ([real[row] for row in random.integers(len(real), size=calls)] for _ in range(FAULTS)),
         "shuffled": (
             [np.roll(real[row], random.integers(real[0].size)) for row in random.integers(len(real), size=calls)]
-            for _ in range(DECOYS)
+            for _ in range(FAULTS)
         ),
     }
 

@@ -10,6 +10,7 @@ from torch import nn
 import shrinkship as ss
 from shrinkship import isolated_runtime
 from shrinkship.compression.errors import ExportError
+from shrinkship.compression.quiet import quietly
 from shrinkship.compression.variants.evaluate import patch_bytes
 from shrinkship.isolated_runtime import load_isolated
 from shrinkship_bridge.errors import EngineError, InputError
@@ -183,8 +184,9 @@ def test_a_token_past_the_table_is_an_error_and_no_crash(tmp_path):
 
 
 def test_a_file_that_kills_the_runtime_takes_only_its_own_process(tmp_path):
-    import executorch.kernels.quantized  # noqa: F401
-    from executorch.exir import to_edge
+    with quietly():  # ExecuTorch warns of deprecations in its own code
+        import executorch.kernels.quantized  # noqa: F401
+        from executorch.exir import to_edge
 
     table, steps = torch.ones(30, 10, dtype=torch.int8), torch.ones(30)
     look_up = torch.ops.quantized_decomposed.embedding_byte  # aborts on a token past the end of its table

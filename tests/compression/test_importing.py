@@ -6,7 +6,6 @@ import hypothesis.strategies as st
 import numpy as np
 import pytest
 import torch
-from executorch.exir import to_edge
 from hypothesis import given
 from torch import nn
 
@@ -14,6 +13,7 @@ import shrinkship as ss
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.export import describe
 from shrinkship.compression.from_files.input_order import bind, shared_order
+from shrinkship.compression.quiet import quietly
 from shrinkship_bridge import Bridge, runtimes
 from shrinkship_bridge.errors import InputError
 from tests.compression.onnx_files import linear_file
@@ -28,7 +28,10 @@ NAMED = {"c": X[:, 8:], "a": X[:, :4], "labels": Y, "b": X[:, 4:8]}
 
 def plain_pte(path, model, *inputs, **named):
     """With no delegate."""
-    path.write_bytes(to_edge(torch.export.export(model, inputs, named)).to_executorch().buffer)
+    with quietly():  # ExecuTorch warns of deprecations in its own code
+        from executorch.exir import to_edge
+
+        path.write_bytes(to_edge(torch.export.export(model, inputs, named)).to_executorch().buffer)
     return path
 
 
