@@ -5,6 +5,7 @@ import org.junit.jupiter.api.io.TempDir
 import java.io.File
 import java.net.InetAddress
 import java.net.ServerSocket
+import java.security.MessageDigest
 import kotlin.test.Test
 import kotlin.test.assertContains
 import kotlin.test.assertEquals
@@ -39,8 +40,9 @@ class ReleasedFormatsIT {
 
         fun rewrite(file: File, name: String, value: Any) = file.writeText(read(file).put(name, value).toString())
 
-        /** Empty files are locks. */
-        fun contents() = folder.walk().filter { it.isFile && it.length() > 0 }.associateWith { it.readBytes().toList() }
+        /** Each file's hash. Empty files are locks. */
+        fun contents() = folder.walk().filter { it.isFile && it.length() > 0 }
+            .associateWith { MessageDigest.getInstance("SHA-256").digest(it.readBytes()).toList() }
     }
 
     private fun eachVersion(test: Old.() -> Unit) {

@@ -31,7 +31,7 @@ internal class Option(
 
 /**
  * An update's work on the cache: verifies a manifest, makes room for a variant's files, and makes it the pending set.
- * The caller holds `Cache.updating`.
+ * The caller holds the cache's `updating` lock.
  */
 internal class Installer(
     private val context: ModelContext,
@@ -78,7 +78,7 @@ internal class Installer(
         downloader.fetch(files, offered.patches)
     }
 
-    /** The files that none of these needs. The caller holds `Cache.editing`. */
+    /** The files that none of these needs. The caller holds the cache's `editing` lock. */
     private fun allBut(sets: List<ModelSet>, running: ModelSet?): List<File> =
         cache.allBut(cache.filesOf(sets + listOfNotNull(running)) + downloader.staged, downloader.unfinished)
 }

@@ -89,6 +89,8 @@ internal class Update(
         }
         return cancellable(hooks::stopIfCancelled) {
             val outcome = try {
+                // Before the profile, whose speed probe would write to a cache that a newer Shrinkship owns.
+                cache.refusal()?.let { throw unwritable(IOException(it)) }
                 attempt(context.profile())
             } catch (deferred: DeferredException) {
                 UpdateOutcome(DEFERRED, deferred.message)
