@@ -171,7 +171,7 @@ def test_any_value_for_any_key_is_read_or_refused(folder):
 
 
 def test_the_manuals_recipe_is_checked_without_torch_or_running_its_code(folder):
-    manual = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text("utf-8")
+    manual = (Path(__file__).parents[1] / "docs" / "reference" / "recipes.md").read_text("utf-8")
     write(folder, manual.split("```toml")[1].split("```")[0])
     (folder / "model.py").write_text("from gone import load_teacher, validation_loader")
     (folder / "données").rename(folder / "data").joinpath("rows.npz").rename(folder / "data" / "train.npz")

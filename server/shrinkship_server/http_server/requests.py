@@ -64,7 +64,7 @@ class Parser:
             )
 
     def close(self) -> None:
-        """Break the reference cycle with llhttp, which would keep aa request until the next garbage collection."""
+        """Break the reference cycle with llhttp, which would keep a request until the next garbage collection."""
         del self._llhttp
 
     def on_url(self, part: bytes) -> None:
