@@ -192,7 +192,8 @@ def test_a_file_that_kills_the_runtime_takes_only_its_own_process(tmp_path):
     look_up = torch.ops.quantized_decomposed.embedding_byte  # aborts on a token past the end of its table
     model = Lambda(lambda _, tokens: look_up(table, steps, None, -128, 127, tokens[0]))
     path = tmp_path / "fragile.pte"
-    path.write_bytes(to_edge(torch.export.export(model, (torch.ones(1, 1).long(),))).to_executorch().buffer)
+    with quietly():
+        path.write_bytes(to_edge(torch.export.export(model, (torch.ones(1, 1).long(),))).to_executorch().buffer)
     with pytest.raises(ExportError, match=r"fragile\.pte: the runtime died of SIG"):
         ss.Family.from_files([path], val=labelled(1, tokens=30), ranges=[(30, 99)])
 
