@@ -58,6 +58,8 @@ def app(line, typed=""):
     return done.returncode, done.stdout + re.sub(r"import time:.*\n", "", done.stderr)
 
 
+# Keras calls np.array on torch tensors, whose __array__ lacks the copy keyword of NumPy 2.
+@pytest.mark.filterwarnings("ignore:__array__ implementation doesn.t accept a copy keyword:DeprecationWarning")
 def test_images_from_a_pytorch_teacher_and_then_a_keras_one(enter):
     enter("images")
     rng = np.random.default_rng(0)
