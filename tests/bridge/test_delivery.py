@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shrinkship_bridge import NetworkError, NotReadyError, StorageError
+from shrinkship_bridge import Bridge, NetworkError, NotReadyError, StorageError
 from shrinkship_bridge.protocol.basics import MB
 from tests.bridge.app import App, X
 from tests.families import Spec
@@ -284,3 +284,11 @@ def test_updates_at_the_same_time_download_once(app, proxy):
         thread.join()
     assert [model.release for model in models] == [1, 1, 1]
     assert sum(each.is_patch for each in proxy.exchanges) == 2  # the variant and its labels
+
+
+def test_an_update_writes_not_even_the_speed_probe_beside_a_newer_cache(app):
+    app.publish()
+    app.cache.mkdir(parents=True)
+    (app.cache / "state.json").write_text('{"format": 99}')
+    assert Bridge.from_config(app.config(), app.cache.parent).model(app.name).update().status == "failed"
+    assert not (app.cache.parent / "_speed.json").exists()

@@ -33,7 +33,7 @@ class ModelContext:
 
     def profile_for(self, variant: SignedVariant) -> Profile:
         """Enough of the profile to judge one variant. It needs no speed probe, and imports no other runtime."""
-        return self._budgeted(self.device.loader(variant.runtime))
+        return self._budgeted(self.device.profile_for_loading(variant.runtime))
 
     def latency_budget(self, state: State) -> float | None:
         return with_budgets(state, self._budgeted(self.device.given)).max_p95_ms

@@ -62,7 +62,7 @@ class Device:
         self._probe_file = probe_file
         self._import_errors: dict[str, str] = {}
 
-    def loader(self, runtime: str) -> Profile:
+    def profile_for_loading(self, runtime: str) -> Profile:
         """Just enough of the profile for `cannot_load`. It imports no other runtime."""
         profile = self._found(abi=_abi, runtimes=lambda: self._runtimes(runtime))
         return msgspec.structs.replace(profile, runtimes=tuple(r for r in profile.runtimes if r.name == runtime))

@@ -64,6 +64,8 @@ class Update:
             return dataclasses.replace(self._going_back(result), check_after_s=left)
         with contextlib.closing(self._transport), cancellable(self._hooks.cancel):
             try:
+                if refusal := self._cache.refusal():  # before the speed probe, which writes to the cache
+                    raise StorageError(f"the cache cannot be written: {refusal}")
                 result = self._attempt(self._context.profile())
             except Deferred as deferred:
                 result = self._result("deferred", str(deferred))

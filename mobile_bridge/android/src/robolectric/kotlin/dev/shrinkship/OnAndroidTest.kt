@@ -64,7 +64,7 @@ class OnAndroidTest {
 
         val facts = readDeviceFacts(app).copy(hasTelemetryProvider = true)
         val device = Device(app.cacheDir.resolve("speed"), ProfileOverrides(), { facts })
-        assertEquals(emptyList(), device.loader(ONNXRUNTIME).runtimes)
+        assertEquals(emptyList(), device.profileForLoading(ONNXRUNTIME).runtimes)
         assertContains(device.explain(mapOf("small" to "needs onnxruntime")), "tools:node=\"remove\"")
     }
 

@@ -30,7 +30,7 @@ internal class ModelContext(
     fun profile(): Profile = budgeted(device.profile())
 
     /** Enough of the profile to judge one variant. It needs no speed probe, and starts no other runtime. */
-    fun profileFor(variant: SignedVariant): Profile = budgeted(device.loader(variant.runtime))
+    fun profileFor(variant: SignedVariant): Profile = budgeted(device.profileForLoading(variant.runtime))
 
     fun latencyBudget(state: State): Double? = maxP95Ms ?: state.maxP95Ms
 

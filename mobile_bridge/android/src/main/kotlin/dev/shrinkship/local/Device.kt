@@ -43,7 +43,8 @@ internal class Device(private val probeFile: File, private val given: ProfileOve
     }
 
     /** Just enough of the profile for `cannotLoad`. It starts no other runtime. */
-    fun loader(runtime: String) = Profile(abi = given.abi ?: facts.abi, runtimes = listOfNotNull(start(runtime)))
+    fun profileForLoading(runtime: String) =
+        Profile(abi = given.abi ?: facts.abi, runtimes = listOfNotNull(start(runtime)))
 
     fun profile() = Profile(
         chip = given.chip ?: facts.chip,
