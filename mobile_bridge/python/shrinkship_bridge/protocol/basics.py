@@ -49,11 +49,13 @@ class File(Struct, frozen=True):
 
     @classmethod
     def of(cls, path: Path) -> "File":
+        """The hash and size of the file at `path`."""
         with path.open("rb") as stream:
             return cls(hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell())
 
     @classmethod
     def of_bytes(cls, data: bytes) -> "File":
+        """The hash and size of `data`."""
         return cls(hashlib.sha256(data).hexdigest(), len(data))
 
 

@@ -34,7 +34,7 @@ def measure_moments(network: Network, inputs: Sequence[Tensor]) -> Moments:
         return value
 
     if layers:
-        network(*_first_rows(inputs), hook=record)
+        network(*first_rows(inputs), hook=record)
     return moments
 
 
@@ -56,7 +56,7 @@ def restore_moments(network: Network, inputs: Sequence[Tensor], wanted: Mapping[
         return (value.movedim(1, -1) * gain + fixes[node][1]).movedim(-1, 1)
 
     if layers:
-        network(*_first_rows(inputs), hook=fix)
+        network(*first_rows(inputs), hook=fix)
     for layer, (gain, offset) in fixes.items():
         rescale(network, layer, gain, offset)
     network.drop_unused()
@@ -78,7 +78,7 @@ def restore_means(network: Network, inputs: Sequence[Tensor], wanted: Mapping[st
         return (value.movedim(1, -1) + offset).movedim(-1, 1)
 
     if layers:
-        network(*_first_rows(inputs), hook=shift)
+        network(*first_rows(inputs), hook=shift)
     network.drop_unused()
 
 
@@ -93,6 +93,6 @@ def _moments(value: Tensor) -> tuple[Tensor, Tensor]:
     return torch.var_mean(value.transpose(0, 1).flatten(1), 1)
 
 
-def _first_rows(inputs: Sequence[Tensor]) -> list[Tensor]:
+def first_rows(inputs: Sequence[Tensor]) -> list[Tensor]:
     """The first rows of the inputs: about a million elements, and at least 8 rows."""
     return [each[: max(2**20 // max(inputs[0][0].numel(), 1), 8)] for each in inputs]

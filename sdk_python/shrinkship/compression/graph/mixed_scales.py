@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shrinkship.compression.graph.channel_stats import first_rows
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.node import Node, Ref
 
@@ -84,7 +85,7 @@ def find_mixed_scales(network: Network, inputs: Sequence[Tensor]) -> MixedScales
             found.ratios[node.name] = ratio
         return result
 
-    network(*(each[: max(2**20 // max(inputs[0][0].numel(), 1), 8)] for each in inputs), call=call)
+    network(*first_rows(inputs), call=call)
     return found
 
 
