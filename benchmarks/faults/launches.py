@@ -123,7 +123,8 @@ def _live(device, strike, timeout_s, declines, counted):
             if counts and next(calls) == strike.at:
                 strike.act()
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a run in the background ignores these two
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     sys.setprofile(strike and watch)
     try:
         with device.open(timeout_s) as model:

@@ -7,11 +7,10 @@ import signal
 from functools import partial
 from unittest.mock import patch
 
-import numpy as np
-
 from benchmarks.faults.interruptions import NEW, OLD, SPECS
 from benchmarks.faults.launches import STRUCK, Device, Outcome, Strike, count_calls, fill_disk, launch, send
 from shrinkship_bridge import runtimes
+from tests.bridge.app import resident
 from tests.families import Spec
 
 KILL = partial(send, signal.SIGKILL)
@@ -124,7 +123,7 @@ def busy_trials(app, _elsewhere):
 
         def load_while_busy(runtime, path):
             if path == app.cached(OLD, "large") and len(photos) < busy:
-                photos.append(np.ones(60_000_000, "u1"))
+                photos.append(resident(60_000_000))
             return load(runtime, path)
 
         device.reset()

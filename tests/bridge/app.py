@@ -1,5 +1,6 @@
 """An app with a model of its own on the test server, and a clock that a test can move."""
 
+import mmap
 import subprocess
 import sys
 import time
@@ -18,6 +19,13 @@ from tests.families import CONTRACT, LAB_SPEED, SPECS, make_family
 
 X = np.linspace(0, 1, 64, dtype=np.float32).reshape(1, 64)
 PROFILE = {"ram_mb": 4096, "speed": LAB_SPEED, "runtimes": [{"name": "onnxruntime", "version": "1.32"}]}
+
+
+def resident(size):
+    """Memory that is new to the process. An array might reuse pages that the allocator already holds."""
+    pages = np.frombuffer(mmap.mmap(-1, size), "u1")
+    pages[:] = 1
+    return pages
 
 
 class App:

@@ -1,11 +1,10 @@
 """A device moves between a release's variants as its timings, tier and budgets change."""
 
-import numpy as np
 import pytest
 
 from shrinkship_bridge import runtimes
 from shrinkship_registry.tiers import Tier
-from tests.bridge.app import X
+from tests.bridge.app import X, resident
 from tests.bridge.test_activation import BUDGET_MS, HOPELESS
 from tests.families import Spec
 
@@ -19,7 +18,7 @@ def busy_for(trials, app, monkeypatch):
 
     def load_while_busy(runtime, path):
         if path == app.cached(1, "large") and len(photos) < trials:
-            photos.append(np.ones(60_000_000, "u1"))
+            photos.append(resident(60_000_000))
         return load(runtime, path)
 
     monkeypatch.setattr(runtimes, "load", load_while_busy)

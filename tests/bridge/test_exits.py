@@ -18,6 +18,8 @@ ONE = [Spec("small", 32, 0.96)]
 END_AT_LOAD = """
 import os, signal, sys, threading, time
 from shrinkship_bridge import runtimes
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background ignores these two
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 def end(runtime, path):
     %s
     time.sleep(60)

@@ -86,7 +86,7 @@ def _caveats(rules: list[Tier], assume: Assumptions, runtimes: tuple[Runtime, ..
     if assume.speed is not None:
         yield f"Every model is taken to have speed class {assume.speed}, which only a device can measure."
     else:
-        yield "Only a device can measure its speed class, so what trials taught about each class is left out."
+        yield "Only a device can measure its speed class, so the trial results of each class are left out."
         if any(rule.min_speed for rule in rules):
             yield "Tier rules ask for a speed class, so a model is shown with every tier that it might reach."
         if assume.max_p95_ms or any(rule.max_p95_ms for rule in rules):
