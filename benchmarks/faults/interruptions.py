@@ -1,5 +1,6 @@
 """Faults that interrupt an ordinary update. The app must keep a whole model, and a clean update end on the new one."""
 
+import contextlib
 import itertools
 import random
 import signal
@@ -117,7 +118,8 @@ class Interruptions:
         except psutil.NoSuchProcess:
             return [launches.status_of(sibling)], False
         status = launch(device, timeout_s=0.25)
-        process.resume()
+        with contextlib.suppress(psutil.NoSuchProcess):  # its exit status then says whether it ended well
+            process.resume()
         return [status, launches.status_of(sibling)], True
 
     def _wrong(self, model, start):
