@@ -109,6 +109,7 @@ class FamilyRecord(Struct, frozen=True, kw_only=True):
         notes: What the search gave up, in sentences.
         input_names: The teacher's or the imported file's own names for the inputs, where the contract lacks them.
         output_names: The same for the outputs.
+        effort: The work that the search allowed itself, as it stood at each stage. Empty if that was not recorded.
         format: The version of this record's format.
     """
 
@@ -123,6 +124,7 @@ class FamilyRecord(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
+    effort: tuple[float, ...] = ()
     format: int = FORMAT
 
     @property

@@ -69,6 +69,11 @@ class FamilyFiles:
         return self.record.contract
 
     @property
+    def effort(self) -> tuple[float, ...] | None:
+        """The work of the search, to give to `compress` for the same files. None if no search recorded any."""
+        return self.record.effort or None
+
+    @property
     def tiers(self) -> tuple[Tier, ...]:
         """The classes of device that the family serves."""
         return self.record.tiers

@@ -19,6 +19,8 @@ from shrinkship_registry.tiers import Tier, check_tiers
 
 MAX_BYTES = MB
 MAX_MINUTES = 365 * 24 * 60
+Work = Annotated[float, Meta(gt=0, le=60 * MAX_MINUTES)]
+_PLAIN_OPTIONS = ("max_minutes", "effort", "max_deviation", "dynamic_shapes", "device", "seed")
 # Each key that names data, and whether that data has labels.
 SPLITS = {"train": True, "val": True, "test": True, "unlabeled": False, "example_inputs": False}
 
@@ -62,6 +64,7 @@ class RecipeTable(Struct):
     previous: str | None = None
     assets: dict[str, str] = {}
     max_minutes: Annotated[float, Meta(gt=0, le=MAX_MINUTES)] = 10
+    effort: Work | Annotated[tuple[Work, ...], Meta(min_length=1)] | None = None
     max_deviation: Annotated[float, Meta(gt=0)] | None = None
     runtimes: Annotated[tuple[str, ...], Meta(min_length=1)] = (DEFAULT_RUNTIME,)
     dynamic_shapes: list[dict[int, tuple[Count, Count]]] | None = None
@@ -149,7 +152,7 @@ def _resolve(keys: RecipeTable, folder: Path) -> Recipe:
             "runtimes": tuple(dict.fromkeys(runtimes)),
             "assets": {name: _file(folder, text, f"assets.{name}") for name, text in keys.assets.items()},
             "previous": previous and Family.load(previous),
-            **{key: getattr(keys, key) for key in ("max_minutes", "max_deviation", "dynamic_shapes", "device", "seed")},
+            **{key: getattr(keys, key) for key in _PLAIN_OPTIONS},
         },
         output=output,
     )

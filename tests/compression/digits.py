@@ -7,12 +7,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import shrinkship as ss
-from shrinkship.compression.compress import compress_on_clock
-from shrinkship.compression.prepare import Arguments
-from shrinkship.compression.training.clock import Clock
 from shrinkship_bridge import runtimes
 
-SECONDS_A_BATCH = 0.012
 DIGITS = load_digits()
 ORDER = np.random.default_rng(0).permutation(len(DIGITS.target))
 X, Y = torch.tensor(DIGITS.data[ORDER] / 16).float(), torch.tensor(DIGITS.target[ORDER])
@@ -30,16 +26,10 @@ def trained(outputs=10, loss=F.cross_entropy, x=TRAIN[0], width=96):
     return model
 
 
-class BatchClock(Clock):
-    """Only training takes time, so that a slow machine trains as much as a fast one."""
-
-    def now(self):
-        return self.batches * SECONDS_A_BATCH
-
-
-def compress(model, clock=None, **options):
-    defaults = {"train": TRAIN, "val": VAL, "tiers": [ss.Tier("all", max_drop=0.1)], "max_minutes": 0.1}
-    return compress_on_clock(Arguments(model, **ss.compress.__kwdefaults__ | defaults | options), clock or BatchClock())
+def compress(model, **options):
+    """With an effort, so that a slow machine trains as much as a fast one. About 6 of it goes to start-up."""
+    defaults = {"train": TRAIN, "val": VAL, "tiers": [ss.Tier("all", max_drop=0.1)], "effort": 9.5}
+    return ss.compress(model, **defaults | options)
 
 
 def outputs_of(variant, rows):

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 import shrinkship as ss
 from shrinkship_bridge.errors import FormatError, InputError
-from tests.compression.digits import TEST, TRAIN, VAL, BatchClock, X, Y, compress, outputs_of, trained
+from tests.compression.digits import TEST, TRAIN, VAL, X, Y, compress, outputs_of, trained
 
 TIERS = [ss.Tier("entry", max_drop=0.25), ss.Tier("flagship", min_ram_mb=6000, max_drop=0.05)]
 
@@ -22,7 +22,7 @@ def teacher():
 @pytest.fixture(scope="module")
 def family(teacher):
     before = copy.deepcopy(teacher.state_dict())
-    family = compress(teacher, test=TEST, tiers=TIERS, max_minutes=0.2)
+    family = compress(teacher, test=TEST, tiers=TIERS, effort=10)
     assert teacher.training
     assert all(torch.equal(before[name], tensor) for name, tensor in teacher.state_dict().items())
     return family
@@ -76,25 +76,28 @@ def test_a_budget_that_nothing_meets_is_an_error_that_keeps_the_other_tiers(teac
 
 def test_a_floor_that_holds_on_val_but_not_on_test_is_not_passed_and_no_other_file_is_tried(teacher, capsys):
     with pytest.raises(ss.UnmetTierError, match=r"met its floor on val, but has 0\.\d+ on test") as raised:
-        compress(teacher, tiers=[ss.Tier("all", min_metric=0.6)], test=(TEST[0], TEST[1].roll(1)), max_minutes=0.02)
+        compress(teacher, tiers=[ss.Tier("all", min_metric=0.6)], test=(TEST[0], TEST[1].roll(1)), effort=6.5)
     assert raised.value.family is None
     assert capsys.readouterr().err.count("executorch, ") == 1
 
 
-def test_an_interrupted_search_carries_on_from_its_last_cycle_with_the_time_that_it_had_left(teacher, capsys):
-    class InterruptedClock(BatchClock):
-        def now(self):
-            if super().now() > 4:
+def test_an_interrupted_search_carries_on_from_its_last_cycle_with_the_work_that_it_had_left(teacher):
+    class Counting(ss.Classification):
+        batches, most = 0, 600
+
+        def loss(self, *given):
+            Counting.batches += 1
+            if Counting.batches > Counting.most:
                 raise KeyboardInterrupt
-            return super().now()
+            return super().loss(*given)
 
     with pytest.raises(KeyboardInterrupt):
-        compress(teacher, InterruptedClock(), max_minutes=0.1)
-    clock = BatchClock()
-    assert compress(teacher, clock, max_minutes=0.1).variants
-    saved = int(re.search(r"Resuming after \d cycle\(s\) and (\d) s", capsys.readouterr().err)[1])
-    assert saved >= 2
-    assert saved + clock.now() == pytest.approx(6, abs=0.6)
+        compress(teacher, task=Counting(), effort=11)
+    Counting.batches, Counting.most = 0, 10**6
+    assert re.search(r"resumed after \d cycle", compress(teacher, task=Counting(), effort=11).summary())
+    resumed, Counting.batches = Counting.batches, 0
+    compress(teacher, task=Counting(), effort=11)
+    assert Counting.batches - 650 < resumed < Counting.batches - 100
 
 
 def test_a_given_student_learns_from_unlabelled_rows_and_ships_for_both_runtimes(teacher):
@@ -122,7 +125,7 @@ def test_a_task_of_the_users_own_sets_the_loss_and_the_metric():
 
 def test_each_face_variant_has_its_own_threshold_and_space():
     teacher = trained(16, lambda outputs, labels: F.cross_entropy(8 * F.normalize(outputs), labels))
-    family = compress(teacher, task=ss.Verification(far=0.01), tiers=TIERS, test=TEST, max_minutes=0.2)
+    family = compress(teacher, task=ss.Verification(far=0.01), tiers=TIERS, test=TEST, effort=10)
     first, second = torch.triu_indices(400, 400, 1)
     impostors = VAL[1][first] != VAL[1][second]
     embeddings = {
@@ -153,6 +156,8 @@ def test_each_face_variant_has_its_own_threshold_and_space():
         ({"students": [nn.Linear(64, 3)]}, "a student gives outputs of shape"),
         ({"runtimes": ["coreml"]}, "runtimes is a list"),
         ({"max_minutes": 0}, "max_minutes"),
+        ({"max_minutes": "5"}, "max_minutes must be a number"),
+        *(({"effort": each}, "effort is a family's effort") for each in (0, "60", [], (5, -1), True, float("nan"))),
         ({"device": "cuda:99"}, "cannot train on"),
     ],
 )
@@ -172,6 +177,6 @@ def test_named_inputs_in_another_order_are_not_swapped(teacher):
 
     train = {"top": TRAIN[0][:, :32], "bottom": TRAIN[0][:, 32:], "labels": TRAIN[1]}
     val = {"labels": VAL[1], "bottom": VAL[0][:, 32:], "top": VAL[0][:, :32]}
-    assert compress(Halves(), train=train, val=val, max_minutes=0.01).variants[0].metric > 0.8
+    assert compress(Halves(), train=train, val=val, effort=6).variants[0].metric > 0.8
     with pytest.raises(InputError, match=r"val has the inputs \['top'\]"):
         compress(Halves(), train=train, val={"top": val["top"], "labels": VAL[1]})

@@ -3,9 +3,7 @@ import pytest
 from hypothesis import given, seed
 
 from shrinkship.compression.search import schedule
-from shrinkship.compression.search.budget import Budget
 from shrinkship.compression.search.schedule import Cycles, Timings
-from tests.compression.digits import SECONDS_A_BATCH, BatchClock
 
 lefts = st.floats(-1e5, 1e5, allow_subnormal=False)
 durations = st.floats(1e-3, 1e4)
@@ -78,17 +76,17 @@ def test_a_long_budget_reserves_what_the_files_need_and_a_short_one_still_trains
 
 
 @pytest.mark.parametrize(
-    ("weights", "left", "exported"), [(10**6, -1, True), (80 * 10**6, 300, False), (80 * 10**6, 600, True)]
+    ("weights", "total", "exported"), [(10**6, 1, True), (80 * 10**6, 900, False), (80 * 10**6, 3600, True)]
 )
-def test_the_teacher_is_not_timed_if_that_is_both_slow_and_much_of_the_budget(weights, left, exported):
-    assert schedule.should_export_teacher(left, schedule.estimate_export_seconds(weights, nodes=150)) is exported
+def test_a_float_file_is_not_timed_if_that_is_both_slow_and_much_of_the_budget(weights, total, exported):
+    assert schedule.should_time_floats(total, Timings(0, schedule.estimate_export_seconds(weights, 50))) is exported
 
 
-@seed(0)
-@given(durations, durations)
-def test_the_teachers_export_is_charged_for_at_most_half_of_what_was_left(left, took):
-    refund = schedule.teacher_export_refund(left, left - took)
-    assert took - refund == pytest.approx(min(took, left / 2))
+@pytest.mark.parametrize(
+    ("weights", "rows", "large"), [(67e6, 7000, True), (11e6, 55_000, False), (1e6, 100, False), (67e6, 0, False)]
+)
+def test_a_teacher_with_far_more_weights_than_rows_is_never_trained_again(weights, rows, large):
+    assert schedule.outweighs_its_data(weights, rows) is large
 
 
 @seed(0)
@@ -115,17 +113,6 @@ def test_each_part_of_a_cycle_gets_some_time_and_none_gets_more_than_the_cycle(s
     assert not schedule.has_time_for_a_kind(first_kind / 3, first_kind)
 
 
-@pytest.mark.parametrize(("left", "scoring", "scored"), [(-5, 1, True), (31, 10, True), (29, 10, False)])
+@pytest.mark.parametrize(("left", "scoring", "scored"), [(-5, 1, True), (32, 10, True), (30, 10, False)])
 def test_a_slow_grid_is_scored_only_with_time_to_export_afterwards(left, scoring, scored):
-    assert schedule.has_time_to_score(left, Timings(scoring, exporting=20)) is scored
-
-
-def test_a_budget_counts_from_when_it_is_made_and_charges_do_not_change_the_elapsed_time():
-    clock = BatchClock()
-    clock.batches = 1000
-    budget = Budget(60, clock)
-    clock.batches += 500
-    budget.charge(10)
-    budget.refund(4)
-    assert budget.elapsed == pytest.approx(500 * SECONDS_A_BATCH)
-    assert budget.left == pytest.approx(54 - budget.elapsed)
+    assert schedule.has_time_to_round(left, Timings(scoring, exporting=20, rounding=1)) is scored

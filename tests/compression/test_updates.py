@@ -37,7 +37,7 @@ def test_an_update_from_a_downloaded_family_reaches_the_new_floor_and_the_device
             )
 
         previous = server.client.download("digits", first)
-        update = compress(trained(x=train[0]), train=train, val=val, tiers=TIERS, previous=previous, max_minutes=0.4)
+        update = compress(trained(x=train[0]), train=train, val=val, tiers=TIERS, previous=previous, effort=14)
         [variant], floor = update.variants, update.record.floors["all"]
         assert accuracy() < floor
         release = server.ship("digits", update)
@@ -63,7 +63,7 @@ def test_a_variant_that_still_meets_the_floor_is_shipped_again_without_being_wri
 
 def test_inputs_that_have_outgrown_the_shipped_ranges_get_new_ones(shipped):
     train, val = ((4 * images - 3, labels) for images, labels in (TRAIN, VAL))
-    update = compress(trained(x=train[0]), train=train, val=val, tiers=TIERS, previous=shipped, max_minutes=0.3)
+    update = compress(trained(x=train[0]), train=train, val=val, tiers=TIERS, previous=shipped, effort=14)
     [before], [after] = (
         [Network.load(family.paths[each.state.sha256]).ranges[0] for each in family.record.variants]
         for family in (shipped, update)
@@ -73,6 +73,6 @@ def test_inputs_that_have_outgrown_the_shipped_ranges_get_new_ones(shipped):
 
 
 def test_a_changed_contract_gets_new_students_and_the_record_says_so(shipped):
-    update = compress(trained(outputs=12), previous=shipped, max_minutes=0.05)
+    update = compress(trained(outputs=12), previous=shipped, effort=7)
     assert update.variants[0].patch_bytes is None
     assert "students are new" in update.summary()

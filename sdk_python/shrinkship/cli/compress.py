@@ -14,7 +14,7 @@ REPORT = "report.html"
 
 @click.command()
 @click.argument("path", metavar="RECIPE", type=FILE)
-@click.option("--minutes", type=float, help="The search's time limit.  [default: the recipe's max_minutes]")
+@click.option("--minutes", type=float, help="The search's time limit.  [default: the recipe's]")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="The folder to write.  [default: the recipe's]")
 @click.option("--check", is_flag=True, help="Only check the recipe. None of its code is run.")
 def compress(path: Path, minutes: float | None, output: Path | None, check: bool) -> None:
@@ -25,6 +25,8 @@ def compress(path: Path, minutes: float | None, output: Path | None, check: bool
 
     overrides = {"max_minutes": minutes, "output": output and str(output.absolute())}
     recipe = read_recipe(path, **{key: value for key, value in overrides.items() if value is not None})
+    if minutes is not None:
+        recipe.options["effort"] = None
     if check:
         click.echo(f"{path} is a valid recipe.")
         return

@@ -1,22 +1,21 @@
 """`compress`: a teacher and some data in, a family out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from rich.console import Console
 from torch import nn
 
 from shrinkship.compression.graph.run import seeded
-from shrinkship.compression.prepare import Arguments, prepare
-from shrinkship.compression.search.budget import Budget
+from shrinkship.compression.graph.work import counted_on
+from shrinkship.compression.prepare import Arguments, budget_of, prepare
 from shrinkship.compression.search.context import SearchContext
+from shrinkship.compression.search.progress_bar import shown_progress
 from shrinkship.compression.search.resume import work_folder
 from shrinkship.compression.search.run import run_search
 from shrinkship.compression.tasks.base import Task
-from shrinkship.compression.training.clock import Clock
 from shrinkship.compression.variants.build_family import FamilyBuilder
 from shrinkship.compression.variants.certify import Certifier
 from shrinkship.family import Family, family_of
@@ -34,6 +33,7 @@ def compress(
     task: Task | None = None,
     tiers: Sequence[Tier] = (Tier("all"),),
     max_minutes: float = 10,
+    effort: float | Sequence[float] | None = None,
     max_deviation: float | None = None,
     students: Sequence[nn.Module] = (),
     unlabeled: Any = None,
@@ -62,6 +62,8 @@ def compress(
         task: The metric and the loss. The default is `Classification()`.
         tiers: The classes of device, each with its floor and its limits. The default is one, with `max_drop=0.01`.
         max_minutes: The time for the whole call. Each tier still gets its file when the time is up, so it can overrun.
+        effort: The work to do, in place of `max_minutes`: an earlier family's `effort`, or a number, in about seconds
+            of one core. With the same seed, data and kind of machine, one effort gives the same files.
         max_deviation: How far the outputs that the metric does not read may be from the teacher's, as a share between
             0 and 1, or `math.inf` for no limit. The default follows from the strictest tier.
         students: Your own modules to start from, in place of students derived from the teacher.
@@ -73,8 +75,8 @@ def compress(
         dynamic_shapes: The sizes that may vary between calls, as `[{dimension: (least, greatest)}, ...]` with an entry
             for each input, or as a mapping by input name.
         device: The torch device to train on.
-        seed: For every random choice. Cycles end by the clock, so two runs with one seed are alike but not identical.
-        progress: Whether to show lines of progress on standard error.
+        seed: For every random choice.
+        progress: Whether to show each result and the time left on standard error.
 
     Returns:
         The family, with a variant for each tier and runtime; tiers may share one. Until `Family.save`, its files are
@@ -87,35 +89,35 @@ def compress(
         InputError: An argument, the data or the task does not suit the teacher, or the same search is already running
             in another process.
     """
-    return compress_on_clock(Arguments(**locals()), Clock())
+    return _compress(Arguments(**locals()))
 
 
-def compress_on_clock(arguments: Arguments, clock: Clock) -> Family:
-    """`compress`, with `max_minutes` measured on `clock`."""
-    budget, runtimes, previous = Budget(60 * arguments.max_minutes, clock), arguments.runtimes, arguments.previous
-    with seeded(arguments.seed):
-        inputs = prepare(arguments, clock)
+def _compress(arguments: Arguments) -> Family:
+    budget, runtimes, previous = budget_of(arguments), arguments.runtimes, arguments.previous
+    with seeded(arguments.seed), counted_on(budget), shown_progress(budget, arguments.progress) as say:
+        inputs = prepare(arguments)
         with work_folder([inputs.teacher, *inputs.students], inputs.resume_key) as folder:
             context = SearchContext(
                 teacher=inputs.teacher,
                 teacher_score=inputs.teacher_score,
-                scoring_seconds=inputs.scoring_seconds,
                 targets=inputs.targets,
                 with_window=inputs.with_window,
                 batches=inputs.batches,
                 evaluator=inputs.evaluator,
                 folder=folder,
                 budget=budget,
-                say=_progress_printer(arguments.progress, budget),
+                say=say,
             )
-            teacher_stage, candidates = run_search(context, inputs.students, runtimes, previous)
-
-            builder, module = FamilyBuilder(inputs.evaluator, inputs.assets), inputs.teacher_module
-            teacher = TeacherRecord(type(module).__name__, builder.keep(_save_weights(module, folder)), teacher_stage)
             certifier = None
-            if inputs.test is not None:
+            if inputs.test is not None:  # first, so that the search knows how much time it has left
                 answers = inputs.teacher_answers, context.answers(inputs.teacher, inputs.test)
                 certifier = Certifier(inputs.evaluator, inputs.test, answers)
+            teacher_stage, candidates = run_search(
+                context, inputs.students, runtimes, previous, inputs.train_rows, len(inputs.test or ())
+            )
+
+            builder, module = FamilyBuilder(inputs.evaluator, inputs.assets, budget.effort), inputs.teacher_module
+            teacher = TeacherRecord(type(module).__name__, builder.keep(_save_weights(module, folder)), teacher_stage)
             return family_of(
                 builder.build(
                     inputs.targets, candidates, context.notes, teacher, previous, runtimes, certifier=certifier
@@ -129,8 +131,3 @@ def _save_weights(teacher: nn.Module, folder: Path) -> Path:
     weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in teacher.state_dict().items()}
     safetensors.torch.save_file(weights, path)
     return path
-
-
-def _progress_printer(wanted: bool, budget: Budget) -> Callable[[str], None]:
-    console = Console(stderr=True, quiet=not wanted, markup=False, highlight=False, soft_wrap=True)
-    return lambda text: console.print(f"[{budget.elapsed:4.0f} s] {text}")

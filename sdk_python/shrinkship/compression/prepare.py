@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,12 @@ from shrinkship.compression.export.contract import contract_of, read_dynamic
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.run import Forward, pick_device
 from shrinkship.compression.outputs.agreement import Agreement, default_limit
+from shrinkship.compression.search.budget import Budget
 from shrinkship.compression.search.context import answers_of, outputs_of
 from shrinkship.compression.student import as_student_of, network_of, with_window
 from shrinkship.compression.tasks.assets import gather_assets
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.training.batches import DistillationBatches
-from shrinkship.compression.training.clock import Clock, Stopwatch
 from shrinkship.compression.variants.choose import TierTarget, targets_of
 from shrinkship.compression.variants.compare import check_compatible
 from shrinkship.compression.variants.evaluate import Evaluator
@@ -46,6 +47,7 @@ class Arguments:
     task: Task | None
     tiers: Sequence[Tier]
     max_minutes: float
+    effort: float | Sequence[float] | None
     max_deviation: float | None
     students: Sequence[nn.Module]
     unlabeled: Any
@@ -67,22 +69,34 @@ class Prepared:
     teacher_module: nn.Module
     teacher_score: Score
     teacher_answers: Any  # on `val`
-    scoring_seconds: float
     targets: list[TierTarget]
     with_window: Callable[[int], Network | None]
     batches: DistillationBatches
     evaluator: Evaluator
     students: list[Network]
     test: Rows | None
+    train_rows: int  # zero if the data does not say
     assets: dict[str, bytes]
     resume_key: object  # all but the weights that must be equal for an interrupted search to be resumed
 
 
-def prepare(given: Arguments, clock: Clock) -> Prepared:
+def budget_of(given: Arguments) -> Budget:
+    def is_amount(value: object) -> bool:
+        return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+    if not is_amount(given.max_minutes):
+        raise InputError(f"max_minutes must be a number above zero, not {given.max_minutes!r}")
+    if given.effort is None:
+        return Budget(wall_seconds=60 * given.max_minutes)
+    totals = list(given.effort) if isinstance(given.effort, Sequence) else [given.effort]
+    if not totals or not all(map(is_amount, totals)):
+        raise InputError(f"effort is a family's effort, or seconds of work above zero, not {given.effort!r}")
+    return Budget(effort=[float(each) for each in totals])
+
+
+def prepare(given: Arguments) -> Prepared:
     """Read the data, capture the networks and score the teacher. Call it under the search's seed."""
     task, tiers = checked(given.task, given.tiers, given.previous, given.max_deviation)
-    if not 0 < given.max_minutes < math.inf:
-        raise InputError(f"max_minutes must be above zero, not {given.max_minutes}")
     if not given.runtimes or not set(given.runtimes) <= set(RUNTIMES):
         raise InputError(f"runtimes is a list with one or more of {', '.join(RUNTIMES)}")
 
@@ -100,9 +114,8 @@ def prepare(given: Arguments, clock: Clock) -> Prepared:
     ]
     assets, evaluator = gather_assets(task, given.assets), Evaluator(contract, task, val)
 
-    stopwatch = Stopwatch(clock)
     answers = answers_of(forward, task, val)
-    score, scoring_seconds = evaluator.score(answers, val), stopwatch.seconds
+    score = evaluator.score(answers, val)
     targets = targets_of(tiers, task, score.value)
 
     limit = given.max_deviation or default_limit(score.value, max(each.floor for each in targets))
@@ -120,13 +133,13 @@ def prepare(given: Arguments, clock: Clock) -> Prepared:
         teacher_module=teacher,
         teacher_score=score,
         teacher_answers=answers,
-        scoring_seconds=scoring_seconds,
         targets=targets,
         with_window=functools.partial(with_window, teacher, train.first, task, dynamic),
-        batches=DistillationBatches(network, forward.device, task, splits, agreement.held, limit, clock),
+        batches=DistillationBatches(network, forward.device, task, splits, agreement.held, limit),
         evaluator=evaluator,
         students=students,
         test=test[0] if test else None,
+        train_rows=sum(sizes) if all(sizes := [size for size, _ in data[0]]) else 0,
         assets=assets,
         resume_key=(type(task).__name__, settings, contract.hash, tiers, limit, given.seed, parent, data),
     )

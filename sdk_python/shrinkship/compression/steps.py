@@ -26,16 +26,25 @@ from shrinkship.compression.student import Student, as_student_of, network_of
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.tasks.classification import Classification
 from shrinkship.compression.techniques.architectures import STUDENTS, derive
+from shrinkship.compression.techniques.curvature import Curvatures, curvatures_on
 from shrinkship.compression.techniques.pruning import Importance, prune_share, prune_weights
-from shrinkship.compression.techniques.quantization import by_sensitivity, grid_for, natural_precision, quantized
+from shrinkship.compression.techniques.quantization import (
+    SecondOrder,
+    by_sensitivity,
+    grid_for,
+    natural_precision,
+    quantized,
+)
+from shrinkship.compression.techniques.rounding import by_sensitivity_of_rows
 from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.training.loop import RATE, Cycle
 from shrinkship.compression.training.loop import train as train_cycle
+from shrinkship.compression.training.stream import RowStream
 from shrinkship_bridge.disk import atomic_write
 from shrinkship_bridge.errors import InputError, refuse_secrets
 from shrinkship_bridge.protocol.runtimes import runtime_of
 
-CALIBRATION_ROWS = 256
+CALIBRATION_ROWS, CURVATURE_ROWS = 256, 512
 
 
 def distill(
@@ -55,7 +64,7 @@ def distill(
     Args:
         teacher: A module, or an earlier step's `Student`.
         student: A module with the teacher's output shapes, or the kind to derive from the teacher: "narrower",
-            "shallower", "strided", "depthwise" or "low-rank".
+            "shallower", "strided", "depthwise", "low-rank" or "lower-resolution".
         train: A DataLoader, a Dataset or `(inputs, labels)`.
         unlabeled: Inputs with no labels, beside `train` or in its place.
         task: Sets the loss. The default is `Classification()`; give the same one to each step.
@@ -165,7 +174,8 @@ def quantize(
         train: A DataLoader, a Dataset or `(inputs, labels)`, to calibrate and train on.
         precision: "int8", "dynamic", "int4", "fp16" or "fp32". By default it is "int8" for convolutions, and "dynamic"
             for tables, attention and recurrence.
-        bits: Under 8, weights are rounded to a coarser grid, so that each costs about this many bits to download.
+        bits: Under 8, weights are rounded to a coarser grid, so that each costs about this many bits to download
+            on average. The rows that move the outputs most get the finest steps.
         keep_wide: How many of the most sensitive layers stay float.
         epochs: Passes of quantization-aware training.
         teacher: The model to distil from. By default it is `model`.
@@ -187,10 +197,14 @@ def quantize(
         network, rows = given.network, given.rows
         wide = by_sensitivity(network, rows[:16].inputs)[:keep_wide] if keep_wide else ()
         how = Quantization(precision or natural_precision(network), frozenset(wide))
+        grid, sample = grid_for(how, bits), rows[:64].inputs
+        if not epochs and how.integer and (bits < 8 or how.precision == "int4"):
+            return given.student(SecondOrder(network, how.precision, sample, given.curvatures).quantized(how, bits))
         if epochs and how.integer:
-            cycle = Cycle(epochs=epochs, rate=RATE / 8, grid=grid_for(how, bits), int8_activations=True, sparse=True)
+            grid = by_sensitivity_of_rows(network, given.curvatures(network), grid) if bits < 8 else grid
+            cycle = Cycle(epochs=epochs, rate=RATE / 8, grid=grid, int8_activations=True, sparse=True)
             network = train_cycle(network, given.batches(teacher, device), cycle)
-        return given.student(quantized(network, how, bits, rows[:64].inputs, trained=epochs > 0))
+        return given.student(quantized(network, how, grid, sample, trained=epochs > 0))
 
 
 def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dynamic_shapes: Any = None) -> Path:
@@ -253,7 +267,7 @@ class _Inputs:
     def batches(self, teacher: nn.Module | None, device: str | torch.device) -> DistillationBatches:
         network = self.network if teacher is None else network_of(teacher, self.rows, self.task)
         as_student_of(network, self.network, self.rows[:2].inputs)  # refuses a teacher with other outputs
-        forward = Forward(network, pick_device(device), for_distillation=True)
+        forward = Forward(network, pick_device(device), logits=True, exact=False)
         outputs = forward(self.rows[: max(MAX_OUTPUT_ELEMENTS // _output_size(network, self.rows), 2)].inputs)
         if (labels := (self.splits[0].in_memory or self.rows).labels) is not None:
             self.task.check(outputs, labels, "train")
@@ -261,8 +275,11 @@ class _Inputs:
         whole = self.task.scores_first_output
         held = [part for part in parts_of(as_tuple(outputs)) if part.output or not (whole or part.dim is None)]
         batches = DistillationBatches(network, forward.device, self.task, self.splits, held)
-        batches.prepare(math.inf, timed=False)
+        batches.prepare(timed=False)
         return batches
+
+    def curvatures(self, network: Network) -> Curvatures:
+        return curvatures_on(network, lambda: RowStream(self.splits), CURVATURE_ROWS, self.task.wants_logits)
 
     def student(self, network: Network) -> Student:
         return Student(network, self.rows, self.dynamic)

@@ -13,8 +13,11 @@ from shrinkship.compression.errors import ExportError
 from shrinkship.compression.graph.dynamic_shapes import Dynamic
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.run import Forward, to_float32
+from shrinkship.compression.graph.work import estimated
 from shrinkship.compression.tasks.base import Task
 from shrinkship_bridge.errors import InputError
+
+CAPTURE_S = 1
 
 
 class Student(nn.Module):
@@ -73,7 +76,8 @@ def network_of(
         if any(set(asked) - {0, *free} for asked, free in zip(dynamic or (), model.dynamic, strict=False)):
             raise InputError(f"the {role}'s shapes are fixed by now: give dynamic_shapes to the first step")
         return model.network
-    network = capture(model, rows.inputs, rows.keywords, dynamic, task.reads_sequence, role)
+    with estimated(CAPTURE_S):
+        network = capture(model, rows.inputs, rows.keywords, dynamic, task.reads_sequence, role)
     if task.wants_logits:
         split_off_softmax(network)
     return network
@@ -85,7 +89,8 @@ def with_window(model: nn.Module, rows: Rows, task: Task, dynamic: Dynamic, wind
     if not task.reads_sequence or isinstance(model, Student) or not sequences or any(map(any, dynamic)):
         return None
     try:
-        network = capture(model, rows.inputs, rows.keywords, dynamic, last_position=True, window=window)
+        with estimated(CAPTURE_S):
+            network = capture(model, rows.inputs, rows.keywords, dynamic, last_position=True, window=window)
     except (InputError, ExportError):
         return None
     split_off_softmax(network)

@@ -23,6 +23,7 @@ from shrinkship.compression.graph.node import SOFTMAXES, Ref
 from shrinkship.compression.quiet import quietly
 from shrinkship_bridge.errors import InputError
 
+MOST_WEIGHTS = 500_000_000  # 2 GB in float32, which is the most that an ONNX file holds
 _TRACED_SIZE = 3  # torch.export takes a size of 0 or 1 for a constant
 _TOLERANCE = 1e-2  # of an output's largest value
 
@@ -151,6 +152,8 @@ def _checked_module(model: Any, role: str) -> nn.Module:
         raise InputError(f"the {role} must be a torch.nn.Module, not {type(model).__name__}")
     if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
         raise InputError(f"the {role} has lazy layers with no weights yet: run it once first")
+    if (weights := sum(each.numel() for each in model.parameters())) > MOST_WEIGHTS:
+        raise InputError(f"the {role} has {weights:,} weights, and the most that can be compressed is {MOST_WEIGHTS:,}")
     return unwrapped(model)
 
 

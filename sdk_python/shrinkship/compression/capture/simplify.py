@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from shrinkship.compression.capture.recurrent import expand_cell, unroll
+from shrinkship.compression.capture.sequences import fuse_gelu, select_early, skip_flattening
 from shrinkship.compression.graph.network import CONVOLUTIONS, LAYERS, LOGARITHMS, Network, Shapes
 from shrinkship.compression.graph.node import Node, Ref
 
@@ -46,7 +47,7 @@ def simplify(network: Network, inputs: Sequence[Tensor], fixed_shapes: bool) -> 
         _to_linear,
         _sink_permute,
     ]
-    rules += [_fold_affine, _merge_affine, _select_early, expand_cell]
+    rules += [_fold_affine, _merge_affine, skip_flattening, fuse_gelu, select_early, expand_cell]
     rules += [unroll, _select_from_cat, _crop_kernel] if fixed_shapes else []
     changed = True
     while changed:
@@ -296,15 +297,6 @@ def _merge_affine(network: Network, node: Node, _: Shapes) -> Ref | None:
     offset, scale, mean = (network.tensors[step.args["other"]] for step in steps)
     scaled = network.insert(node, "mul.Tensor", self=steps[2].args["self"], other=steps[1].args["other"])
     return network.insert(node, "add.Tensor", self=scaled, other=network.add_tensor("shift", offset - mean * scale))
-
-
-def _select_early(network: Network, node: Node, shapes: Shapes) -> Ref | None:
-    """Select a position before a linear layer, not after, so a language model's head scores only that position."""
-    head = network.producer(node.args["self"]) if node.kind == "select" and node.args["dim"] == 1 else None
-    if head is None or head.kind != "linear" or len(shapes[node.name]) != 2 or network.sole_user(head.name) is not node:
-        return None
-    position = network.insert(node, node.op, **node.args | {"self": head.args["input"]})
-    return network.insert(node, head.op, **head.args | {"input": position})
 
 
 def _select_from_cat(network: Network, node: Node, shapes: Shapes) -> Ref | None:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from shrinkship.compression.graph.node import Node, Ref, defaults, renamed
 from shrinkship.compression.graph.storage import StoredNetwork
+from shrinkship.compression.graph.work import count_work, is_counting, seconds_of
 
 CONVOLUTIONS = ("conv1d", "conv2d")
 LAYERS = (*CONVOLUTIONS, "linear")
@@ -52,12 +53,15 @@ class Network(StoredNetwork):
         device = inputs[0].device
         reads = [node.refs for node in self.nodes]
         last_use = {ref: index for index, refs in enumerate(reads) for ref in refs}
+        counting, work = is_counting(), 0.0
         for index, node in enumerate(self.nodes):
             result = call(node, values, device)
+            work += seconds_of(node, values, result) if counting else 0
             values[node.name] = hook(node, result) if hook else result
             for ref in reads[index]:
                 if last_use[ref] == index and ref not in self.outputs:
                     values.pop(ref, None)
+        count_work(work)
         outputs = tuple(values[name] for name in self.outputs)
         return outputs if len(outputs) > 1 else outputs[0]
 

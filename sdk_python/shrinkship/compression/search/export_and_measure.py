@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.export import check_other_shape, explain_nonzero_errors, write_model
 from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.work import estimated
 from shrinkship.compression.search.context import SearchContext
 from shrinkship.compression.variants.choose import Candidate
 from shrinkship.compression.variants.evaluate import Measured
@@ -29,13 +30,14 @@ class CandidateFiles:
         A `known_score` saves running all of `val` through the file. Raises ExportError.
         """
         context, contract = self._context, self._context.evaluator.contract
-        self._count += 1
+        self._count, scored_rows = self._count + 1, 0 if known_score else len(context.evaluator.val)
         path = context.folder / f"file-{self._count}{RUNTIMES[runtime].suffix}"
-        with explain_nonzero_errors(network):
-            written = write_model(network, contract, context.sample(CALIBRATION_ROWS), path)
+        rows, seconds = context.sample(CALIBRATION_ROWS), context.export_seconds(network, scored_rows)
+        with explain_nonzero_errors(network), estimated(seconds):
+            written = write_model(network, contract, rows, path)
             network.ranges = written.ranges
             if any(spec.min_shape for spec in contract.inputs):
-                check_other_shape(network, contract, context.sample(8), path)
+                check_other_shape(network, contract, [each[:8] for each in rows], path)
             measured = context.evaluator.measure(path, known_score)
         return measured.stage(name, detail, network.parameters, context.macs(network), written.delegated), measured
 

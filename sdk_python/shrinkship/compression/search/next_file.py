@@ -21,7 +21,7 @@ def what_next(
 ) -> Next:
     """What follows a try at a file. `candidate` is None if the try gave no file.
 
-    `served` says that the tier now has a file. `trained` says that the try was of a student, and not of the teacher.
+    `served` says that the tier now has a file. `trained` says that its student was trained for a grid.
     """
     if served:
         return Next.STOP
@@ -29,7 +29,7 @@ def what_next(
         return Next.A_CHEAPER_STUDENT
     if trained:
         return Next.ANOTHER_STUDENT if out_of_time else Next.HIGHER_PRECISION
-    # The teacher is the last resort, so its tries ignore the time, unless the floor is well over its metric.
+    # A float network is the last resort, so its tries ignore the time, unless the floor is well over the teacher.
     return Next.STOP if candidate and target.floor > goal.teacher + goal.noise else Next.HIGHER_PRECISION
 
 

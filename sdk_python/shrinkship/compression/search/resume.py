@@ -18,12 +18,16 @@ from shrinkship_bridge.errors import InputError, ShrinkshipError
 _JOURNAL = "search.json"
 
 
-class Checkpoint(msgspec.Struct, frozen=True):
-    """A trained student, with the peak learning rate of its kind, and the steps that led to it, its kind first."""
+class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A student, with the peak learning rate of its kind, and the steps that led to it, its kind first.
+
+    `float_weights` counts its weights if it has yet to be rounded, and is zero if it was trained for a grid.
+    """
 
     progress: Progress = msgspec.field(name="reached")
     rate: float
     history: tuple[str, ...]
+    float_weights: int = 0
 
 
 class Journal(msgspec.Struct):
@@ -58,7 +62,7 @@ def work_folder(networks: Sequence[Network], options: object) -> Iterator[Path]:
     digest = hashlib.sha256(repr(options).encode())
     for network in networks:
         for tensor in network.tensors.values():
-            digest.update(tensor.float().numpy().tobytes())
+            digest.update(tensor.float().contiguous().numpy().data)
     folder = platformdirs.user_cache_path("shrinkship") / "searches" / digest.hexdigest()[:24]
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     try:

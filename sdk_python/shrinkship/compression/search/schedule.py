@@ -1,17 +1,17 @@
 """How the search divides its time. Numbers in, seconds and choices out: nothing here reads a clock or runs a model.
 
-`left` is always the seconds that remain of the budget, which is negative once the time is up. The constants are rules
-of thumb.
+Seconds are those of counted work. `left` is always what remains of the budget, which is negative once the time is up.
+The constants are rules of thumb.
 """
 
 from typing import NamedTuple
 
 # Before any student is trained.
 FIRST_PASS_SHARE = 0.1  # of the time left, to cache the teacher's outputs; later rows are read during training
-EXPORT_START_S = 2  # a file of any size takes this long to write and measure, in a fresh process
-EXPORT_WEIGHTS_PER_S, EXPORT_NODES_PER_S = 1e6, 15  # and longer, both with its weights and with its operators
-SLOW_EXPORT_S, SLOW_EXPORT_SHARE = 30, 0.2  # past both, the teacher is not timed: its file is only for comparison
-TEACHER_EXPORT_SHARE = 0.5  # the most that is charged, or loading the exporter would use up a very short budget
+EXPORT_START_S = 1.5  # a file of any size takes this long to write and measure
+EXPORT_WEIGHTS_PER_S, EXPORT_NODES_PER_S = 4e6, 12  # and longer, both with its weights and with its operators
+FILE_MACS_PER_S, FILE_ROWS_PER_S = 200e9, 20e3  # and with the rows that it runs
+SLOW_EXPORT_S, SLOW_EXPORT_SHARE = 12, 0.02  # past both, a float file is not timed: it is only for comparison
 
 # Updating a shipped variant.
 LEAST_UPDATE_SHARE = 0.5  # of a tier's time goes to training, however slow its files are to export
@@ -37,6 +37,15 @@ SCORINGS_PER_FLOOR = 5  # passes over `val`, to find the coarsest weight grid
 MOST_RESERVED_SHARE = 0.6  # so that a short budget still trains, at the price of ending late
 WEIGHTS_PER_ROW = 300  # with more weights for each row that there is time for, training would not make up for a cut
 QUICK_SCORING_S = 3  # a coarser grid that is scored this fast is worth its smaller download, even when the time is up
+# A teacher past both of these knows far more than its data could teach a student again, whatever the time.
+LARGE_WEIGHTS, WEIGHTS_PER_TRAINING_ROW = 5e6, 2000
+
+# A teacher that is too large to train again.
+CUT_CALIBRATION_SHARE, ROUNDING_CALIBRATION_SHARE = 0.02, 0.07  # of the whole budget, to measure a curvature
+CURVATURE_PASSES = 5  # it takes as long for a row as this many forward passes
+CALIBRATION_ROWS = 64, 4096  # the fewest and the most
+ROUNDINGS_PER_FLOOR = 5
+RECOVERY_CYCLES = 7  # in the time for one floor
 
 # The cycles of each floor, as shares of its time. They grow, since the last ones train the student that is kept.
 FIRST_FLOOR_CYCLES = (0.2, 0.1, 0.16, 0.24, 0.3)  # the first of them compares the kinds of student
@@ -55,10 +64,11 @@ LEAST_TRAINING_SHARE = 0.5  # of a cycle goes to training, however long its cuts
 
 
 class Timings(NamedTuple):
-    """About how many seconds it takes to score the teacher on `val`, and to write and measure a file."""
+    """About how many seconds it takes to score a network on `val`, to write and measure its file, and to round it."""
 
     scoring: float
     exporting: float
+    rounding: float = 0
 
 
 class Cycles(NamedTuple):
@@ -76,13 +86,12 @@ def estimate_export_seconds(weights: int, nodes: int) -> float:
     return EXPORT_START_S + weights / EXPORT_WEIGHTS_PER_S + nodes / EXPORT_NODES_PER_S
 
 
-def should_export_teacher(left: float, estimate: float) -> bool:
-    return estimate <= max(SLOW_EXPORT_S, SLOW_EXPORT_SHARE * left)
+def estimate_file_seconds(macs: int, rows: int) -> float:
+    return rows * (macs / FILE_MACS_PER_S + 1 / FILE_ROWS_PER_S)
 
 
-def teacher_export_refund(left_before: float, left_after: float) -> float:
-    """The seconds of the teacher's export that are not charged to the budget."""
-    return max((1 - TEACHER_EXPORT_SHARE) * left_before - left_after, 0)
+def should_time_floats(total: float, timings: Timings) -> bool:
+    return timings.exporting <= max(SLOW_EXPORT_S, SLOW_EXPORT_SHARE * total)
 
 
 def update_seconds(left: float, tiers: int, runtimes: int, timings: Timings) -> float:
@@ -101,6 +110,27 @@ def reserved_for_files(left: float, floors: int, runtimes: int, timings: Timings
 def has_time_to_train(seconds: float, weights: int, val_rows: int, timings: Timings) -> bool:
     """Whether `seconds` allow enough rows for a teacher of this size, at the speed at which it scored `val`."""
     return seconds > 0 and weights * timings.scoring <= WEIGHTS_PER_ROW * seconds * val_rows
+
+
+def outweighs_its_data(weights: int, train_rows: int) -> bool:
+    """`train_rows` is zero if the data does not say how many it has."""
+    return weights > LARGE_WEIGHTS and 0 < train_rows * WEIGHTS_PER_TRAINING_ROW < weights
+
+
+def calibration_rows(seconds: float, val_rows: int, timings: Timings) -> int:
+    rows = seconds * val_rows / max(CURVATURE_PASSES * timings.scoring, 1e-9)
+    return int(min(max(rows, CALIBRATION_ROWS[0]), CALIBRATION_ROWS[1]))
+
+
+def rounding_and_files_seconds(total: float, runtimes: int, timings: Timings) -> float:
+    """What one floor needs to find a float network's fewest bits, and to write and measure its files."""
+    tries = ROUNDINGS_PER_FLOOR * (timings.rounding + timings.scoring)
+    return ROUNDING_CALIBRATION_SHARE * total + tries + EXPORTS_PER_RUNTIME * runtimes * timings.exporting
+
+
+def recovery_cycle(seconds: float, usual: float) -> float:
+    """The length of the next cycle, with `seconds` left. The last takes them all."""
+    return seconds if seconds < 1.5 * usual else usual
 
 
 def next_cycles(seconds: float, floors: int, cycles_done: int) -> Cycles | None:
@@ -140,6 +170,7 @@ def training_seconds(cycle_seconds: float, spent_on_cuts: float) -> float:
     return max(cycle_seconds - spent_on_cuts, LEAST_TRAINING_SHARE * cycle_seconds)
 
 
-def has_time_to_score(left: float, timings: Timings) -> bool:
+def has_time_to_round(left: float, timings: Timings) -> bool:
     """Whether one more weight grid may be scored, which must leave time to export the one that is chosen."""
-    return timings.scoring < QUICK_SCORING_S or left > timings.scoring + timings.exporting
+    one_try = timings.rounding + timings.scoring
+    return one_try < QUICK_SCORING_S or left > one_try + timings.exporting

@@ -1,6 +1,5 @@
 """One cycle of the search for students: choose a checkpoint, cut it, and distil the teacher into it."""
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,10 +8,12 @@ from msgspec import structs
 
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.weight_grid import Grid, on_grid
+from shrinkship.compression.graph.work import Stopwatch
 from shrinkship.compression.search import schedule
+from shrinkship.compression.search.checkpoints import Checkpoints
 from shrinkship.compression.search.context import SearchContext
 from shrinkship.compression.search.forecast import Goal, Progress, plan
-from shrinkship.compression.search.resume import Checkpoint, Journal, checkpoint_path
+from shrinkship.compression.search.resume import Checkpoint
 from shrinkship.compression.techniques import refit, word_models
 from shrinkship.compression.techniques.architectures import derive
 from shrinkship.compression.techniques.pruning import prune_to_cost
@@ -33,6 +34,7 @@ STUDENT_KINDS = (
     ("early-stride",),
     ("shallower",),
     ("depthwise",),
+    ("lower-resolution",),
 )
 DEEP_LAYERS = 16  # from this many on, a shallower student is the likeliest to win
 
@@ -45,21 +47,14 @@ Trained = tuple[Network, Checkpoint]
 
 
 class StudentSearch:
-    """The students trained so far, with those of an interrupted run in the same folder. Checkpoint 0 is the teacher.
+    """Adds checkpoints that are trained for `GRID`.
 
     If the user has `given` students, the search starts from those, and derives none from the teacher.
     """
 
-    def __init__(self, context: SearchContext, given: Sequence[Network]) -> None:
-        self._context, self._given = context, given
-        self._load = functools.lru_cache(3)(Network.load)
-        self.journal = Journal.read(context.folder) or Journal(
-            [Checkpoint(Progress(context.cost(context.teacher), context.teacher_score.value, 0), RATE, ())]
-        )
-        self.checkpoints = self.journal.checkpoints
-
-    def network(self, index: int) -> Network:
-        return self._load(checkpoint_path(self._context.folder, index)).copy() if index else self._context.teacher
+    def __init__(self, context: SearchContext, store: Checkpoints, given: Sequence[Network]) -> None:
+        self._context, self._store, self._given = context, store, given
+        self.checkpoints = store.all
 
     def train_next(self, goal: Goal, cycles: Sequence[float]) -> None:
         """Add a checkpoint, in `cycles[0]` seconds. The later cycles tell the forecast how much time is to come."""
@@ -68,8 +63,7 @@ class StudentSearch:
             network, checkpoint = self._first_student(goal, cost, cycles[0])
         else:
             network, checkpoint = self._later_student(goal, index, cost, cycles[0])
-        network.save(checkpoint_path(self._context.folder, len(self.checkpoints)))
-        self.checkpoints.append(checkpoint)
+        self._store.add(network, checkpoint)
 
     def _first_student(self, goal: Goal, cost: float, seconds: float) -> Trained:
         if self._given:
@@ -91,11 +85,13 @@ class StudentSearch:
         elif data_unread and parent.progress.metric < goal.aim:  # the forecast counts on passes that it will not get
             cost = parent.progress.cost
         factor = _rate_factor(cost / parent.progress.cost, cannot_relearn=data_unread and not self._given)
-        return self._prune_and_train(self.network(index), parent, cost, Cycle(seconds, rate=factor * parent.rate))
+        return self._prune_and_train(
+            self._store.network(index), parent, cost, Cycle(seconds, rate=factor * parent.rate)
+        )
 
     def _trim_word_model(self, goal: Goal, seconds: float) -> Trained | None:
         """Try the cuts after which a word model need not learn its vocabulary again. None if none of them holds."""
-        context, stopwatch = self._context, self._context.budget.stopwatch()
+        context, stopwatch = self._context, Stopwatch()
         if not context.evaluator.task.reads_sequence:
             return None
 
@@ -122,11 +118,10 @@ class StudentSearch:
 
     def _pick_kind(self, cost: float, seconds: float) -> Trained:
         """Cut each kind of student to `cost` and train it briefly, for as many kinds as fit. Return the best."""
-        budget = self._context.budget
-        all_kinds, cycle = budget.stopwatch(), Cycle(*schedule.first_kind_limits(seconds, self._context.batches.rows))
+        all_kinds, cycle = Stopwatch(), Cycle(*schedule.first_kind_limits(seconds, self._context.batches.rows))
         results: list[Trained] = []
         for kind, network, rate in self._derived_students():
-            this_kind = budget.stopwatch()
+            this_kind = Stopwatch()
             # A derived student starts out refitted, which the full learning rate would undo.
             own_cycle = replace(cycle, rate=rate / 2)
             results.append(self._prune_and_train(network, self._untrained(kind, rate), cost, own_cycle))
@@ -154,7 +149,7 @@ class StudentSearch:
         return Checkpoint(self.checkpoints[0].progress, rate, (kind,))
 
     def _prune_and_train(self, network: Network, parent: Checkpoint, cost: float, cycle: Cycle) -> Trained:
-        context, stopwatch, rounds = self._context, self._context.budget.stopwatch(), 0
+        context, stopwatch, rounds = self._context, Stopwatch(), 0
         while (current := context.cost(network)) > cost * COST_TOLERANCE:
             # An untrained network is cut at one go: time spent on it while it is large is lost to the student.
             last = not parent.progress.seconds or current * PRUNING_ROUND**2 < cost

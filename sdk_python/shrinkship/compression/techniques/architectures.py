@@ -12,8 +12,10 @@ from torch import Tensor
 from shrinkship.compression.graph.channel_stats import measure_moments, restore_moments
 from shrinkship.compression.graph.network import Network, Shapes
 from shrinkship.compression.graph.node import Node, Ref, defaults
+from shrinkship.compression.graph.work import count_work
 from shrinkship.compression.techniques.refit import refit
 
+LEAST_RESIZED_SIDE = 64
 _ACTIVATIONS = ("relu", "relu6", "hardtanh", "leaky_relu", "gelu", "silu", "hardswish", "elu", "tanh")
 
 
@@ -116,6 +118,23 @@ def low_rank(network: Network, shapes: Shapes) -> Network | None:
     return _if_changed(network, student)
 
 
+def lower_resolution(network: Network, shapes: Shapes, share: float = 3 / 4) -> Network | None:
+    """Resize the image inside the network, so that it takes the same input and every layer works on fewer pixels."""
+    student = network.copy()
+    first = next((layer for layer in student.layers if layer.op == "conv2d.default"), None)
+    source = shapes[first.args["input"]] if first else ()
+    if first is None or len(source) != 4 or min(source[2:]) < LEAST_RESIZED_SIDE:
+        return None
+    size = [round(share * side / 8) * 8 for side in source[2:]]
+    resize = {"input": first.args["input"], "output_size": size, "align_corners": False, "scale_factors": None}
+    first.args["input"] = student.insert(first, "upsample_bilinear2d.vec", **resize)
+    try:
+        after = student.shapes([torch.zeros(shapes[name]) for name in student.inputs])
+    except (RuntimeError, IndexError):  # a later layer needs the size as it was
+        return None
+    return student if all(after[name] == shapes[name] for name in student.outputs) else None
+
+
 def derive(network: Network, inputs: Sequence[Tensor], kind: str) -> Network | None:
     """The student of one of the `STUDENTS` kinds, with its layers refitted to the network's results on `inputs`."""
     student = STUDENTS[kind](network, network.shapes([each[:2] for each in inputs]))
@@ -131,6 +150,7 @@ STUDENTS: dict[str, Callable[[Network, Shapes], Network | None]] = {
     "shallower": shallower,
     "depthwise": depthwise,
     "low-rank": low_rank,
+    "lower-resolution": lower_resolution,
 }
 
 
@@ -182,6 +202,7 @@ def _merge_convolutions(network: Network, shapes: Shapes) -> None:
 
 
 def _factors(matrix: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    count_work(macs=10 * matrix.numel() * min(matrix.shape[-2:]))
     left, values, right = torch.linalg.svd(matrix, full_matrices=False)
     root = values[..., :rank].sqrt()
     return (left[..., :rank] * root[..., None, :]).contiguous(), (root[..., None] * right[..., :rank, :]).contiguous()

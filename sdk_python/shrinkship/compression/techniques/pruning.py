@@ -10,9 +10,10 @@ from torch import Tensor
 
 from shrinkship.compression.graph.channel_stats import measure_moments, restore_moments
 from shrinkship.compression.graph.cost import Costs, Floats
-from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.network import Network, Shapes
 from shrinkship.compression.graph.node import Node
-from shrinkship.compression.techniques.channel_groups import Units, find_units, magnitudes, remove_units
+from shrinkship.compression.graph.work import count_work
+from shrinkship.compression.techniques.channel_groups import Ids, Units, find_units, magnitudes, remove_units
 from shrinkship.compression.techniques.refit import refit
 
 Importance = Literal["l1", "bn"]
@@ -28,13 +29,35 @@ def prune_share(network: Network, inputs: Sequence[Tensor], share: float, by: Im
 
 
 def prune_to_cost(network: Network, inputs: Sequence[Tensor], target: float) -> Network:
-    """Narrow layers until `Costs.overall` is near `target`, each time where cost falls most per importance lost."""
+    """Narrow layers until `Costs.overall` is near `target`, judging units by the size of their weights."""
     shapes = network.shapes([each[:2] for each in inputs])
-    units, costs = find_units(network, shapes), Costs.of(network, shapes)
+    units = find_units(network, shapes)
     importance = _importance(network, units, inputs, "l1")
     groups = [group[np.argsort(-importance[group])] for group in units.groups(network)]
     if not groups:
         return network
+    losses = []
+    for group in groups:
+        # The loss grows ever faster as a layer narrows, which keeps any one layer from becoming a bottleneck.
+        # It counts once for each layer that the units run through.
+        layers = sum(
+            any(each is not None and group[0] in each for each in units.of[name][:2]) for name in network.weights
+        )
+        losses.append(np.r_[np.inf, layers * (importance[group].sum() + 1e-9) / (np.cumsum(importance[group]) + 1e-9)])
+    keep = np.ones(units.count, bool)
+    for group, count in zip(groups, counts_to_keep(network, shapes, units, groups, losses, target), strict=True):
+        keep[group[count:]] = False
+    return _remove_and_refit(network, inputs, units, keep)
+
+
+def counts_to_keep(
+    network: Network, shapes: Shapes, units: Units, groups: Sequence[Ids], losses: Sequence[Floats], target: float
+) -> list[int]:
+    """How many of each group's first units bring the cost to `target`, cutting where it falls most for the loss.
+
+    `losses[group][count]` is the loss with `count` units left. It is infinite at zero unless the group may go whole.
+    """
+    costs = Costs.of(network, shapes)
     # spans[group, layer]: how many of the layer's outputs and inputs one unit of the group takes up.
     spans = np.array(
         [
@@ -46,38 +69,24 @@ def prune_to_cost(network: Network, inputs: Sequence[Tensor], target: float) -> 
         ]
     )
     channels_per_unit = [int(span[span > 0].min(initial=2**31)) for span in spans]
-    layer_counts = [
-        len({layer.args["weight"] for layer, both in zip(costs.layers, span, strict=True) if both.any()})
-        for span in spans
-    ]
-    # importance_kept[group][count]: the share of the group's importance that its first `count` units have.
-    importance_kept = [
-        np.r_[0, (np.cumsum(importance[group]) + 1e-9) / (importance[group].sum() + 1e-9)] for group in groups
-    ]
-    kept, widths = np.array([len(group) for group in groups]), costs.widths
+    kept, widths = [len(group) for group in groups], costs.widths
     while (cost := costs.overall(widths)) > target:
         # Kernels work on tiles of channels, so one step may save nothing where two would.
         options = [
-            (at, count) for at in range(len(groups)) for count in _narrower_widths(int(kept[at]), channels_per_unit[at])
+            (at, count)
+            for at, now in enumerate(kept)
+            for count in (*_narrower_widths(now, channels_per_unit[at]), 0)
+            if count < now and np.isfinite(losses[at][count])
         ]
         if not options:
             break
         new_widths = np.array([widths - (kept[at] - count) * spans[at] for at, count in options])
         saved = np.log(cost / np.maximum(costs.overall(new_widths), 0.95 * target))
-        # The loss grows ever faster as a layer narrows, which keeps any one layer from becoming a bottleneck.
-        # It counts once for each layer that the units run through.
-        lost = np.array(
-            [
-                layer_counts[at] * (1 / importance_kept[at][count] - 1 / importance_kept[at][kept[at]])
-                for at, count in options
-            ]
-        )
+        lost = np.array([losses[at][count] - losses[at][kept[at]] for at, count in options])
         best = int(np.argmax(saved / (lost + 1e-9)))
         widths, kept[options[best][0]] = new_widths[best], options[best][1]
-    keep = np.ones(units.count, bool)
-    for group, count in zip(groups, kept, strict=True):
-        keep[group[count:]] = False
-    return _remove_and_refit(network, inputs, units, keep)
+        count_work(elements=40 * new_widths.size, calls=6)
+    return kept
 
 
 def prune_weights(network: Network, sparsity: float | None = None, threshold: float | None = None) -> Network:

@@ -1,6 +1,7 @@
 """Quantizing a network, and finding which layers suffer most for it."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,30 +12,53 @@ from shrinkship.compression.graph.mixed_scales import equalize_channels
 from shrinkship.compression.graph.network import CONVOLUTIONS, LAYERS, Network, as_tuple
 from shrinkship.compression.graph.node import Node
 from shrinkship.compression.graph.precision import Precision, Quantization
-from shrinkship.compression.graph.weight_grid import Grid, fake_int8, on_grid
+from shrinkship.compression.graph.weight_grid import MAX_SAFE_CODE, Grid, fake_int8, on_grid
 from shrinkship.compression.outputs.parts import parts_of, worst_part
+from shrinkship.compression.techniques.curvature import Curvatures
+from shrinkship.compression.techniques.rounding import second_order_rounded
 from shrinkship.compression.techniques.smoothing import smoothed
+from shrinkship.compression.techniques.tables import centre_tables
 
 
 def quantized(
-    network: Network, quantization: Quantization, bits: float, inputs: Sequence[Tensor], trained: bool
+    network: Network, quantization: Quantization, grid: Grid, inputs: Sequence[Tensor], trained: bool = False
 ) -> Network:
-    """The network with its weights as the file will hold them. Activations are calibrated when it is written.
+    """The network with each weight rounded to the nearest step. Activations are calibrated when it is written.
 
     The biases are corrected for the rounding, unless the network was `trained` for its grid and so has done that.
     """
-    network, uneven = equalize_channels(network, inputs) if quantization.integer else (network, set())
-    if quantization.precision in ("dynamic", "int4"):
-        network = smoothed(network, inputs)
-    result = (
-        on_grid(network, grid_for(quantization, bits), quantization.wide) if quantization.integer else network.copy()
-    )
+    network, uneven = _balanced(network, quantization, inputs)
+    result = on_grid(network, grid, quantization.wide) if quantization.integer else network.copy()
     if quantization.integer and not trained:
         # Not where channels of very different scales meet: a correction for the large ones would swamp the small.
         moments = measure_moments(network, inputs)
         restore_means(result, inputs, {name: each for name, each in moments.items() if name not in uneven})
     result.quantization = quantization
     return result
+
+
+class SecondOrder:
+    """Quantizes one network to second order, on any number of grids. `measure` gives a network's curvatures."""
+
+    def __init__(
+        self, network: Network, precision: Precision, inputs: Sequence[Tensor], measure: Callable[[Network], Curvatures]
+    ) -> None:
+        self._network = centre_tables(_balanced(network, Quantization(precision), inputs)[0])
+        self._curvatures = measure(self._network)
+
+    def quantized(self, quantization: Quantization, bits: float) -> Network:
+        grid = grid_for(quantization, bits)
+        if quantization.precision == "int8":  # or the ONNX file would need other steps, and lose its small download
+            grid = dataclasses.replace(grid, limit=MAX_SAFE_CODE)
+        result = second_order_rounded(self._network, self._curvatures, grid, quantization.wide)
+        result.quantization = quantization
+        return result
+
+
+def _balanced(network: Network, quantization: Quantization, inputs: Sequence[Tensor]) -> tuple[Network, set[str]]:
+    """An equivalent network whose activations suit the precision, and the layers whose inputs remain uneven."""
+    network, uneven = equalize_channels(network, inputs) if quantization.integer else (network, set())
+    return smoothed(network, inputs) if quantization.precision in ("dynamic", "int4") else network, uneven
 
 
 def grid_for(quantization: Quantization, bits: float) -> Grid:
@@ -57,12 +81,12 @@ def by_sensitivity(network: Network, inputs: Sequence[Tensor]) -> list[str]:
     parts = parts_of(reference)
 
     def deviation(layer: Node) -> float:
-        def rounded(node: Node, value: Any) -> Any:
+        def in_int8(node: Node, value: Any) -> Any:
             return fake_int8(value) if node is layer or node.name == layer.args["input"] else value
 
         named = zip(network.inputs, inputs, strict=True)
         given = (fake_int8(each) if name == layer.args["input"] else each for name, each in named)
-        return worst_part(parts, as_tuple(network(*given, hook=rounded)), reference)[0]
+        return worst_part(parts, as_tuple(network(*given, hook=in_int8)), reference)[0]
 
     layers = [layer for layer in network.layers if layer.kind in LAYERS]
     return list(dict.fromkeys(layer.args["weight"] for layer in sorted(layers, key=deviation, reverse=True)))

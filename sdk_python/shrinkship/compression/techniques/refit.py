@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.node import Node
+from shrinkship.compression.graph.work import count_work
 
 ROWS = 256  # the size of the sample to refit on
 HELD_ELEMENTS = 2**25  # of the layers' results in memory at once: past it, fewer rows are used
@@ -85,6 +86,7 @@ def _equations(layer: Node, weight: Tensor, source: Tensor, error: Tensor) -> tu
 
 def _solve(features: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
     """Ridge regression for the change to the weights and the bias. Fewer equations get a stronger ridge."""
+    count_work(macs=features.numel() * (features.shape[1] + error.shape[1]), elements=8 * features.numel(), calls=20)
     mean = features.mean(0)
     centred = features - mean
     gram = centred.T @ centred

@@ -13,6 +13,7 @@ from torch import Tensor
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.run import to_device
 from shrinkship.compression.graph.weight_grid import codes_of
+from shrinkship.compression.graph.work import count_work
 from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.training.loop import Cycle, Gradients, batch_loss, batch_size, steps_of, trainable
 
@@ -39,6 +40,7 @@ def train_sparse_update(shipped: Network, batches: DistillationBatches, share: f
             if count % SPARSIFY_EVERY == 0:
                 deltas.sparsify(done, share, optimizer.state[deltas.values]["exp_avg_sq"])
             deltas.restore_fixed()
+            count_work(elements=16 * len(deltas.values), calls=3 * len(deltas.names))
     gradients.finish()
     if optimizer.state:
         deltas.sparsify(1, share, optimizer.state[deltas.values]["exp_avg_sq"])

@@ -8,11 +8,13 @@ from torch.nn import functional as F
 
 from shrinkship.compression.graph.network import as_tuple
 from shrinkship.compression.graph.run import Forward
+from shrinkship.compression.graph.work import count_work
 from shrinkship.compression.outputs.agreement import MIN_LIMIT
 from shrinkship.compression.outputs.parts import Part, parts_of, worst_part
 from shrinkship.compression.tasks.base import Task
 
 Augmentation = Callable[[Tensor], Tensor]
+SMALLEST_CROP = 0.4  # of each side
 MOST_CHANGE = 0.1  # of the first output's variance: an augmentation that changes it more does not suit the data
 
 
@@ -38,6 +40,25 @@ def find_augmentations(
             ):
                 invariant.append(augmentation)
     return suitable, invariant
+
+
+def are_images(inputs: Sequence[Tensor]) -> bool:
+    return len(inputs) == 1 and inputs[0].ndim == 4 and inputs[0].is_floating_point()
+
+
+def cropped_and_mixed(images: Tensor) -> Tensor:
+    """Random crops at the images' own size, some mirrored and some blended. The teacher must be asked about them."""
+    result = torch.empty_like(images)
+    source = _as_channels_first(images)
+    sizes = 1 - (1 - SMALLEST_CROP) * torch.rand(len(images), 1) * (0.7 + 0.3 * torch.rand(len(images), 2))
+    places = (1 - sizes) * (2 * torch.rand(len(images), 2) - 1)
+    sizes[::2, 0] *= -1
+    transforms = torch.cat([torch.diag_embed(sizes), places[..., None]], 2)
+    crops = F.grid_sample(source, F.affine_grid(transforms, list(source.shape), False), "bilinear", "border", False)
+    shares = (torch.rand(len(images), 1, 1, 1) - 0.5).clamp(min=0)
+    _as_channels_first(result).copy_(torch.lerp(crops, crops.roll(1, 0), shares))
+    count_work(elements=12 * images.numel(), calls=20)
+    return result
 
 
 def _relative_change(plain: Tensor, changed: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Training batches with the teacher's answers attached, asking the teacher as little as the data allows."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,11 +11,12 @@ from torch.utils import _pytree
 from shrinkship.compression.data import Rows, Split
 from shrinkship.compression.graph.network import Network, as_tuple
 from shrinkship.compression.graph.run import Forward
+from shrinkship.compression.graph.work import Stopwatch, count_work, work_done
 from shrinkship.compression.outputs.agreement import MIN_LIMIT
 from shrinkship.compression.outputs.parts import Part
 from shrinkship.compression.tasks.base import Task
-from shrinkship.compression.training.augmentation import Augmentation, find_augmentations
-from shrinkship.compression.training.clock import Clock, Stopwatch
+from shrinkship.compression.training.augmentation import Augmentation, are_images, find_augmentations
+from shrinkship.compression.training.stream import RowStream
 from shrinkship_bridge.errors import InputError
 
 CACHE_BYTES = 2 * 2**30  # for each source of rows
@@ -74,11 +76,9 @@ class DistillationBatches:
         splits: Sequence[Split],
         held: Sequence[Part] = (),
         limit: float = MIN_LIMIT,
-        clock: Clock | None = None,
     ) -> None:
-        self.clock = clock or Clock()
         # Held parts need float32: bfloat16 alone rounds a pixel coordinate by about its whole limit.
-        self.teacher = Forward(teacher, device, for_distillation=True, exact=bool(held))
+        self.teacher = Forward(teacher, device, logits=True, exact=bool(held))
         self.task, self._held, self._limit = task, [part for part in held if not part.discrete], limit
         self._caches = [_RowCache(self._passes(split), self._run_teacher) for split in splits]
         self.rows = 0  # in one pass over the data, as far as it has been read
@@ -87,22 +87,28 @@ class DistillationBatches:
         self._on_first_pass = len(self._caches)  # a count of sources
         self._timed, self._may_mix, self._rows_drawn = True, False, 0
         self._teacher_seconds = 0.0
-        self._last_draw = self.clock.now()
+        self._last_draw = work_done()
+        self._splits = splits
 
-    def prepare(self, seconds: float, timed: bool = True) -> None:
-        """Spend up to `seconds` on a first pass, and find the augmentations that suit the teacher.
+    def prepare(self, timed: bool = True) -> None:
+        """Read the first rows, and find the augmentations that suit the teacher.
 
-        Unless `timed`, the batches depend on the seed alone, and not on the clock.
+        Unless `timed`, the whole first pass is read, and the teacher sees new rows at every draw.
         """
-        stopwatch, self._timed = Stopwatch(self.clock), timed
+        self._timed = timed
         for cache in self._caches:
             cache.read_more()
-        while self._on_first_pass and stopwatch.seconds < seconds:
-            self._read_more()
+        self.read_ahead(0 if timed else math.inf)
         inputs = self._caches[0].draw(128)[0]
-        if len(inputs) == 1 and inputs[0].ndim == 4 and inputs[0].is_floating_point():
+        if are_images(inputs):
             self._suitable, self._invariant = find_augmentations(self.teacher, self.task, inputs[0], self._held)
             self._may_mix = timed
+
+    def read_ahead(self, seconds: float) -> None:
+        """Spend up to `seconds` on the first pass."""
+        stopwatch = Stopwatch()
+        while self._on_first_pass and stopwatch.seconds < seconds:
+            self._read_more()
 
     @property
     def data_unread(self) -> bool:
@@ -115,7 +121,6 @@ class DistillationBatches:
 
     def draw(self, count: int, weights: int) -> Batch:
         """A batch of `count` rows. It is augmented only if a student of this many `weights` could overfit."""
-        self.clock.batches += 1
         self._rows_drawn += count
         passes = (
             self._rows_drawn / self.rows if weights > WEIGHTS_TO_MEMORISE * self.rows and not self.data_unread else 0
@@ -125,17 +130,25 @@ class DistillationBatches:
             self._caches.append(_RowCache(self._mixups(), self._run_teacher))
             self._caches[-1].read_more()
         # The teacher earns time for new rows as the student trains. A pause counts as one second at most.
-        now = self.clock.now()
+        now = work_done()
         self._teacher_seconds += min(now - self._last_draw, 1) * TEACHER_SHARE / (1 - TEACHER_SHARE)
         if (self._teacher_seconds > 0 or not self._timed) and not all(cache.exhausted for cache in self._caches):
             self._read_more()
-            self._teacher_seconds -= self.clock.now() - now
-        self._last_draw = self.clock.now()
+            self._teacher_seconds -= work_done() - now
+        self._last_draw = work_done()
         sizes = torch.tensor([float(min(len(cache), self.rows)) for cache in self._caches])
         inputs, answer, labels = self._caches[int(torch.multinomial(sizes, 1))].draw(count)
+        count_work(elements=4 * inputs[0].numel() * (1 + len(self._invariant)), calls=8)
         for augmentation in self._invariant if passes > AUGMENT_AFTER else ():
             inputs = (augmentation(inputs[0]),)
         return inputs, answer, labels
+
+    def stream(self) -> RowStream:
+        return RowStream(self._splits)
+
+    def lesson(self, outputs: Any) -> Any:
+        """What `loss` needs of the teacher's `outputs`."""
+        return self.task.lesson(outputs), [part.of(as_tuple(outputs)) for part in self._held]
 
     def loss(self, outputs: Any, answer: Any, labels: Tensor | None) -> Tensor:
         """For a student's `outputs` on a drawn batch."""
@@ -159,8 +172,7 @@ class DistillationBatches:
         min((cache for cache in self._caches if not cache.exhausted), key=lambda cache: cache.added).read_more()
 
     def _run_teacher(self, rows: Rows) -> Any:
-        outputs = self.teacher(rows.inputs)
-        return self.task.lesson(outputs), [part.of(as_tuple(outputs)) for part in self._held]
+        return self.lesson(self.teacher(rows.inputs))
 
     def _passes(self, split: Split) -> Iterator[Rows]:
         """One pass over the split, and more for as long as they give rows that the cache does not hold."""

@@ -16,8 +16,8 @@ from shrinkship.compression.graph.network import LAYERS, Network
 from shrinkship.compression.graph.node import Node
 from shrinkship.compression.graph.run import half_precision, to_device, to_float32
 from shrinkship.compression.graph.weight_grid import Grid, fake_int8
+from shrinkship.compression.graph.work import Stopwatch, count_work, product_seconds
 from shrinkship.compression.training.batches import DistillationBatches
-from shrinkship.compression.training.clock import Stopwatch
 from shrinkship_bridge.errors import InputError
 
 RATE = 0.04  # the peak learning rate: each step's size, as a share of the size of the weights
@@ -25,6 +25,7 @@ WARMUP_STEPS = 20
 DECAY_SHARE = 0.8  # the last part of a cycle, over which the learning rate falls to zero
 ON_GRID_FROM = 0.6  # the share of a cycle after which the forward pass rounds the weights
 MOST_SKIPPED = 20  # batches in a row whose gradients are not finite
+STEP_CALLS, STEP_ELEMENTS = 30, 5  # the work of a step beside the network's own: for each step, and for each weight
 _EPS = 1e-5
 
 
@@ -49,7 +50,7 @@ class Cycle:
 
 def steps_of(cycle: Cycle, batches: DistillationBatches, batch: int) -> Iterator[tuple[float, float]]:
     """For each step, the share of the cycle that is done, and the share of the peak learning rate to use."""
-    stopwatch, step = Stopwatch(batches.clock), 0
+    stopwatch, step = Stopwatch(), 0
     while True:
         step += 1
         passes = (step - 1) * min(batch, batches.rows) / batches.rows
@@ -83,6 +84,7 @@ class Gradients:
 
     def __init__(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
         self._leaves = [leaf for each in optimizers for group in each.param_groups for leaf in group["params"]]
+        self._weights = sum(leaf.numel() for leaf in self._leaves)
         self._finite = self._skipped = self._skipped_in_a_row = 0
 
     def backward(self, loss: Tensor) -> bool:
@@ -90,6 +92,7 @@ class Gradients:
         for leaf in self._leaves:
             leaf.grad = None
         loss.backward()
+        count_work(elements=STEP_ELEMENTS * self._weights, calls=STEP_CALLS + 3 * len(self._leaves))
         size = torch.nn.utils.get_total_norm([leaf.grad for leaf in self._leaves if leaf.grad is not None])
         if (loss + size).isfinite():
             self._finite, self._skipped_in_a_row = self._finite + 1, 0
@@ -119,7 +122,8 @@ def train(network: Network, batches: DistillationBatches, cycle: Cycle) -> Netwo
     )
     optimizers, weights = student.optimizers(), network.parameters
     groups = [(group, group["lr"]) for each in optimizers for group in each.param_groups]
-    gradients = Gradients(optimizers)
+    gradients, muon = Gradients(optimizers), [group["params"][0] for group, _ in groups if "ns_steps" in group]
+    orthogonalising = product_seconds(sum(9 * each.numel() * min(each.shape) for each in muon), torch.bfloat16)
     with torch.enable_grad():
         for done, share in steps_of(cycle, batches, batch):
             student.on_grid = done >= ON_GRID_FROM
@@ -129,6 +133,8 @@ def train(network: Network, batches: DistillationBatches, cycle: Cycle) -> Netwo
                 group["lr"] = peak * share
             for optimizer in optimizers:
                 optimizer.step()
+            rounding = len(student.grids) * student.on_grid
+            count_work(orthogonalising, calls=10 * len(muon) + 4 * len(student.weights) + 4 * rounding)
     gradients.finish()
     return student.folded()
 
@@ -246,6 +252,7 @@ class _Trainable:
         if node.name in self.norms:
             mean, variance, gain, offset = self.norms[node.name]
             value = F.batch_norm(value, mean, variance, gain, offset, training=True, momentum=0.05, eps=_EPS)
+            count_work(elements=3 * value.numel(), calls=4)
         if self.on_grid and self.cycle.int8_activations and node.name in self.layer_inputs:
             value = fake_int8(value)
         return value

@@ -23,8 +23,8 @@ Chosen = list[tuple[TierTarget, list[Candidate]]]
 class FamilyBuilder:
     """Collects a family's files in a scratch folder, and writes its record."""
 
-    def __init__(self, evaluator: Evaluator, assets: Mapping[str, bytes]) -> None:
-        self.evaluator, self.folder = evaluator, scratch_folder()
+    def __init__(self, evaluator: Evaluator, assets: Mapping[str, bytes], effort: tuple[float, ...] = ()) -> None:
+        self.evaluator, self.effort, self.folder = evaluator, effort, scratch_folder()
         self.paths: dict[str, Path] = {}
         self.assets = {}
         for name, content in assets.items():
@@ -81,6 +81,7 @@ class FamilyBuilder:
                 notes=tuple(notes),
                 input_names=self.evaluator.agreement.input_names,
                 output_names=self.evaluator.agreement.output_names,
+                effort=self.effort,
             )
             family = FamilyFiles(record, self.paths)
         return Built(family, "\n".join([*unmet, *notes, ADVICE]) if unmet else "")

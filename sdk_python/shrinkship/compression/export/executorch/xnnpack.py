@@ -76,12 +76,32 @@ def _rewrite_for_fixed_shape(
         start = args["index"] % examples[args["self"]].shape[dim]
         piece = graph.insert(node, "slice.Tensor", self=args["self"], dim=dim, start=start, end=start + 1)
         return graph.insert(node, "reshape.default", self=piece, shape=list(examples[node.name].shape))
+    if node.kind == "layer_norm" and len(args["normalized_shape"]) == 1 and graph.quantization.precision != "fp16":
+        return _layer_norm(graph, node, list(examples[node.name].shape))
     if (
         node.kind == "scaled_dot_product_attention"
         and examples[args["query"]].shape[:-2] == examples[args["key"]].shape[:-2]
     ):
         return _attention(graph, node, examples, masks)
     return None
+
+
+def _layer_norm(graph: Network, node: Node, shape: list[int]) -> Ref:
+    """Layer normalisation from operators that XNNPACK has, so that a transformer stays in one delegate."""
+
+    def step(op: str, value: Ref, **args: Any) -> Ref:
+        return graph.insert(node, op, self=value, **args)
+
+    def mean(value: Ref) -> Ref:  # XNNPACK's only mean is over the pixels of an image
+        image = step("reshape.default", value, shape=[1, -1, shape[-1], 1])
+        return step("reshape.default", step("mean.dim", image, dim=[2, 3], keepdim=True), shape=[*shape[:-1], 1])
+
+    centred = step("sub.Tensor", node.args["input"], other=mean(node.args["input"]))
+    variance = step("add.Tensor", mean(step("mul.Tensor", centred, other=centred)), other=node.args["eps"])
+    result = step("mul.Tensor", centred, other=step("rsqrt.default", variance))
+    for op, key in (("mul.Tensor", "weight"), ("add.Tensor", "bias")):
+        result = step(op, result, other=node.args[key]) if node.args[key] else result
+    return result
 
 
 def _attention(graph: Network, node: Node, examples: dict[str, Any], masks: dict[str, MaskTerms]) -> Ref:

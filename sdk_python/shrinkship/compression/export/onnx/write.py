@@ -21,13 +21,11 @@ from shrinkship.compression.export.rewrites.masked_assignment import Selection
 from shrinkship.compression.export.rewrites.substitutes import FOR_ONNX
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.node import Node
-from shrinkship.compression.graph.weight_grid import codes_of
+from shrinkship.compression.graph.weight_grid import MAX_SAFE_CODE, codes_of
 from shrinkship_bridge import runtimes
 from shrinkship_bridge.protocol.contract import Contract
 from shrinkship_bridge.runtimes.inputs import Array
 
-# An x86 core without VNNI adds pairs of products in 16 bits, which overflows, silently, past 7-bit weights.
-_MAX_SAFE_CODE = 64
 _LAYERS = ("Conv", "Gemm", "MatMul")
 
 
@@ -87,7 +85,7 @@ def _calibrate(
             for step in network.scales[name].numpy()
         ]
         for stored, (name, axis) in origins.items()
-        if stored in weights and codes_of(network, name).abs().max() <= _MAX_SAFE_CODE
+        if stored in weights and codes_of(network, name).abs().max() <= MAX_SAFE_CODE
     }
     names, kinds = [node.name for node in chosen], {node.op_type for node in chosen}
     known = {*quantization.registry.QLinearOpsRegistry, *quantization.registry.QDQRegistry}
@@ -131,7 +129,7 @@ class _DynamicInt8(ExportModule):
             for name in network.scales
             if name in linear
         }
-        self.full_range = {name for name in self.parts if codes_of(network, name).abs().max() > _MAX_SAFE_CODE}
+        self.full_range = {name for name in self.parts if codes_of(network, name).abs().max() > MAX_SAFE_CODE}
 
     def call(self, node: Node, values: Mapping[str, Any], device: torch.device) -> Any:
         result = super().call(node, values, device)
