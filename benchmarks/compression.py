@@ -1,6 +1,6 @@
 """`ss.compress` against the stock recipe: same teacher, same floor, same time, scored on a test split.
 
-python -m benchmarks.compression --data DIR [--minutes 3] [fashion cifar faces keyboard resnet18]
+python -m benchmarks.compression --data DIR [--minutes 3] [fashion cifar faces keyboard digits resnet18]
 """
 
 import argparse
@@ -18,7 +18,7 @@ from shrinkship.compression.variants.evaluate import Evaluator
 from shrinkship.isolated_runtime import load_isolated
 
 OUT = Path(__file__).parent.parent / "build" / "compression"
-MAX_DROP = {"fashion": 0.01, "cifar": 0.02, "faces": 0.03, "keyboard": 0.01, "resnet18": 0.01}
+MAX_DROP = {"fashion": 0.01, "cifar": 0.02, "faces": 0.03, "keyboard": 0.01, "digits": 0.01, "resnet18": 0.01}
 TASKS = {"faces": ss.Verification(far=1e-3), "keyboard": ss.NextWord(top_k=3)}
 PEER_RATIOS = 4
 

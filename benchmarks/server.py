@@ -10,7 +10,6 @@ import os
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -26,6 +25,7 @@ import psutil
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.environments import environment
 from benchmarks.traffic import MODEL, PROFILES, publish, write_requests
 from shrinkship_registry.field.sums import close_simulated_day
 from shrinkship_registry.registry import Registry
@@ -119,12 +119,7 @@ def answers(url: str) -> bool:
 
 
 def installed(program: str, *requirements: str) -> str:
-    """Its path, in a virtual environment of its own with this Python."""
-    venv = ROOT / "build" / program
-    if not (venv / "bin" / program).exists():
-        subprocess.run(["uv", "venv", "--quiet", "--allow-existing", "--python", sys.executable, venv], check=True)
-        subprocess.run(["uv", "pip", "install", "--quiet", "--python", venv, *requirements], check=True)
-    return str(venv / "bin" / program)
+    return str(environment(program, *requirements) / program)
 
 
 @contextmanager

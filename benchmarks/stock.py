@@ -71,15 +71,18 @@ def fine_tune(
             optimizer.step()
 
 
-def export(model: nn.Module, rows: torch.Tensor, path: Path, int8: bool = True) -> Path:
-    """Per-channel int8: static and calibrated on `rows`, or dynamic for a model that takes tokens."""
-    example = (rows[:1].clone(),)
+def export(model: nn.Module, rows: torch.Tensor, path: Path, int8: bool = True, others: tuple = ()) -> Path:
+    """Per-channel int8: static and calibrated on `rows`, or dynamic for a model that takes tokens.
+
+    `others` are the same rows of its further inputs.
+    """
+    example = tuple(each[:1].clone() for each in (rows, *others))
     if int8:
         config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=not rows.is_floating_point())
         prepared = prepare_pt2e(torch.export.export(model, example).module(), XNNPACKQuantizer().set_global(config))
         with torch.no_grad():
-            for row in rows.split(1):
-                prepared(row)
+            for row in zip(*(each.split(1) for each in (rows, *others)), strict=True):
+                prepared(*row)
         model = convert_pt2e(prepared)
     lowered = to_edge_transform_and_lower(torch.export.export(model, example), partitioner=[XnnpackPartitioner()])
     path.write_bytes(lowered.to_executorch().buffer)

@@ -8,13 +8,16 @@ trains the named teachers and keeps them in `build/teachers/`.
 import argparse
 import collections
 import gzip
+import io
 import re
 import time
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.io import wavfile
 from torch import nn
 from torch.nn import functional as F
 
@@ -94,6 +97,20 @@ def keyboard_data(data: Path, keep=list) -> Splits:
     return Splits(windows(keep(train)), windows(keep(lines[-4000:])), windows(keep(test)[:6000]))
 
 
+def digits_data(data: Path) -> Splits:
+    """The first second of each recording, as 40 log-mel bands by 98 frames. Takes 0 to 4 are the test split."""
+    with zipfile.ZipFile(data / "spoken_digits.zip") as archive:
+        names = sorted(name for name in archive.namelist() if name.endswith(".wav"))
+        sounds = [torch.tensor(wavfile.read(io.BytesIO(archive.read(name)))[1] / 2**15).float() for name in names]
+    seconds = torch.stack([F.pad(sound, (0, 8000 - len(sound))) for sound in sounds])
+    power = torch.stft(seconds, 200, 80, window=torch.hann_window(200), center=False, return_complex=True).abs() ** 2
+    mels = 2595 * (1 + torch.linspace(0, 4000, 101) / 700).log10()
+    centres, width = torch.linspace(0, mels[-1], 42)[1:-1, None], mels[-1] / 41
+    x = ((1 - (mels - centres).abs() / width).clamp(min=0) @ power + 1e-6).log() / 5 + 2
+    y, take = (torch.tensor([int(Path(name).stem.split("_")[at]) for name in names]) for at in (0, 2))
+    return _hold_out((x[take > 4], y[take > 4]), 600, (x[take < 5], y[take < 5]))
+
+
 def _conv(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
     return [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
 
@@ -145,6 +162,27 @@ def faces_model() -> nn.Module:
     )  # fmt: skip
 
 
+class TemporalBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.skip = nn.Sequential(nn.Conv1d(inputs, outputs, 1, 2, bias=False), nn.BatchNorm1d(outputs))
+        self.body = nn.Sequential(
+            nn.Conv1d(inputs, outputs, 9, 2, 4, bias=False), nn.BatchNorm1d(outputs), nn.ReLU(),
+            nn.Conv1d(outputs, outputs, 9, 1, 4, bias=False), nn.BatchNorm1d(outputs),
+        )  # fmt: skip
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (self.skip(x) + self.body(x)).relu()
+
+
+def digits_model() -> nn.Module:
+    """A temporal-convolution ResNet, as keyword spotters use."""
+    return nn.Sequential(
+        nn.Conv1d(40, 48, 3, padding=1), TemporalBlock(48, 64), TemporalBlock(64, 96), TemporalBlock(96, 128),
+        nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(128, 10),
+    )  # fmt: skip
+
+
 def resnet18_model(pretrained: bool = False) -> nn.Module:
     import timm
 
@@ -173,6 +211,7 @@ WORKLOADS = {
     "cifar": Workload(cifar_data, cifar_model, 24, 128, 4e-3, shift=3),
     "faces": Workload(faces_data, faces_model, 30, 128, 3e-3, shift=3),
     "keyboard": Workload(keyboard_data, KeyboardGRU, 2, 1024, 6e-3),
+    "digits": Workload(digits_data, digits_model, 30, 64, 3e-3),
     "resnet18": Workload(fashion_data, resnet18_model, 6, 256, 3e-3, shift=1),
 }
 
