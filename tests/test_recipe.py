@@ -78,6 +78,7 @@ def test_every_key_reaches_compress_from_a_file_saved_on_windows(folder):
         students = ["mon modèle.py : teacher"]
         runtimes = ["ONNXRuntime", "executorch"]
         max_minutes = 2
+        effort = [90.5, 80]
         max_deviation = 0.1
         dynamic_shapes = [{{ 1 = [4, 64] }}]
         seed = 7
@@ -97,6 +98,7 @@ def test_every_key_reaches_compress_from_a_file_saved_on_windows(folder):
         "runtimes": ("onnxruntime", "executorch"),
         "assets": {"notes.txt": folder / "broken.py"},
         "max_minutes": 2,
+        "effort": (90.5, 80),
         "max_deviation": 0.1,
         "dynamic_shapes": [{1: (4, 64)}],
         "device": "cpu",

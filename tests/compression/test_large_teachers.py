@@ -16,7 +16,7 @@ from shrinkship.compression.search.cuts import CUT, Step, by_likely_size, next_s
 from shrinkship.compression.search.forecast import Goal, Progress
 from shrinkship.compression.search.resume import Checkpoint
 from shrinkship.compression.techniques.architectures import lower_resolution
-from shrinkship.compression.techniques.curvature import measure_curvature
+from shrinkship.compression.techniques.fisher import measure_curvature
 from shrinkship.compression.techniques.pruning import prune_to_cost
 from shrinkship.compression.techniques.pruning_by_effect import prune_by_effect
 from shrinkship.compression.training.batches import DistillationBatches

@@ -61,15 +61,18 @@ def test_a_threshold_zeroes_exactly_the_weights_under_it(plain):
     assert torch.equal(next(iter(pruned.weights.values())) == 0, model[0].weight.abs() < 0.05)
 
 
-def test_quantization_aware_training_recovers_what_a_coarse_grid_loses(tmp_path):
+@pytest.mark.parametrize(("epochs", "other_teacher"), [(0.2, False), (10, True)])
+def test_quantization_aware_training_is_kept_only_where_it_does_better_than_rounding(tmp_path, epochs, other_teacher):
     model, data = cnn().eval(), labelled(1, 8, 8, rows=512)
-    options = {"train": data, "task": ss.Classification(hard_weight=0), "bits": 2}
-    rounded, trained = ss.quantize(model, **options), ss.quantize(model, epochs=20, **options)
+    teacher = cnn().eval() if other_teacher else model
+    options = {"train": data, "task": ss.Classification(hard_weight=0), "bits": 2, "teacher": teacher}
+    rounded, trained = ss.quantize(model, **options), ss.quantize(model, epochs=epochs, **options)
     x = data[0][:64]
-    [got] = run_file(ss.export(trained, tmp_path / "model.pte"), x)
-    assert error(got.log_softmax(1), model(x).log_softmax(1)) < error(
-        rounded(x).log_softmax(1), model(x).log_softmax(1)
-    )
+    if other_teacher:
+        [got], wanted = run_file(ss.export(trained, tmp_path / "model.pte"), x), teacher(x).log_softmax(1)
+        assert error(got.log_softmax(1), wanted) < 0.8 * error(rounded(x).log_softmax(1), wanted)
+    else:
+        assert torch.equal(trained(x), rounded(x))
 
 
 def test_the_layer_that_int8_ruins_is_found_and_left_in_float(tmp_path):

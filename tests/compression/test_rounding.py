@@ -7,7 +7,8 @@ from torch import nn
 import shrinkship as ss
 from shrinkship.compression.capture import capture
 from shrinkship.compression.graph.weight_grid import Grid, codes_of, on_grid
-from shrinkship.compression.techniques.curvature import cholesky, measure_curvature
+from shrinkship.compression.techniques.curvature import cholesky
+from shrinkship.compression.techniques.fisher import measure_curvature
 from shrinkship.compression.techniques.rounding import second_order_rounded
 from shrinkship.compression.techniques.tables import centre_tables, factor_tables
 from shrinkship.compression.variants.evaluate import patch_bytes

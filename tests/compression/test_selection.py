@@ -2,12 +2,12 @@ from types import SimpleNamespace
 
 import hypothesis.strategies as st
 import pytest
-from hypothesis import given
+from hypothesis import given, seed
 
 import shrinkship as ss
 from shrinkship.compression.outputs.agreement import Deviation
 from shrinkship.compression.search.forecast import Goal
-from shrinkship.compression.search.next_file import Next, first_passing, what_next
+from shrinkship.compression.search.next_file import Next, bits_to_try, fewest_bits, what_next
 from shrinkship.compression.variants.certify import judge_on_test
 from shrinkship.compression.variants.choose import Candidate, TierTarget, choose, knee
 from shrinkship_registry.records import Score, Stage
@@ -39,15 +39,33 @@ def test_what_follows_each_try_at_a_file(floor, made, served, trained, out_of_ti
     assert what_next(target, goal, made, served=served, trained=trained, out_of_time=out_of_time) is step
 
 
-@given(st.integers(0, 8), st.integers(0, 4))
-def test_a_search_for_bits_that_runs_out_of_time_errs_on_the_safe_side(needed, tries):
-    tried = []
-    found = first_passing(range(1, 8), lambda bits: tried.append(bits) or bits >= needed, lambda: len(tried) < tries)
-    assert len(tried) <= tries
-    if tries >= 3:
-        assert found == (max(needed, 1) if needed < 8 else None)
-    else:
-        assert found >= min(needed, 7)
+def search_for_bits(metric, tries=99):
+    goal, tried = Goal(floor=0.89, teacher=0.9, noise=0.02), {}
+    while len(tried) < tries and (bits := bits_to_try(tried, goal)):
+        assert bits not in tried
+        tried[bits] = metric(bits)
+    return fewest_bits(tried, goal), tried
+
+
+@seed(0)
+@given(st.floats(1, 8), st.integers(0, 12))
+def test_the_search_for_bits_ends_near_the_fewest_and_errs_on_the_safe_side_when_time_runs_out(needed, tries):
+    def metric(bits):
+        return 0.9 if bits >= needed else 0.8
+
+    found, tried = search_for_bits(metric)
+    assert needed <= found <= max(1.05 * needed, 1.2)
+    assert len(tried) <= 9
+    assert search_for_bits(metric, tries)[0] >= found
+
+
+@seed(0)
+@given(st.randoms(use_true_random=False))
+def test_on_a_noisy_metric_the_search_ends_and_a_grid_just_over_the_floor_gets_a_margin_in_bits(chance):
+    found, tried = search_for_bits(lambda _: chance.choice([0.88, 0.891, 0.9]))
+    assert len(tried) < 25
+    assert found == 8 or tried[found] >= 0.89
+    assert search_for_bits(lambda bits: 0.891 if bits >= 2.2 else 0.8)[0] == 2.42
 
 
 @pytest.mark.parametrize(

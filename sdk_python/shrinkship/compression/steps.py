@@ -4,6 +4,7 @@ Give `dynamic_shapes` to the first step. Its student remembers them.
 """
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, get_args
@@ -11,6 +12,7 @@ from typing import Any, get_args
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from shrinkship.compression.capture import squeezed_like_teacher
 from shrinkship.compression.data import Rows, Split
@@ -26,7 +28,8 @@ from shrinkship.compression.student import Student, as_student_of, network_of
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.tasks.classification import Classification
 from shrinkship.compression.techniques.architectures import STUDENTS, derive
-from shrinkship.compression.techniques.curvature import Curvatures, curvatures_on
+from shrinkship.compression.techniques.curvature import Curvatures
+from shrinkship.compression.techniques.fisher import curvatures_on
 from shrinkship.compression.techniques.pruning import Importance, prune_share, prune_weights
 from shrinkship.compression.techniques.quantization import (
     SecondOrder,
@@ -177,7 +180,7 @@ def quantize(
         bits: Under 8, weights are rounded to a coarser grid, so that each costs about this many bits to download
             on average. The rows that move the outputs most get the finest steps.
         keep_wide: How many of the most sensitive layers stay float.
-        epochs: Passes of quantization-aware training.
+        epochs: Passes of quantization-aware training. Its result is kept only if it has the lower loss.
         teacher: The model to distil from. By default it is `model`.
         task: Sets the loss. The default is `Classification()`; give the same one to each step.
         dynamic_shapes: The sizes that may vary, as `torch.export` takes them or as `(least, greatest)`.
@@ -198,13 +201,17 @@ def quantize(
         wide = by_sensitivity(network, rows[:16].inputs)[:keep_wide] if keep_wide else ()
         how = Quantization(precision or natural_precision(network), frozenset(wide))
         grid, sample = grid_for(how, bits), rows[:64].inputs
-        if not epochs and how.integer and (bits < 8 or how.precision == "int4"):
-            return given.student(SecondOrder(network, how.precision, sample, given.curvatures).quantized(how, bits))
-        if epochs and how.integer:
-            grid = by_sensitivity_of_rows(network, given.curvatures(network), grid) if bits < 8 else grid
-            cycle = Cycle(epochs=epochs, rate=RATE / 8, grid=grid, int8_activations=True, sparse=True)
-            network = train_cycle(network, given.batches(teacher, device), cycle)
-        return given.student(quantized(network, how, grid, sample, trained=epochs > 0))
+        if how.integer and (bits < 8 or how.precision == "int4"):
+            rounded = SecondOrder(network, how.precision, sample, given.curvatures).quantized(how, bits)
+        else:
+            rounded = quantized(network, how, grid, sample)
+        if not epochs or not how.integer:
+            return given.student(rounded)
+        grid = by_sensitivity_of_rows(network, given.curvatures(network), grid) if bits < 8 else grid
+        batches = given.batches(teacher, device)
+        cycle = Cycle(epochs=epochs, rate=RATE / 8, grid=grid, int8_activations=True, sparse=True)
+        trained = quantized(train_cycle(network, batches, cycle), how, grid, sample, trained=True)
+        return given.student(_with_least_loss([trained, rounded], batches))
 
 
 def export(model: nn.Module, path: str | Path, *, example_inputs: Any = None, dynamic_shapes: Any = None) -> Path:
@@ -283,6 +290,18 @@ class _Inputs:
 
     def student(self, network: Network) -> Student:
         return Student(network, self.rows, self.dynamic)
+
+
+def _with_least_loss(networks: Sequence[Network], batches: DistillationBatches) -> Network:
+    inputs, answer, labels = batches.draw(CURVATURE_ROWS, weights=0)
+
+    def loss(network: Network) -> float:
+        outputs = Forward(network, batches.teacher.device, logits=True)(inputs)
+        with torch.enable_grad():  # the loss refuses outputs that have no gradient
+            outputs = tree_map(lambda each: each.requires_grad_(each.is_floating_point()), outputs)
+            return float(batches.loss(outputs, answer, labels).detach())
+
+    return min(networks, key=loss)
 
 
 def _output_size(network: Network, rows: Rows) -> int:

@@ -74,7 +74,7 @@ def restore_means(network: Network, inputs: Sequence[Tensor], wanted: Mapping[st
         if node not in layers:
             return value
         offset = wanted[node.name][1] - _moments(value)[1]
-        node.args["bias"] = network.add_tensor("bias", network.tensors.get(node.args["bias"], 0) + offset)
+        network.shift_bias(node, offset)
         return (value.movedim(1, -1) + offset).movedim(-1, 1)
 
     if layers:

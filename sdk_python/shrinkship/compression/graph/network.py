@@ -134,6 +134,14 @@ class Network(StoredNetwork):
         self.tensors[name] = tensor.detach().contiguous()
         return name
 
+    def shift_bias(self, layer: Node, offset: Tensor) -> None:
+        """Add to a layer's bias, which keeps its name unless another node reads it too."""
+        name = layer.args["bias"]
+        if name in self.tensors and self.sole_user(name) is layer:
+            self.tensors[name] = self.tensors[name] + offset
+        else:
+            layer.args["bias"] = self.add_tensor("bias", self.tensors.get(name, 0) + offset)
+
     def insert(self, before: Node | None, op: str, /, **args: Any) -> Ref:
         """Add a call ahead of `before`, or at the end. Arguments left out take their defaults."""
         name = self._unique_name(op.partition(".")[0])

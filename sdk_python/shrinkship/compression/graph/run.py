@@ -30,7 +30,7 @@ def pick_device(name: str | torch.device) -> torch.device:
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware supports it natively."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(False)
+        return bool(torch.cuda.is_bf16_supported(False))
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 

@@ -96,6 +96,8 @@ def seconds_of(node: Node, values: Mapping[str, Any], result: Any) -> float:
         macs = 4 * elements * values[node.args["key"]].shape[-2]
     elif isinstance(source := values.get(node.args.get("self") or ""), Tensor):
         elements = max(elements, source.numel())
+    if "dilation" in node.args and result.dtype == torch.float32:  # a convolution's library is twice as fast
+        macs //= 2
     seconds = product_seconds(macs, result.dtype) + elements / ELEMENTS_PER_S + 1 / CALLS_PER_S
     return seconds * WITH_GRADIENTS if result.requires_grad else seconds
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from shrinkship.compression.data import Rows
 from shrinkship.compression.export.contract import example
 from shrinkship.compression.graph.cost import Costs, count_macs
+from shrinkship.compression.graph.memory import release_freed_memory
 from shrinkship.compression.graph.network import Network, as_tuple
 from shrinkship.compression.graph.run import Forward
 from shrinkship.compression.graph.work import Stopwatch
@@ -20,7 +21,8 @@ from shrinkship.compression.search.budget import Budget
 from shrinkship.compression.search.forecast import Goal
 from shrinkship.compression.search.schedule import Timings
 from shrinkship.compression.tasks.base import Task
-from shrinkship.compression.techniques.curvature import Curvatures, curvatures_on
+from shrinkship.compression.techniques.curvature import Curvatures
+from shrinkship.compression.techniques.fisher import curvatures_on
 from shrinkship.compression.techniques.rounding import rounding_seconds
 from shrinkship.compression.training.batches import DistillationBatches
 from shrinkship.compression.variants.choose import TierTarget
@@ -78,6 +80,7 @@ class SearchContext:
         assert agreement
         forward = self._forward(network)
         metric = float(task.metric(answers_of(forward, task, val), val.labels))
+        release_freed_memory()  # every stage ends here
         deviation = agreement.deviation(functools.partial(outputs_of, forward))
         if label:
             self.say(f"{label}{task.name} {metric:.4f}{f'; {deviation}' if agreement.held else ''}")

@@ -20,9 +20,9 @@ COST_EXPONENT = 0.15  # so that of two downloads of about one size, the faster m
 
 
 class Step(NamedTuple):
-    """Cut checkpoint `index` to this share of its cost or, at 1, train it."""
+    """Cut a checkpoint to this share of its cost or, at 1, train it."""
 
-    index: int
+    checkpoint: int
     kept: float
 
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.graph.channel_stats import measure_moments, restore_moments
@@ -17,7 +17,7 @@ from shrinkship.compression.search.cuts import by_likely_size
 from shrinkship.compression.search.export_and_measure import CandidateFiles
 from shrinkship.compression.search.float_rounding import FloatRounding
 from shrinkship.compression.search.forecast import Goal
-from shrinkship.compression.search.next_file import Next, what_next
+from shrinkship.compression.search.next_file import MARGIN, Next, what_next
 from shrinkship.compression.search.schedule import should_time_floats
 from shrinkship.compression.search.students import GRID
 from shrinkship.compression.techniques.quantization import by_sensitivity, grid_for, natural_precision, quantized
@@ -25,7 +25,6 @@ from shrinkship.compression.variants.choose import Candidate, TierTarget
 from shrinkship_registry.records import Stage
 
 COARSER_BITS = (3, 2.5)  # grids to try for a student, below the one that it was trained for
-A_LITTLE_FINER = 1.1  # the factor on the bits of a rounded network whose file falls short of its simulation
 SENSITIVE_SHARES = (0.1, 0.35)  # of the layers, to leave in float when a file falls short
 
 
@@ -42,9 +41,9 @@ class TierQuantizer:
     def make_candidates(self, target: TierTarget, runtime: str) -> None:
         """Make candidates until one is accepted, or it is plain that none will be."""
         goal, too_large = self._context.goal(target.floor), math.inf
-        for index, least in self._checkpoints_to_try(goal):
+        for index, find_bits in self._checkpoints_to_try(goal):
             cost, trained = self._checkpoints.all[index].progress.cost, self._checkpoints.trained_for_grid(index)
-            if cost > too_large or not (bits := self._fewest_bits(index, least)):
+            if cost > too_large or not (bits := find_bits()):
                 continue
             for quantization, own_bits in self._quantizations(index, bits):
                 candidate = self._candidate(index, quantization, own_bits, runtime)
@@ -61,27 +60,25 @@ class TierQuantizer:
                 if step is not Next.HIGHER_PRECISION:
                     break
 
-    def _checkpoints_to_try(self, goal: Goal) -> Iterator[tuple[int, float]]:
-        """Each index and the metric that its grid must keep, the likeliest to give the smallest file first."""
+    def _checkpoints_to_try(self, goal: Goal) -> Iterator[tuple[int, Callable[[], float | None]]]:
+        """Each index, and what finds its bits: trained students at the aim, then at the floor, then float networks."""
         reached = [each.progress for each in self._checkpoints.all]
         near = [at for at, each in enumerate(reached) if each.metric >= goal.floor - goal.noise / 2]
         near = sorted(
             filter(self._checkpoints.trained_for_grid, near), key=lambda i: (reached[i].cost, -reached[i].metric)
         )
-        yield from ((index, least) for least in (goal.aim, goal.floor) for index in near)
+        for least, index in itertools.product((goal.aim, goal.floor), near):
+            yield index, functools.partial(self._fewest_bits, index, least)
         for index in by_likely_size(self._checkpoints.all, goal):
-            yield from ((index, least) for least in (goal.aim, goal.floor))
-        yield 0, -math.inf  # the last resort, which also shows how near the teacher itself comes
+            if reached[index].metric >= goal.floor:
+                yield index, functools.partial(self._floats.fewest_bits, index, goal)
+        yield 0, lambda: 8  # the last resort, which also shows how near the teacher itself comes
 
     def _fewest_bits(self, index: int, least: float) -> float | None:
-        """The coarsest grid on which the checkpoint's metric is `least` or more, if any.
+        """The coarsest grid on which a trained student's metric is `least` or more, if any.
 
-        Each try scores all of `val`, so a trained student's tries start from its known metric on `GRID`.
+        Each try scores all of `val`, so they start from its known metric on `GRID`.
         """
-        if least == -math.inf:
-            return 8
-        if not self._checkpoints.trained_for_grid(index):
-            return self._floats.fewest_bits(index, least)
         if self._checkpoints.all[index].progress.metric < least:  # too low on `GRID`, but perhaps not at 8 bits
             return 8 if self._simulated_metric(index, 8) >= least else None
         return min(
@@ -95,7 +92,7 @@ class TierQuantizer:
         yield Quantization(precision), bits
         # A trained student is at its best on its own grid. Any other network gets better with every bit.
         if not trained:
-            yield Quantization(precision), min(round(A_LITTLE_FINER * bits, 2), 8)
+            yield Quantization(precision), min(round(MARGIN * bits, 2), 8)
         finer = max(bits, GRID.bits) if trained else min(bits + 1, 8)
         yield Quantization(precision, layers_only=precision == "int8"), finer
         sensitive = by_sensitivity(network, self._context.sample(16))

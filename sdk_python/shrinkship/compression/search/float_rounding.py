@@ -7,10 +7,9 @@ from shrinkship.compression.graph.precision import Quantization
 from shrinkship.compression.search import schedule
 from shrinkship.compression.search.checkpoints import Checkpoints
 from shrinkship.compression.search.context import SearchContext
-from shrinkship.compression.search.next_file import first_passing
+from shrinkship.compression.search.forecast import Goal
+from shrinkship.compression.search.next_file import bits_to_try, fewest_bits
 from shrinkship.compression.techniques.quantization import SecondOrder, grid_for, natural_precision, quantized
-
-BITS = (*(round(1.2 * 1.05**step, 2) for step in range(27)), 4.7, 5.3, 6, 8)  # five tries of a bisection
 
 
 class FloatRounding:
@@ -19,19 +18,22 @@ class FloatRounding:
     def __init__(self, context: SearchContext, checkpoints: Checkpoints) -> None:
         self._context, self._checkpoints = context, checkpoints
         self._measured: dict[int, SecondOrder] = {}
-        self._metrics: dict[tuple[int, float], float] = {}
-        self._last_passing: dict[tuple[int, Quantization, float], Network] = {}
+        self._metrics: dict[int, dict[float, float]] = {}
+        self._best: dict[tuple[int, Quantization, float], Network] = {}  # the last one, so that it is not rounded again
 
-    def fewest_bits(self, index: int, least: float) -> float | None:
-        """The coarsest grid on which the checkpoint's metric is `least` or more, if any. It errs high if time is up."""
-        if self._checkpoints.all[index].progress.metric < least:
-            return None
-        return first_passing(
-            BITS, functools.partial(self._passes, index, least), functools.partial(self._may_try, index)
-        )
+    def fewest_bits(self, index: int, goal: Goal) -> float:
+        """The coarsest grid on which the checkpoint meets the goal. It errs high if the time is up."""
+        context, network, tried = self._context, self._checkpoints.network(index), self._metrics.setdefault(index, {})
+        quantization, timings = Quantization(natural_precision(network)), context.timings(network)
+        while (bits := bits_to_try(tried, goal)) and schedule.has_time_to_round(context.budget.review(), timings):
+            rounded = self.network(index, quantization, bits)
+            tried[bits] = context.metric(rounded, f"{network.parameters:,} weights of about {bits:g} bits: ")
+            if bits == fewest_bits(tried, goal):
+                self._best = {(index, quantization, bits): rounded}
+        return fewest_bits(tried, goal)
 
     def network(self, index: int, quantization: Quantization, bits: float) -> Network:
-        if found := self._last_passing.get((index, quantization, bits)):
+        if found := self._best.get((index, quantization, bits)):
             return found
         context = self._context
         if bits == 8:
@@ -48,17 +50,3 @@ class FloatRounding:
                 functools.partial(context.curvatures, seconds=seconds),
             )
         return self._measured[index].quantized(quantization, bits)
-
-    def _passes(self, index: int, least: float, bits: float) -> bool:
-        if (index, bits) not in self._metrics:
-            quantization = Quantization(natural_precision(self._checkpoints.network(index)))
-            network = self.network(index, quantization, bits)
-            label = f"{network.parameters:,} weights of about {bits:g} bits: "
-            self._metrics[index, bits] = self._context.metric(network, label)
-            if self._metrics[index, bits] >= least:
-                self._last_passing = {(index, quantization, bits): network}
-        return self._metrics[index, bits] >= least
-
-    def _may_try(self, index: int) -> bool:
-        timings = self._context.timings(self._checkpoints.network(index))
-        return schedule.has_time_to_round(self._context.budget.review(), timings)

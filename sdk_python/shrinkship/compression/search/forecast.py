@@ -13,6 +13,7 @@ COST_EXPONENT = 0.6  # half the cost widens the gap by about a half
 CAUTION = 1.2  # on the forecast cost, until some student has passed: a larger one that passes is better than none
 # As shares of the cost that is kept.
 FIRST_CUT = 0.2  # before there is any result to forecast from
+DEEPEST_CUT = 0.3  # of a student that has passed: a forecast from one noisy metric can be far out
 SMALLEST_CUT = 0.88  # one that keeps more is not worth a cycle
 
 
@@ -64,7 +65,7 @@ def plan(checkpoints: Sequence[Progress], goal: Goal, cycles: Sequence[float]) -
         if student.metric >= goal.aim:
             # The exponents take only a part of the forecast cut, and less of it when no later cycle could correct it.
             return index, min(
-                max(student.cost * max(factor ** (0.8 if len(cycles) > 1 else 0.5), FIRST_CUT), least_cost),
+                max(student.cost * max(factor ** (0.8 if len(cycles) > 1 else 0.5), DEEPEST_CUT), least_cost),
                 SMALLEST_CUT * most_cost,
             )
         if index > 1 and _stalled(checkpoints[index - 1], student, goal, seconds_ahead):

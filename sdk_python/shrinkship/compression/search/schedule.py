@@ -29,6 +29,7 @@ class UpdateAttempt(NamedTuple):
 USUAL_UPDATE = UpdateAttempt(0.035, 0.36)
 SMALLER_UPDATE = UpdateAttempt(0.01, 0.3)
 LARGER_UPDATES = (UpdateAttempt(0.15, 0.14), UpdateAttempt(1.0, 0.12))
+MOST_UPDATED_WEIGHTS = 3e6  # a larger student changes as many weights as one of this size, and so a smaller share
 
 # What training must leave, for each floor, to make the files.
 EXPORTS_PER_FLOOR = 1  # the student in floats, which the record shows as a stage
@@ -44,7 +45,7 @@ LARGE_WEIGHTS, WEIGHTS_PER_TRAINING_ROW = 5e6, 2000
 CUT_CALIBRATION_SHARE, ROUNDING_CALIBRATION_SHARE = 0.02, 0.07  # of the whole budget, to measure a curvature
 CURVATURE_PASSES = 5  # it takes as long for a row as this many forward passes
 CALIBRATION_ROWS = 64, 4096  # the fewest and the most
-ROUNDINGS_PER_FLOOR = 5
+ROUNDINGS_PER_FLOOR = 6
 RECOVERY_CYCLES = 7  # in the time for one floor
 
 # The cycles of each floor, as shares of its time. They grow, since the last ones train the student that is kept.
@@ -98,6 +99,10 @@ def update_seconds(left: float, tiers: int, runtimes: int, timings: Timings) -> 
     """The training time for updating one tier's variant for one runtime."""
     per_tier = left / tiers
     return max(per_tier - timings.exporting * runtimes, LEAST_UPDATE_SHARE * per_tier, LEAST_UPDATE_S) / runtimes
+
+
+def changed_share(attempt: UpdateAttempt, weights: int) -> float:
+    return attempt.changed_share * (min(MOST_UPDATED_WEIGHTS / weights, 1) if attempt.changed_share < 1 else 1)
 
 
 def reserved_for_files(left: float, floors: int, runtimes: int, timings: Timings) -> float:

@@ -31,10 +31,10 @@ STUDENT_KINDS = (
     ("low-rank",),
     (),
     ("strided",),
+    ("lower-resolution",),
     ("early-stride",),
     ("shallower",),
     ("depthwise",),
-    ("lower-resolution",),
 )
 DEEP_LAYERS = 16  # from this many on, a shallower student is the likeliest to win
 

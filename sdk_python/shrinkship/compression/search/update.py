@@ -12,7 +12,13 @@ from shrinkship.compression.export import describe
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.search.context import SearchContext
 from shrinkship.compression.search.export_and_measure import CandidateFiles
-from shrinkship.compression.search.schedule import LARGER_UPDATES, SMALLER_UPDATE, USUAL_UPDATE, UpdateAttempt
+from shrinkship.compression.search.schedule import (
+    LARGER_UPDATES,
+    SMALLER_UPDATE,
+    USUAL_UPDATE,
+    UpdateAttempt,
+    changed_share,
+)
 from shrinkship.compression.techniques.sparse_update import train_sparse_update
 from shrinkship.compression.variants.choose import Candidate, TierTarget
 from shrinkship.compression.variants.evaluate import patch_bytes
@@ -86,7 +92,7 @@ def _update_variant(
             return False
 
     def train(attempt: UpdateAttempt) -> _Update:
-        share = attempt.changed_share
+        share = changed_share(attempt, start.parameters)
         network = train_sparse_update(start, context.batches, share, seconds * attempt.time_share)
         label = f"{shipped.signed.name} with {share:.1%} of its numbers free: "
         return _Update(share, network, context.metric(network, label))

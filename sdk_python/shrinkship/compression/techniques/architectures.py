@@ -119,20 +119,30 @@ def low_rank(network: Network, shapes: Shapes) -> Network | None:
 
 
 def lower_resolution(network: Network, shapes: Shapes, share: float = 3 / 4) -> Network | None:
-    """Resize the image inside the network, so that it takes the same input and every layer works on fewer pixels."""
-    student = network.copy()
-    first = next((layer for layer in student.layers if layer.op == "conv2d.default"), None)
+    """Resize the image inside the network, so that it takes the same input and its layers work on fewer pixels.
+
+    If the last layers need their size as it was, the image is halved, and the last strided convolution strides no more.
+    """
+    first = next((layer for layer in network.layers if layer.op == "conv2d.default"), None)
     source = shapes[first.args["input"]] if first else ()
     if first is None or len(source) != 4 or min(source[2:]) < LEAST_RESIZED_SIDE:
         return None
+
+    def resized(op: str, image: str, **args: object) -> Network:
+        student = network.copy()
+        layer = student.nodes[network.nodes.index(first)]
+        layer.args["input"] = student.insert(layer, op, **{image: layer.args["input"]}, **args)
+        return student
+
     size = [round(share * side / 8) * 8 for side in source[2:]]
-    resize = {"input": first.args["input"], "output_size": size, "align_corners": False, "scale_factors": None}
-    first.args["input"] = student.insert(first, "upsample_bilinear2d.vec", **resize)
-    try:
-        after = student.shapes([torch.zeros(shapes[name]) for name in student.inputs])
-    except (RuntimeError, IndexError):  # a later layer needs the size as it was
-        return None
-    return student if all(after[name] == shapes[name] for name in student.outputs) else None
+    smaller = resized("upsample_bilinear2d.vec", "input", output_size=size, align_corners=False, scale_factors=None)
+    halved = resized("avg_pool2d.default", "self", kernel_size=[2, 2], stride=[2, 2])
+    strided = [layer for layer in halved.layers if layer.op == "conv2d.default" and set(layer.args["stride"]) == {2}]
+    for layer in strided:  # a residual block may stride on both of its branches
+        if shapes[layer.name][2:] == shapes[strided[-1].name][2:]:
+            layer.args["stride"] = [1, 1]
+    options = [smaller, halved] if len(strided) > 1 else [smaller]
+    return next((each for each in options if _keeps_outputs(each, shapes)), None)
 
 
 def derive(network: Network, inputs: Sequence[Tensor], kind: str) -> Network | None:
@@ -157,6 +167,14 @@ STUDENTS: dict[str, Callable[[Network, Shapes], Network | None]] = {
 def _if_changed(network: Network, student: Network) -> Network | None:
     student.drop_unused()
     return None if [node.name for node in student.nodes] == [node.name for node in network.nodes] else student
+
+
+def _keeps_outputs(network: Network, shapes: Shapes) -> bool:
+    try:
+        after = network.shapes([torch.zeros(shapes[name]) for name in network.inputs])
+    except (RuntimeError, IndexError):
+        return False
+    return all(after[name] == shapes[name] for name in network.outputs)
 
 
 def _through_activation(network: Network, layer: Node) -> Node:

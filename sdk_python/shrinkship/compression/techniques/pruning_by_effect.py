@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from shrinkship.compression.graph.cost import Floats
@@ -42,7 +41,8 @@ def prune_by_effect(network: Network, curvatures: Curvatures, inputs: Sequence[T
     for name in dict.fromkeys(layer.name for layers in readers for layer in layers):
         layer = result.producer(Ref(name))
         assert layer is not None
-        _make_up_for(result, layer, curvatures[layer.args["weight"]], keep[_column_units(network, units, layer)])
+        kept = torch.from_numpy(keep[_column_units(network, units, layer)])
+        _make_up_for(result, layer, curvatures[layer.args["weight"]], kept)
         units.of[layer.args["bias"]] = units.of[layer.args["weight"]][:1]
     for layers, count in zip(readers, counts, strict=True):
         if not count:
@@ -106,7 +106,7 @@ def _in_output_metric(weight: Tensor, curvature: Curvature) -> Tensor:
     return product(cholesky(outputs).T, weight.flatten(1))
 
 
-def _make_up_for(network: Network, layer: Node, curvature: Curvature, kept: NDArray[np.bool_]) -> None:
+def _make_up_for(network: Network, layer: Node, curvature: Curvature, kept: Tensor) -> None:
     """Change the layer's weight and bias, in place, to predict what the columns that are not `kept` gave."""
     if kept.all():
         return
@@ -116,10 +116,9 @@ def _make_up_for(network: Network, layer: Node, curvature: Curvature, kept: NDAr
     removed = matrix[:, ~kept]
     count_work(macs=2 * matrix.numel() * len(covariance))
     change = torch.cholesky_solve(covariance[kept][:, ~kept] @ removed.T, cholesky(covariance[kept][:, kept])).T
-    bias = network.tensors.get(layer.args["bias"], 0) + removed @ means[~kept] - change @ means[kept]
     matrix[:, kept] += change
     network.tensors[layer.args["weight"]] = matrix.view(weight.shape)
-    layer.args["bias"] = network.add_tensor("bias", bias)
+    network.shift_bias(layer, removed @ means[~kept] - change @ means[kept])
 
 
 def _residual_sum(network: Network, layer: Node, shapes: Shapes) -> Node | None:

@@ -50,7 +50,7 @@ def refit(
             weight = network.tensors[node.args["weight"]]
             change, offset = _solve(*_equations(node, weight, values[node.args["input"]], target - value))
             network.tensors[node.args["weight"]] = weight + change.view_as(weight)
-            node.args["bias"] = network.add_tensor("bias", network.tensors.get(node.args["bias"], 0) + offset)
+            network.shift_bias(node, offset)
             value = node.call(values | network.tensors, value.device)
         if node.name in sources:
             values[node.name] = value

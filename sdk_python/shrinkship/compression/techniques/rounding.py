@@ -16,7 +16,8 @@ from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.products import product
 from shrinkship.compression.graph.weight_grid import Grid, with_codes
 from shrinkship.compression.graph.work import ELEMENTS_PER_S, FLOAT32_MACS_PER_S, count_work
-from shrinkship.compression.techniques.curvature import MOST_COLUMNS, Curvature, Curvatures, cholesky
+from shrinkship.compression.techniques.curvature import Curvature, Curvatures, cholesky
+from shrinkship.compression.techniques.fisher import MOST_COLUMNS
 
 BLOCK = 96  # columns whose errors are passed on to the rest in one product
 DEAD_ZONE = 0.05  # of a step: a weight this near the halfway point takes the smaller code, which costs fewer bits
@@ -35,8 +36,7 @@ def second_order_rounded(network: Network, curvatures: Curvatures, grid: Grid, w
         if curvature.means is not None:
             [layer] = [each for each in result.layers if each.args["weight"] == name and each.kind != "embedding"]
             error = (weight - codes[name] * steps[name]).unflatten(0, (len(curvature.means), -1))
-            bias = result.tensors.get(layer.args["bias"], 0) + (error @ curvature.means.mT).flatten()
-            layer.args["bias"] = result.add_tensor("bias", bias)
+            result.shift_bias(layer, (error @ curvature.means.mT).flatten())
     result.drop_unused()
     return with_codes(result, codes, steps, grid)
 
@@ -131,4 +131,5 @@ def _codes(weight: Tensor, steps: Tensor, curvature: Curvature, grid: Grid) -> T
                 target.masked_fill_(pruned[:, at : at + 1], 0)
             torch.sub(wanted[:, at], target[:, 0], out=errors[:, at])
         targets[:, :start].baddbmm_(feedback[:, start:end, :start].mT, errors[:, start:end])
-    return targets.mT.flatten(0, 1)[:, order.argsort()]
+    codes: Tensor = targets.mT.flatten(0, 1)[:, order.argsort()]
+    return codes

@@ -47,7 +47,7 @@ def _smooth(network: Network, layer: Node, std: Tensor, mean: Tensor) -> None:
     scale = (std.clamp(min=1e-6) / weight.square().mean(0).sqrt().clamp(min=1e-6)).sqrt()
     scale = (scale / scale.median()).clamp(1 / 16, 16)
     network.tensors[name] = weight * scale
-    layer.args["bias"] = network.add_tensor("bias", network.tensors.get(layer.args["bias"], 0) + weight @ mean)
+    network.shift_bias(layer, weight @ mean)
     inverse = network.add_tensor("balance", 1 / scale)
     centred = network.insert(layer, "sub.Tensor", self=layer.args["input"], other=network.add_tensor("mean", mean))
     layer.args["input"] = network.insert(layer, "mul.Tensor", self=centred, other=inverse)

@@ -37,7 +37,7 @@ def recover(network: Network, batches: DistillationBatches, rows: RowStream, cyc
         for leaf in leaves.values()
     ]
     optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
-    peaks, gradients = [group["lr"] for group in groups], Gradients([optimizer])
+    peaks, gradients = [group["lr"] for group in optimizer.param_groups], Gradients([optimizer])
     matched, targets = _matched(network, teacher.network, batches.sample(2)), dict[str, Tensor]()
 
     def record(node: Node, value: Any) -> Any:
@@ -93,4 +93,5 @@ def _with_matching(gradient: Tensor, error: Tensor, dim: int, share: float) -> T
     count_work(elements=6 * gradient.numel(), calls=8)
     error = error * (gradient != 0).any(dim, keepdim=True)
     size, error_size = (torch.linalg.vector_norm(each, dtype=torch.float32) for each in (gradient, error))
-    return gradient + error * (share * size / error_size.clamp(min=1e-12)).to(gradient.dtype)
+    factor: Tensor = share * size / error_size.clamp(min=1e-12)
+    return gradient + error * factor.to(gradient.dtype)
