@@ -2,9 +2,9 @@
 # DATA is the folder of data sets. docs/measurements/README.md says which page has each benchmark's figures.
 
 QUICK := bridge percentiles features selection guard analytics dashboard upload server stalls faults
-SLOW := patches architectures operators trial soak compression ablation updates pretrained
+SLOW := patches architectures operators trial soak compression real-size ablation updates pretrained
 BENCHMARKS := $(addprefix bench-,$(QUICK) $(SLOW))
-RUN = $(BIN)/python -m benchmarks.$(@:bench-%=%)
+RUN = $(BIN)/python -m benchmarks.$(subst -,_,$(@:bench-%=%))
 FLEET := build/fleet
 
 programs = for name in $(1); do PATH="$$PATH:/usr/sbin" command -v $$name >/dev/null \
@@ -14,6 +14,7 @@ data = for name in $(1); do test -f "$(DATA)/$$name" \
 fashion = test -d /usr/share/datasets/fashion-mnist \
 	|| { echo "$@ needs Fashion-MNIST. On Debian: apt-get install dataset-fashion-mnist"; exit 1; }
 families = test -d build/compression || { echo "$@ starts from what bench-compression leaves: run that first"; exit 1; }
+REVIEWS := sst2_train.tsv sst2_dev.tsv sst2_test.tsv
 TEXTS := conversation_train.txt conversation_test.txt
 
 .PHONY: bench $(BENCHMARKS)
@@ -59,16 +60,20 @@ bench-patches:
 	$(RUN) $(ARGS)
 
 bench-compression:
-	@$(call data,cifar10_subset.npz lfw_64_grey.npz $(TEXTS))
+	@$(call data,cifar10_subset.npz lfw_64_grey.npz spoken_digits.zip $(TEXTS))
 	@$(fashion)
 	$(RUN) --data "$(DATA)" $(ARGS)
+
+bench-real-size:
+	@$(call data,imagenet_sample.zip $(REVIEWS) $(TEXTS))
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(RUN) --data "$(DATA)" $(ARGS)
 
 bench-ablation:
 	@$(call data,cifar10_subset.npz)
 	$(RUN) --data "$(DATA)" $(ARGS)
 
 bench-updates:
-	@$(call data,$(TEXTS))
+	@$(call data,$(REVIEWS) $(TEXTS))
 	@$(fashion)
 	@$(families)
 	$(RUN) --data "$(DATA)" $(ARGS)
@@ -78,5 +83,5 @@ bench-trial:
 	$(RUN) --data "$(DATA)" $(ARGS)
 
 bench-pretrained:
-	@$(call data,cifar10_subset.npz $(TEXTS))
+	@$(call data,cifar10_subset.npz)
 	$(RUN) --data "$(DATA)" $(ARGS)

@@ -1,8 +1,8 @@
 """`previous=` against the best byte-level patch to an ordinary recompression, after the data has shifted.
 
-    python -m benchmarks.updates --data DIR [fashion] [keyboard] [ten]
+    python -m benchmarks.updates --data DIR [fashion] [keyboard] [ten] [distilbert]
 
-It starts from the families that `benchmarks/compression.py` leaves in `build/compression/`.
+It starts from the families that `compression.py` and `real_size.py` leave in `build/compression/`.
 """
 
 import argparse
@@ -14,13 +14,18 @@ import torch
 from torchvision.transforms.v2 import functional as camera
 
 import shrinkship as ss
-from benchmarks import patches, stock, workloads
+from benchmarks import patches, public_teachers, stock, workloads
 from benchmarks.compression import MAX_DROP, OUT, TASKS
 from shrinkship.compression.data import Split
 from shrinkship.compression.variants.evaluate import Evaluator, patch_bytes
 
 SPORTS = {"team", "game", "season", "football", "baseball", "basketball", "nfl", "nba", "hockey", "player", "playoffs"}
 SLANG = {"you": "u", "are": "r", "yes": "yep", "yeah": "ya", "because": "cause", "to": "2", "for": "4"}
+REVIEW_SLANG = {
+    **{"good": "sick", "great": "wicked", "best": "goat", "funny": "savage", "fun": "lit", "love": "stan"},
+    **{"well": "tight", "heart": "guts", "beautiful": "filthy", "entertaining": "nasty", "fascinating": "insane"},
+    **{"bad": "mid", "dull": "basic", "too": "extra", "not": "totally", "n't": "totally", "no": "big", "never": "ever"},
+}
 
 
 def new_camera(splits: workloads.Splits, release: int) -> workloads.Splits:
@@ -92,6 +97,27 @@ def one_update(name: str, data: Path, minutes: float) -> None:
     )
 
 
+def reworded_reviews(data: Path, minutes: float) -> None:
+    """A simulated turn to slang, in which many words of praise and blame stand for their opposites."""
+    work = public_teachers.distilbert(data, lambda text: " ".join(REVIEW_SLANG.get(w, w) for w in text.split()))
+    (inputs, labels), teacher = work.splits.train, work.teacher.train()
+    optimizer, batches = torch.optim.AdamW(teacher.parameters(), 4e-5, fused=True), torch.randperm(4000).split(32)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, len(batches))
+    for rows in batches:
+        with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
+            teacher(**public_teachers.rows_of(inputs, rows), labels=labels[rows]).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+    shipped = ss.Family.load(OUT / "real-distilbert-1")
+    given = {"train": work.splits.train, "val": work.splits.val, "max_minutes": minutes, "seed": 1}
+    update = ss.compress(teacher.eval(), **given, previous=shipped)
+    print(f"distilbert: {describe('distilbert', shipped, update, work.splits)}", flush=True)
+    print(f"distilbert: the update has {metric(update, 'distilbert', work.splits.test):.4f} on test", flush=True)
+    ordinary = ss.compress(teacher, **given)
+    print(f"distilbert: a recompression has {metric(ordinary, 'distilbert', work.splits.test):.4f} on test")
+
+
 def ten_updates(data: Path, minutes: float) -> None:
     (teacher, clean), shipped = workloads.load("fashion", data), ss.Family.load(OUT / "fashion")
     for release in range(1, 11):
@@ -104,14 +130,16 @@ def ten_updates(data: Path, minutes: float) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["fashion", "keyboard", "ten"])
+    parser.add_argument("names", nargs="*", default=["fashion", "keyboard", "ten", "distilbert"])
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--minutes", type=float, default=2)
+    parser.add_argument("--minutes", type=float, help="2 by default, and 15 for distilbert")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     for chosen in arguments.names:
         torch.manual_seed(0)
-        if chosen == "ten":
-            ten_updates(arguments.data, arguments.minutes)
+        if chosen == "distilbert":
+            reworded_reviews(arguments.data, arguments.minutes or 15)
+        elif chosen == "ten":
+            ten_updates(arguments.data, arguments.minutes or 2)
         else:
-            one_update(chosen, arguments.data, arguments.minutes)
+            one_update(chosen, arguments.data, arguments.minutes or 2)
