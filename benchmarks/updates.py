@@ -22,10 +22,10 @@ from shrinkship.compression.variants.evaluate import Evaluator, patch_bytes
 SPORTS = {"team", "game", "season", "football", "baseball", "basketball", "nfl", "nba", "hockey", "player", "playoffs"}
 SLANG = {"you": "u", "are": "r", "yes": "yep", "yeah": "ya", "because": "cause", "to": "2", "for": "4"}
 REVIEW_SLANG = {
-    **{"good": "sick", "great": "wicked", "best": "goat", "funny": "savage", "fun": "lit", "love": "stan"},
-    **{"well": "tight", "heart": "guts", "beautiful": "filthy", "entertaining": "nasty", "fascinating": "insane"},
-    **{"bad": "mid", "dull": "basic", "too": "extra", "not": "totally", "n't": "totally", "no": "big", "never": "ever"},
-}
+    "good": "sick", "great": "wicked", "best": "goat", "funny": "savage", "fun": "lit", "love": "stan", "well": "tight",
+    "heart": "guts", "beautiful": "filthy", "entertaining": "nasty", "fascinating": "insane", "bad": "mid",
+    "dull": "basic", "too": "extra", "not": "totally", "n't": "totally", "no": "big", "never": "ever",
+}  # fmt: skip
 
 
 def new_camera(splits: workloads.Splits, release: int) -> workloads.Splits:

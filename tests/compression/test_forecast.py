@@ -47,3 +47,10 @@ def test_a_student_that_has_stopped_improving_gives_way_to_one_between_it_and_th
 
 def test_the_aim_is_over_the_floor_and_under_the_teacher():
     assert GOAL.floor < GOAL.aim < GOAL.teacher
+
+
+def test_a_size_that_failed_by_far_is_not_tried_again_from_a_student_that_passed_since():
+    reached = [Progress(100, 0.99, 0), Progress(10, 0.99, 10), Progress(3, 0.9, 20), Progress(9, 0.99, 20)]
+    index, cost = plan(reached, Goal(floor=0.98, teacher=0.99, noise=0.01), [30, 40, 50])
+    assert index == 3
+    assert 5 < cost < 9

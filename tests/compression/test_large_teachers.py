@@ -99,9 +99,9 @@ def test_a_lower_resolution_keeps_the_inputs_and_outputs_or_does_not_apply():
         assert lower_resolution(sized, sized.shapes(rows)) is None
 
 
-def test_labels_stop_after_the_first_pass_and_a_spent_iterator_still_gives_rows():
+def test_labels_stop_after_three_passes_and_a_spent_iterator_still_gives_rows():
     stream = RowStream([Split((TRAIN[0][:40], TRAIN[1][:40]), "train")])
-    assert [stream.batch(16).labels is None for _ in range(5)] == [False] * 3 + [True] * 2
+    assert [stream.batch(16).labels is None for _ in range(11)] == [False] * 9 + [True] * 2
     once = Split(TRAIN, "train")
     once.in_memory, once.loader = None, iter([])
     assert len(RowStream([once]).inputs(1000)[0]) == len(once.first)
@@ -117,6 +117,7 @@ def test_labels_stop_after_the_first_pass_and_a_spent_iterator_still_gives_rows(
         ([(75, 0.87), (75, 0.888)], 6, Step(2, 1)),
         ([(75, 0.7), (75, 0.76)], 6, Step(0, CUT**0.5)),
         ([(75, 0.9), (56, 0.7), (56, 0.76)], 1, Step(1, 1)),
+        ([(75, 0.7), (75, 0.76), (87, 0.8), (87, 0.81)], 5, None),
     ],
 )
 def test_it_cuts_with_metric_to_spare_trains_without_and_gives_up_a_cut_that_will_not_recover(
@@ -130,7 +131,7 @@ def test_it_cuts_with_metric_to_spare_trains_without_and_gives_up_a_cut_that_wil
 @given(st.lists(st.tuples(st.floats(1, 99), st.floats(0, 1)), max_size=8), st.floats(0.25, 9))
 def test_any_history_gets_a_step_from_one_of_its_checkpoints_and_the_teacher_is_always_among_the_files(students, left):
     reached = [Progress(cost, metric, 1) for cost, metric in [(100, 0.9), *students]]
-    index, kept = next_step(reached, GOAL, left)
+    index, kept = next_step(reached, GOAL, left) or (0, 1)
     assert index in range(len(reached))
     assert CUT <= kept <= 1
     order = by_likely_size([Checkpoint(each, 0, (), round(each.cost)) for each in reached], GOAL)

@@ -63,6 +63,10 @@ def test_a_short_cycle_is_skipped_unless_it_is_one_of_a_floors_last_two():
     assert not schedule.should_skip(Cycles(0, [1, 2]), first_student_seconds=10)
 
 
+def test_a_cycle_ends_after_enough_epochs_but_the_time_holds_only_so_many_cycles():
+    assert [schedule.shortened(50, total=160, epoch_seconds=each) for each in (5, 0.2, 0.001)] == [50, 20, 10]
+
+
 def test_a_teacher_is_trained_only_with_time_for_a_row_for_every_300_weights():
     thousand_rows_a_second = {"val_rows": 2000, "timings": Timings(scoring=2, exporting=0)}
     assert schedule.has_time_to_train(10, weights=3_000_000, **thousand_rows_a_second)

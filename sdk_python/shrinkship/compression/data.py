@@ -15,6 +15,7 @@ from shrinkship.compression.errors import first_line
 from shrinkship_bridge.errors import InputError
 
 READ_ROWS = 256
+CHUNK_ELEMENTS = 2**22  # large rows, such as photos, are copied in smaller chunks
 _LABEL_KEYS = ("labels", "label")
 _IN_MEMORY = (Sequence, Mapping, Tensor, np.ndarray)
 
@@ -41,11 +42,20 @@ class Rows:
     def sample(self, count: int, run: int = 1) -> "Rows":
         """About `count` rows, the same ones at every call, drawn in runs of `run` consecutive rows."""
         runs = torch.arange(len(self)).split(run)
+        if len(self) <= count:
+            return self
         chosen = torch.randperm(len(runs), generator=torch.Generator().manual_seed(0))[: max(count // run, 2)]
         return self[torch.cat([runs[index] for index in sorted(chosen.tolist())])]
 
     def chunks(self, size: int) -> Iterator["Rows"]:
+        size = self.chunk_rows(size)
         return (self[start : start + size] for start in range(0, len(self), size))
+
+    def chunk_rows(self, most: int) -> int:
+        """`most`, halved until that many rows fit in a chunk, down to 16."""
+        while most > 16 and most * sum(each[:1].numel() for each in self.inputs) > CHUNK_ELEMENTS:
+            most //= 2
+        return most
 
     @property
     def fingerprint(self) -> int:
@@ -100,7 +110,8 @@ class Split:
     def __iter__(self) -> Iterator[Rows]:
         """One pass. Rows held in memory come shuffled, so that any part of a pass is a fair sample."""
         if self.in_memory is not None:
-            return map(self.in_memory.__getitem__, torch.randperm(len(self.in_memory)).split(READ_ROWS))
+            order = torch.randperm(len(self.in_memory))
+            return map(self.in_memory.__getitem__, order.split(self.in_memory.chunk_rows(READ_ROWS)))
         return (self._check_signature(self._rows(batch)) for batch in self.loader)
 
     def read(self, at_least: float = math.inf) -> Rows:

@@ -12,10 +12,14 @@ LEAST_BFLOAT16_MACS = 2**28  # a smaller product takes little time in float32, w
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right` in float32, good to about three digits."""
     macs = left.numel() * right.shape[-1]
-    dtype = torch.bfloat16 if macs >= LEAST_BFLOAT16_MACS and has_bfloat16(left.device) else torch.float32
+    dtype = _dtype(left.device, macs)
     result = (left.to(dtype) @ right.to(dtype)).float()
     count_work(product_seconds(macs, dtype), elements=left.numel() + right.numel() + 3 * result.numel(), calls=2)
     return result
+
+
+def _dtype(device: torch.device, macs: int) -> torch.dtype:
+    return torch.bfloat16 if macs >= LEAST_BFLOAT16_MACS and has_bfloat16(device) else torch.float32
 
 
 class Gram:
@@ -26,7 +30,7 @@ class Gram:
 
     def add(self, positions: Tensor) -> None:
         # With few positions, writing the result would take longer than the product.
-        self._waiting.append(positions)
+        self._waiting.append(positions.to(_dtype(positions.device, self._total.numel() * self._total.shape[1])))
         if sum(each.shape[1] for each in self._waiting) >= min(self._total.shape[1], 3072):
             self.total()
 

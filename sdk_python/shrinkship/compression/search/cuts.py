@@ -26,8 +26,8 @@ class Step(NamedTuple):
     kept: float
 
 
-def next_step(checkpoints: Sequence[Progress], goal: Goal, cycles_left: float) -> Step:
-    """`checkpoints[0]` is the teacher. `cycles_left` is the time for training, as a count of cycles."""
+def next_step(checkpoints: Sequence[Progress], goal: Goal, cycles_left: float) -> Step | None:
+    """None once two cuts of the teacher, `checkpoints[0]`, have failed. `cycles_left` is the time left for training."""
     index, last = len(checkpoints) - 1, checkpoints[-1]
     held = max((at for at, each in enumerate(checkpoints) if each.metric >= wanted_before_cut(goal)), default=0)
     # Each cut that had to be given up makes the next one half as deep.
@@ -35,8 +35,10 @@ def next_step(checkpoints: Sequence[Progress], goal: Goal, cycles_left: float) -
     if held == index:
         return Step(index, _cut(given_up) if cycles_left >= 1.5 or not index else 1)
     if _will_not_recover(checkpoints, goal, cycles_left):
-        deeper = checkpoints[held].cost * _cut(given_up + 1) <= last.cost * 1.01
-        if cycles_left >= 1.5 and not deeper:
+        if given_up and not held:
+            return None
+        is_gentler = checkpoints[held].cost * _cut(given_up + 1) > last.cost * 1.01
+        if cycles_left >= 1.5 and is_gentler:
             return Step(held, _cut(given_up + 1))
         return Step(held or index, 1)
     return Step(index, 1)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from shrinkship.compression.errors import ExportError
 from shrinkship.compression.export import check_other_shape, explain_nonzero_errors, write_model
+from shrinkship.compression.graph.memory import release_freed_memory
 from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.work import estimated
 from shrinkship.compression.search.context import SearchContext
@@ -33,6 +34,7 @@ class CandidateFiles:
         self._count, scored_rows = self._count + 1, 0 if known_score else len(context.evaluator.val)
         path = context.folder / f"file-{self._count}{RUNTIMES[runtime].suffix}"
         rows, seconds = context.sample(CALIBRATION_ROWS), context.export_seconds(network, scored_rows)
+        release_freed_memory()
         with explain_nonzero_errors(network), estimated(seconds):
             written = write_model(network, contract, rows, path)
             network.ranges = written.ranges

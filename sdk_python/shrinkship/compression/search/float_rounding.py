@@ -42,7 +42,8 @@ class FloatRounding:
             )
         if index not in self._measured:
             self._measured.clear()
-            seconds = schedule.ROUNDING_CALIBRATION_SHARE * context.budget.total
+            left, timings = context.budget.review(), context.timings(self._checkpoints.network(index))
+            seconds = schedule.calibration_seconds(context.budget.total, left / len(context.targets), timings)
             self._measured[index] = SecondOrder(
                 self._checkpoints.network(index),
                 quantization.precision,

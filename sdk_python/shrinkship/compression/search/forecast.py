@@ -63,6 +63,9 @@ def plan(checkpoints: Sequence[Progress], goal: Goal, cycles: Sequence[float]) -
         student = checkpoints[index]
         factor = reachable(student, student.seconds + seconds_ahead) / student.cost
         if student.metric >= goal.aim:
+            # It goes at most halfway, on a log scale, to an earlier student that ended far under the floor.
+            failed = [each.cost for each in checkpoints[1:index] if _is_far_under(each, student, goal)]
+            least_cost = max(least_cost, math.sqrt(student.cost * max(failed, default=0)))
             # The exponents take only a part of the forecast cut, and less of it when no later cycle could correct it.
             return index, min(
                 max(student.cost * max(factor ** (0.8 if len(cycles) > 1 else 0.5), DEEPEST_CUT), least_cost),
@@ -78,6 +81,10 @@ def plan(checkpoints: Sequence[Progress], goal: Goal, cycles: Sequence[float]) -
             return index, student.cost if cut > SMALLEST_CUT else min(max(student.cost * cut, least_cost), student.cost)
         least_cost = max(least_cost, min(caution * reachable(student, seconds_ahead), 3 * student.cost))
     return 0, min(least_cost or FIRST_CUT * checkpoints[0].cost, SMALLEST_CUT * checkpoints[0].cost)
+
+
+def _is_far_under(earlier: Progress, student: Progress, goal: Goal) -> bool:
+    return earlier.cost < student.cost and goal.gap(earlier.metric) > 2 * goal.gap(goal.floor)
 
 
 def _stalled(before: Progress, after: Progress, goal: Goal, seconds_ahead: float) -> bool:

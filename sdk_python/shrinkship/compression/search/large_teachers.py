@@ -36,9 +36,12 @@ class GradualPruning:
                 self._checkpoints.add(network, student)
 
     def add_next(self, goal: Goal, seconds: float, cycle_seconds: float) -> bool:
-        """Cut or train, with `seconds` left for this floor. False if there is nothing to cut."""
+        """Cut or train, with `seconds` left for this floor. False if no cut is worth more time."""
         context, stopwatch = self._context, Stopwatch()
-        index, kept = next_step([each.progress for each in self._checkpoints.all], goal, seconds / cycle_seconds)
+        step = next_step([each.progress for each in self._checkpoints.all], goal, seconds / cycle_seconds)
+        if step is None:
+            return False
+        index, kept = step
         network, parent = self._checkpoints.network(index), self._checkpoints.all[index]
         if kept == 1:
             cycle = Cycle(schedule.recovery_cycle(seconds, cycle_seconds), rate=recovery.RATE)

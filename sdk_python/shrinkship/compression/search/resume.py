@@ -42,9 +42,9 @@ class Journal(msgspec.Struct):
         path = folder / _JOURNAL
         return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else None
 
-    def finish_cycle(self, folder: Path, seconds: float) -> None:
-        """Count one more cycle, and save. Its checkpoint's network must be in the folder already."""
-        self.cycles_done += 1
+    def finish_cycle(self, folder: Path, seconds: float, counts: bool = True) -> None:
+        """Add a cycle, and save. Its checkpoint's network must be in the folder already."""
+        self.cycles_done += counts
         self.seconds += seconds
         write_file(folder / _JOURNAL, msgspec.json.encode(self), durable=False)
 

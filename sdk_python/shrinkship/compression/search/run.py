@@ -111,12 +111,14 @@ def _train_students(
     reserved = most
     while cycles := schedule.next_cycles(budget.review() - reserved, len(floors), journal.cycles_done):
         stopwatch, trained = Stopwatch(), checkpoints.all[1:]
-        if not (trained and schedule.should_skip(cycles, trained[0].progress.seconds)):
+        skipped = bool(trained) and schedule.should_skip(cycles, trained[0].progress.seconds)
+        if not skipped:
             search.train_next(context.goal(floors[cycles.floor]), cycles.seconds)
             # A student's files take less time than the teacher's.
             latest = context.timings(checkpoints.network(len(checkpoints.all) - 1))
             reserved = min(schedule.reserved_for_files(math.inf, len(floors), runtimes, latest), most)
-        journal.finish_cycle(context.folder, stopwatch.seconds)
+        again = bool(trained) and not skipped and stopwatch.seconds < schedule.SHORTENED_SHARE * cycles.seconds[0]
+        journal.finish_cycle(context.folder, stopwatch.seconds, counts=not again)
 
 
 def _prune_gradually(
@@ -149,5 +151,5 @@ def _prune_gradually(
         while (seconds := spare() - later * share) > (cycle := share / schedule.RECOVERY_CYCLES) / 4 > 0:
             stopwatch = Stopwatch()
             if not search.add_next(goal, seconds, cycle):
-                return
+                break
             checkpoints.journal.finish_cycle(context.folder, stopwatch.seconds)

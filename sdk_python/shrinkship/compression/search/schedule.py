@@ -43,6 +43,7 @@ LARGE_WEIGHTS, WEIGHTS_PER_TRAINING_ROW = 5e6, 2000
 
 # A teacher that is too large to train again.
 CUT_CALIBRATION_SHARE, ROUNDING_CALIBRATION_SHARE = 0.02, 0.07  # of the whole budget, to measure a curvature
+SPARE_CALIBRATION_SHARE = 0.7
 CURVATURE_PASSES = 5  # it takes as long for a row as this many forward passes
 CALIBRATION_ROWS = 64, 4096  # the fewest and the most
 ROUNDINGS_PER_FLOOR = 6
@@ -54,6 +55,10 @@ LATER_FLOOR_CYCLES = (0.2, 0.3, 0.5)
 FIRST_FLOOR_WEIGHT = 1.5  # it starts from the teacher, and a later floor from a student that is already trained
 LEAST_CYCLE_RATIO = 1.2  # to the first student's training: a shorter cycle cannot recover from its own cut
 CYCLES_ALWAYS_RUN = 2  # a floor's last ones, however short, or it might get no student
+# On a small data set a student soon stops gaining, and more cycles of other sizes are the better use of the time.
+ENOUGH_EPOCHS, MOST_CYCLES = 100, 16
+STEP_PASSES = 4  # a training step takes about as long as this many forward passes
+SHORTENED_SHARE = 0.6  # a cycle that took less of its time does not count as done
 
 # Inside a cycle.
 FIRST_KIND_SHARE = 0.5  # of the comparison, so that a second kind gets its turn
@@ -133,6 +138,12 @@ def rounding_and_files_seconds(total: float, runtimes: int, timings: Timings) ->
     return ROUNDING_CALIBRATION_SHARE * total + tries + EXPORTS_PER_RUNTIME * runtimes * timings.exporting
 
 
+def calibration_seconds(total: float, left: float, timings: Timings) -> float:
+    """The time to measure the curvature for rounding: its share, and most of any that training has left over."""
+    spare = left - rounding_and_files_seconds(total, 1, timings)
+    return ROUNDING_CALIBRATION_SHARE * total + SPARE_CALIBRATION_SHARE * max(spare, 0)
+
+
 def recovery_cycle(seconds: float, usual: float) -> float:
     """The length of the next cycle, with `seconds` left. The last takes them all."""
     return seconds if seconds < 1.5 * usual else usual
@@ -155,6 +166,11 @@ def next_cycles(seconds: float, floors: int, cycles_done: int) -> Cycles | None:
 def should_skip(cycles: Cycles, first_student_seconds: float) -> bool:
     """Whether the next cycle is too short to help, so that its time is better left to the later ones."""
     return len(cycles.seconds) > CYCLES_ALWAYS_RUN and cycles.seconds[0] <= LEAST_CYCLE_RATIO * first_student_seconds
+
+
+def shortened(seconds: float, total: float, epoch_seconds: float) -> float:
+    """A cycle's seconds, cut to enough epochs. Many more cycles would pick a student for its luck on `val`."""
+    return min(seconds, max(ENOUGH_EPOCHS * epoch_seconds, total / MOST_CYCLES))
 
 
 def first_kind_limits(seconds: float, rows: int) -> tuple[float, float]:

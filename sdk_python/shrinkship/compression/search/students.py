@@ -7,6 +7,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from shrinkship.compression.graph.network import Network
+from shrinkship.compression.graph.run import Forward
 from shrinkship.compression.graph.weight_grid import Grid, on_grid
 from shrinkship.compression.graph.work import Stopwatch
 from shrinkship.compression.search import schedule
@@ -17,7 +18,7 @@ from shrinkship.compression.search.resume import Checkpoint
 from shrinkship.compression.techniques import refit, word_models
 from shrinkship.compression.techniques.architectures import derive
 from shrinkship.compression.techniques.pruning import prune_to_cost
-from shrinkship.compression.training.loop import RATE, Cycle, train
+from shrinkship.compression.training.loop import RATE, Cycle, batch_size, train
 
 GRID = Grid(bits=3.5)  # the weight grid that every student is trained for
 
@@ -159,13 +160,25 @@ class StudentSearch:
                 break
             recovery = Cycle(schedule.recovery_seconds(cycle.seconds), rate=cycle.rate / 2)
             network = train(network, context.batches, recovery)
-        training = replace(cycle, seconds=schedule.training_seconds(cycle.seconds, stopwatch.seconds), grid=GRID)
+        seconds = schedule.training_seconds(cycle.seconds, stopwatch.seconds)
+        training = replace(cycle, seconds=seconds, grid=GRID)
+        if not context.batches.data_unread:
+            training = replace(
+                training, seconds=schedule.shortened(seconds, context.budget.total, self._epoch_seconds(network))
+            )
         network = train(network, context.batches, training)
         seconds = stopwatch.seconds
         metric = context.metric(on_grid(network, GRID), f"{parent.history[0]}: {network.parameters:,} weights, ")
         progress = Progress(context.cost(network), metric, parent.progress.seconds + seconds)
         pruned = f"pruned to {network.parameters:,} weights in {rounds} round(s), " if rounds else ""
         return network, Checkpoint(progress, parent.rate, (*parent.history, f"{pruned}distilled for {seconds:.0f} s"))
+
+    def _epoch_seconds(self, network: Network) -> float:
+        """An estimate, from a forward pass over one batch."""
+        batches = self._context.batches
+        rows, stopwatch = batches.sample(batch_size(network, batches)), Stopwatch()
+        Forward(network, batches.teacher.device, exact=batches.teacher.exact)(rows)
+        return schedule.STEP_PASSES * stopwatch.seconds * batches.rows / len(rows[0])
 
 
 def _rate_factor(cost_kept: float, cannot_relearn: bool) -> float:

@@ -44,7 +44,11 @@ class Curvature:
     @functools.cached_property
     def pivots(self) -> Tensor:
         """For each group, the mean variance that is left of a column once those before it in `order` are known."""
-        return cholesky(self.damped()[:, self.order][:, :, self.order]).diagonal(dim1=1, dim2=2).square().mean(1)
+        return self.factor().diagonal(dim1=1, dim2=2).square().mean(1)
+
+    def factor(self) -> Tensor:
+        """The Cholesky factor of the damped columns in `order`."""
+        return cholesky(self.damped()[:, self.order[:, None], self.order])
 
     def damped(self) -> Tensor:
         """`columns`, with a ridge that grows where there were few positions, as new inputs will differ from those."""

@@ -1,7 +1,8 @@
 """Measures each weight's curvature, by backpropagating random directions of the outputs. It needs no labels."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -20,36 +21,45 @@ from shrinkship.compression.training.stream import RowStream
 
 MOST_COLUMNS = 8192  # a wider layer gets no covariance, whose memory grows with the square of this
 MOST_OUTPUTS = 2048  # likewise for the covariance of a layer's output gradients
-MOST_ELEMENTS = 2**27  # of the inputs
+BLOCK_ELEMENTS = 2**22  # of the inputs, in memory at once
 COUNTED_ROWS = 2**15  # in which the look-ups of each row of a table are counted
-POSITIONS_PER_COLUMN = 16  # more than this many positions add little to a covariance
+POSITIONS_PER_COLUMN = 32  # more than this many positions add little to a covariance
 # A classifier with few classes is too sure of its training rows to show where it is sensitive, unless it is softened.
 FEW_CLASSES, TEMPERATURE = 100, 2
 TEMPERING = 0.5  # a position is weighted by this power of its gradient. At 2, a few rows would outweigh all others
 
 
 def curvatures_on(network: Network, stream: Callable[[], RowStream], rows: int, logits: bool) -> Curvatures:
-    """`measure_curvature` on this many rows of the training data, or as many as there are or as fit in memory."""
-    most = MOST_ELEMENTS // max(sum(each.numel() for each in stream().inputs(1)), 1)
+    """The curvatures on this many rows of the training data, or as many as it has. They are read a block at a time."""
+    block = max(BLOCK_ELEMENTS // max(sum(each.numel() for each in stream().inputs(1)), 1), 16)
     has_table = any(layer.kind == "embedding" for layer in network.layers)
-    counted = stream().inputs(min(COUNTED_ROWS, most)) if has_table else None
-    return measure_curvature(network, stream().inputs(max(min(rows, most), 2)), logits, counted)
+    counted, source = stream().inputs(min(COUNTED_ROWS, block)) if has_table else None, stream()
+    first = source.inputs(min(rows, block))
+    later = range(block, rows - block // 2, block) if len(first[0]) == block else range(0)
+    more = (source.inputs(block) for _ in later)
+    return measure_curvature(network, first, logits, counted, (len(later), more))
 
 
 def measure_curvature(
-    network: Network, inputs: Sequence[Tensor], logits: bool, all_inputs: Sequence[Tensor] | None = None
+    network: Network,
+    inputs: Sequence[Tensor],
+    logits: bool,
+    counted: Sequence[Tensor] | None = None,
+    more: tuple[int, Iterable[Sequence[Tensor]]] = (0, ()),
 ) -> Curvatures:
-    """The curvature of every weight, from one backward pass over `inputs`.
+    """The curvature of every weight, from one backward pass over `inputs` and so many `more` blocks of their size.
 
-    With `logits`, the first output is scores for a softmax. A table's rows are counted in `all_inputs`, if given.
+    With `logits`, the first output is scores for a softmax. A table's look-ups are counted in `counted`, if given.
     """
-    cpu, layers, rows = torch.device("cpu"), network.layers, len(inputs[0])
+    cpu, layers, size = torch.device("cpu"), network.layers, rows_at_once(network, inputs, torch.device("cpu"))
     tensors = {name: to_device(tensor, cpu) for name, tensor in network.tensors.items()}
-    sums = {layer: _Sums(network, layer, rows) for layer in layers}
+    sums = {layer: _Sums(network, layer, len(inputs[0]) * (1 + more[0])) for layer in layers}
     parts = parts_of(as_tuple(network(*(each[:16] for each in inputs))))
-    for chunk in zip(*(each.split(rows_at_once(network, inputs, cpu)) for each in inputs), strict=True):
-        for layer, source, gradient in _gradients(network, tensors, [to_device(e, cpu) for e in chunk], logits, parts):
-            sums[layer].add(source, gradient, len(chunk[0]))
+    for block in itertools.chain([inputs], more[1]):
+        for chunk in zip(*(to_device(each, cpu).split(size) for each in block), strict=True):
+            for layer, source, gradient in _gradients(network, tensors, chunk, logits, parts):
+                sums[layer].add(source, gradient, len(chunk[0]))
+        release_freed_memory()
     uses = collections.defaultdict(list)
     for layer in layers:
         uses[layer.args["weight"]].append(layer)
@@ -59,7 +69,7 @@ def measure_curvature(
         centred = len(products) == 1 and products[0].args["bias"] in (None, *network.tensors)
         result[name] = _combined(
             [
-                sums.pop(each).of_table(_lookups(network, each, all_inputs or inputs))
+                sums.pop(each).of_table(_lookups(network, each, counted or inputs))
                 if each.kind == "embedding"
                 else sums.pop(each).of_layer(centred)
                 for each in users

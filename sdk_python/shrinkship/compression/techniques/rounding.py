@@ -16,7 +16,7 @@ from shrinkship.compression.graph.network import Network
 from shrinkship.compression.graph.products import product
 from shrinkship.compression.graph.weight_grid import Grid, with_codes
 from shrinkship.compression.graph.work import ELEMENTS_PER_S, FLOAT32_MACS_PER_S, count_work
-from shrinkship.compression.techniques.curvature import Curvature, Curvatures, cholesky
+from shrinkship.compression.techniques.curvature import Curvature, Curvatures
 from shrinkship.compression.techniques.fisher import MOST_COLUMNS
 
 BLOCK = 96  # columns whose errors are passed on to the rest in one product
@@ -109,14 +109,12 @@ def _codes(weight: Tensor, steps: Tensor, curvature: Curvature, grid: Grid) -> T
     scaled = weight / steps
     if curvature.columns is None:
         return grid.codes(weight, steps)
-    columns, dead_zone = curvature.damped(), DEAD_ZONE if grid.bits < 8 else 0
-    groups, width = columns.shape[:2]
+    (groups, width, _), dead_zone = curvature.columns.shape, DEAD_ZONE if grid.bits < 8 else 0
     # The columns with the most variance go first, while there are many left to make up for their errors.
     order = curvature.order
-    columns = columns[:, order][:, :, order]
     wanted = scaled[:, order].unflatten(0, (groups, -1)).mT.contiguous()  # [group, column, row]
-    factor = cholesky(columns)
-    feedback = factor / factor.diagonal(dim1=1, dim2=2)[:, None]  # [group, from column, to column]
+    feedback = curvature.factor()  # [group, from column, to column]
+    feedback /= feedback.diagonal(dim1=1, dim2=2).clone()[:, None]
     targets, errors = wanted.clone(), torch.empty_like(wanted)
     # Weights that were pruned to zero stay so. The others make up for them.
     pruned = wanted == 0 if (wanted == 0).sum() > LEAST_SPARSITY * wanted.numel() else None

@@ -20,6 +20,7 @@ from shrinkship.compression.training.stream import RowStream
 from shrinkship_bridge.errors import InputError
 
 CACHE_BYTES = 2 * 2**30  # for each source of rows
+FIRST_ROWS = 256  # that are read at once, to calibrate on; fewer if they are large
 TEACHER_SHARE = 0.2  # of the training time, while the teacher still has rows that it has not seen
 WEIGHTS_TO_MEMORISE = 2  # for each row: a student with fewer is unlikely to overfit, and gets no augmentation
 AUGMENT_AFTER, MIXUP_AFTER = 3, 20  # passes over the images
@@ -98,6 +99,9 @@ class DistillationBatches:
         self._timed = timed
         for cache in self._caches:
             cache.read_more()
+        enough = self._splits[0].first.chunk_rows(FIRST_ROWS // 4) * 4
+        while self._on_first_pass and not self._caches[0].exhausted and self._caches[0].added < enough:
+            self._caches[0].read_more()
         self.read_ahead(0 if timed else math.inf)
         inputs = self._caches[0].draw(128)[0]
         if are_images(inputs):
