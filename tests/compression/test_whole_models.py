@@ -43,7 +43,7 @@ def test_attention_that_hides_no_row_gets_no_guard():
         return attend(m, x), attend(m, x, is_causal=True), attend(m, x, causal), attend(m, x, causal.float().log())
 
     x = torch.randn(4, 6, 3)
-    graph = for_xnnpack(capture(Lambda(run, layer=nn.Linear(3, 8)), [x]), [x[:1]], fixed=True)
+    graph = for_xnnpack(capture(Lambda(run, layer=nn.Linear(3, 8)), [x]), [x[:1]], dynamic=False)
     assert [node.kind for node in graph.nodes].count("mul") == 4  # the scale of each query
 
 

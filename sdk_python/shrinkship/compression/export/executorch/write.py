@@ -37,7 +37,7 @@ _SAFE_AFTER_DEQUANTIZE = (
 
 def write_pte(network: Network, contract: Contract, calibration: Sequence[Tensor], path: Path) -> Written:
     quantization, inputs, dims = network.quantization, example(contract), dynamic_dims(contract)
-    graph = for_xnnpack(network, inputs, fixed=not any(dims) and quantization.precision != "int8")
+    graph = for_xnnpack(network, inputs, dynamic=any(dims))
     int8 = int8_nodes(network, calibration) if quantization.integer else ()
     if quantization.precision == "fp16":
         graph = in_float16(graph, inputs, out_of_range(network, calibration))

@@ -7,14 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shrinkship.compression.export.executorch.one_dimension import lift_convolutions
 from shrinkship.compression.export.rewrites.attention_masks import MASKED, MaskTerms, mask_terms
 from shrinkship.compression.graph.network import CONVOLUTIONS, Network
 from shrinkship.compression.graph.node import Node, Ref, renamed
 
 
 @torch.no_grad()
-def for_xnnpack(network: Network, inputs: Sequence[Tensor], fixed: bool) -> Network:
-    """An equivalent network for XNNPACK. If `fixed`, it takes only the shapes of `inputs`, batch size included."""
+def for_xnnpack(network: Network, inputs: Sequence[Tensor], dynamic: bool) -> Network:
+    """An equivalent network for XNNPACK. Unless `dynamic`, it takes only the shapes of `inputs`.
+
+    Static int8 keeps its batch size free even then, since it is calibrated in batches.
+    """
+    fixed = not dynamic and network.quantization.precision != "int8"
     graph = dataclasses.replace(network.copy(), scales=dict(network.scales), quantization=network.quantization)
     examples: dict[str, Any] = {**graph.tensors, **dict(zip(graph.inputs, inputs, strict=True))}
     graph(*inputs, hook=lambda node, value: examples.setdefault(node.name, value))
@@ -29,6 +34,8 @@ def for_xnnpack(network: Network, inputs: Sequence[Tensor], fixed: bool) -> Netw
     if fixed:
         _fold_constants(graph, inputs)
     _unshare(graph)
+    if not dynamic and graph.quantization.precision == "int8":
+        lift_convolutions(graph, graph.shapes(inputs))
     return graph
 
 
