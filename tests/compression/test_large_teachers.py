@@ -6,6 +6,7 @@ import torch
 import transformers
 from hypothesis import given, seed
 from torch import nn
+from torch.nn import functional as F
 
 import shrinkship as ss
 from shrinkship.compression.capture import capture
@@ -25,6 +26,7 @@ from shrinkship.compression.training.recovery import recover
 from shrinkship.compression.training.stream import RowStream
 from shrinkship_bridge.errors import InputError
 from tests.compression.digits import TRAIN, VAL, compress, outputs_of, trained
+from tests.compression.specimens import Lambda
 from tests.compression.test_rounding import error
 
 GOAL = Goal(floor=0.89, teacher=0.9, noise=0.02)
@@ -65,6 +67,31 @@ def test_a_useless_branch_is_dropped_and_repeated_neurons_are_merged():
 
 
 @pytest.mark.usefixtures("no_gradients")
+def test_a_branch_stays_while_any_of_the_layers_that_it_joins_matters():
+    def run(m, x):
+        return x + m.join(torch.cat([m.useless(x).relu(), m.needed(x).relu()], 1))
+
+    model = Lambda(run, useless=nn.Linear(16, 64), needed=nn.Linear(16, 64), join=nn.Linear(128, 16))
+    model.join.weight[:, :64] *= 1e-4
+    network = capture(model, rows := (torch.randn(1024, 16),), None)
+    pruned = prune_by_effect(network, measure_curvature(network, rows, False), rows, 0.75 * cost(network, rows))
+    assert pruned.parameters < 0.8 * network.parameters
+    assert error(pruned, network, rows) < 1e-4
+
+
+@pytest.mark.usefixtures("no_gradients")
+@pytest.mark.parametrize(
+    "between", [F.glu, lambda x: x[..., :4] * x[..., 4:].mean(1, keepdim=True), lambda x: x[..., :4] + x.shape[0] * 0]
+)
+def test_selecting_a_position_early_changes_no_output(between):
+    model, x = (
+        Lambda(lambda m, x: m.b(between(m.a(x))[:, -1]), a=nn.Linear(3, 8), b=nn.Linear(4, 2)),
+        torch.randn(5, 6, 3),
+    )
+    assert torch.allclose(capture(model, (x,), None)(x), model(x), atol=1e-6)
+
+
+@pytest.mark.usefixtures("no_gradients")
 def test_a_language_model_loses_heads_and_neurons_and_distillation_brings_it_nearer_again():
     rows, unseen, task = (torch.randint(200, (512, 8)),), (torch.randint(200, (128, 8)),), ss.Task()
     network = capture(language_model(), rows, None, last_position=True)
@@ -99,9 +126,13 @@ def test_a_lower_resolution_keeps_the_inputs_and_outputs_or_does_not_apply():
         assert lower_resolution(sized, sized.shapes(rows)) is None
 
 
-def test_labels_stop_after_three_passes_and_a_spent_iterator_still_gives_rows():
-    stream = RowStream([Split((TRAIN[0][:40], TRAIN[1][:40]), "train")])
-    assert [stream.batch(16).labels is None for _ in range(11)] == [False] * 9 + [True] * 2
+def test_only_images_that_may_be_cropped_change_after_the_first_pass_and_a_spent_iterator_still_gives_rows():
+    images = TRAIN[0][:40].view(-1, 1, 8, 8)
+    for crop in (False, True):
+        stream = RowStream([Split((images, TRAIN[1][:40]), "train")], crop)
+        batches = [stream.batch(16) for _ in range(5)]
+        assert [each.labels is None for each in batches] == [False] * 3 + [crop] * 2
+        assert any(torch.equal(batches[-1].inputs[0][0], each) for each in images) is not crop
     once = Split(TRAIN, "train")
     once.in_memory, once.loader = None, iter([])
     assert len(RowStream([once]).inputs(1000)[0]) == len(once.first)
@@ -118,6 +149,7 @@ def test_labels_stop_after_three_passes_and_a_spent_iterator_still_gives_rows():
         ([(75, 0.7), (75, 0.76)], 6, Step(0, CUT**0.5)),
         ([(75, 0.9), (56, 0.7), (56, 0.76)], 1, Step(1, 1)),
         ([(75, 0.7), (75, 0.76), (87, 0.8), (87, 0.81)], 5, None),
+        ([(75, 0.897), (87, 0.898)], 5, Step(1, CUT)),  # a higher floor gave up the first
     ],
 )
 def test_it_cuts_with_metric_to_spare_trains_without_and_gives_up_a_cut_that_will_not_recover(

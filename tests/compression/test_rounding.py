@@ -1,5 +1,8 @@
 """Curvature, and the rounding that uses it."""
 
+import random
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -159,3 +162,22 @@ def test_a_model_that_gives_no_gradient_is_still_rounded(teacher):
 
     student = ss.quantize(Decides(), train=TRAIN[0], bits=3, task=ss.Task())
     assert (student(VAL[0]) == VAL[1]).float().mean() > accuracy(teacher) - 0.02
+
+
+@pytest.mark.parametrize(("outputs", "labels"), [(1, torch.randint(2, (512,))), (3, torch.randn(512, 3))])
+def test_a_model_that_scores_no_classes_is_rounded_as_well_with_no_task_as_with_its_own(outputs, labels):
+    model, train = nn.Sequential(nn.Linear(48, 64), nn.ReLU(), nn.Linear(64, outputs)), (smooth(512, 48), labels)
+    default, own = (ss.quantize(model, train=train, bits=3, task=task) for task in (None, ss.Task()))
+    assert torch.equal(default(train[0]), own(train[0]))
+
+
+def test_one_seed_repeats_a_dataset_that_draws_from_numpy_and_python_and_leaves_their_states_alone(teacher):
+    class Noisy(torch.utils.data.TensorDataset):
+        def __getitem__(self, row):
+            image, label = super().__getitem__(row)
+            return image + np.random.rand() * random.random(), label
+
+    before = random.getstate()
+    first, second = (ss.quantize(teacher, train=Noisy(*TRAIN), bits=3) for _ in range(2))
+    assert torch.equal(first(VAL[0]), second(VAL[0]))
+    assert random.getstate() == before

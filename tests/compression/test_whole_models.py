@@ -137,3 +137,27 @@ def test_experts_take_their_rows_by_a_mask():
     program = torch.export.export(ExportModule(capture(model, [x]), FOR_EXECUTORCH), (x,))
     assert not program.range_constraints  # no size depends on the data
     assert error(program.module()(x)[0], model(x)) < 1e-5
+
+
+def test_one_dimensional_convolutions_are_reshaped_only_where_they_meet_other_operators(tmp_path):
+    def run(m, x):
+        hidden = m.first(x).relu()
+        joined = (m.skip(hidden) + m.second(F.max_pool1d(hidden, 3, 1, 1))).relu()
+        return m.head(F.adaptive_avg_pool1d(joined, 1).flatten(1)), joined
+
+    layers = {"first": nn.Conv1d(4, 8, 3), "skip": nn.Conv1d(8, 8, 1, 2), "second": nn.Conv1d(8, 8, 3, 2, 2, 2, 2)}
+    model, x = Lambda(run, **layers, head=nn.Linear(8, 3)), torch.randn(64, 4, 20)
+    student = ss.quantize(model, train=x, precision="int8")
+    kinds = [node.kind for node in for_xnnpack(student.network, [x[:1]], dynamic=False).nodes]
+    assert (kinds.count("conv1d"), kinds.count("conv2d")) == (0, 3)
+    assert kinds[kinds.index("add") - 1 : kinds.index("add") + 3] == ["conv2d", "add", "relu", "adaptive_avg_pool2d"]
+    assert max(map(error, run_file(ss.export(student, tmp_path / "model.pte"), x), model(x))) < 0.05
+
+
+def test_layer_normalisation_is_delegated_with_the_layers_around_it(tmp_path):
+    model = nn.Sequential(nn.Linear(6, 16), nn.LayerNorm(16), nn.Linear(16, 8), nn.LayerNorm(8, bias=False))
+    nn.init.normal_(model[1].bias)
+    x = 100 + torch.randn(4, 5, 6)
+    path = ss.export(model, tmp_path / "model.pte", example_inputs=x[:1])
+    assert b"native_layer_norm" not in path.read_bytes()
+    assert error(run_file(path, x)[0], model(x)) < 1e-4

@@ -2,7 +2,6 @@
 
 import functools
 import importlib.util
-import random
 import sys
 import zipfile
 import zlib
@@ -15,6 +14,7 @@ import numpy as np
 import torch
 
 from shrinkship.compression.compress import compress
+from shrinkship.compression.graph.random_state import seed_all
 from shrinkship.compression.tasks.base import Task
 from shrinkship.compression.tasks.classification import Classification
 from shrinkship.compression.tasks.next_word import NextWord
@@ -53,9 +53,8 @@ def run_recipe(recipe: Recipe) -> Family:
 
 def _seed(seed: int) -> None:
     """So that two functions that make the same random split agree, and a second run finds the search to resume."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
+    seed_all(seed)
+    torch.manual_seed(seed)  # a GPU's too
 
 
 def _arrays(path: Path, key: str) -> Any:

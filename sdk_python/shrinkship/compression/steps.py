@@ -265,6 +265,7 @@ class _Inputs:
         if not self.splits:
             raise InputError("give train, unlabeled or both")
         self.rows, self.task = self.splits[0].read(CALIBRATION_ROWS), task or Classification()
+        self._has_task = task is not None
         self.dynamic = _dynamic(model, shapes, self.rows)
         self.network = self.capture(model, role)
 
@@ -286,7 +287,11 @@ class _Inputs:
         return batches
 
     def curvatures(self, network: Network) -> Curvatures:
-        return curvatures_on(network, lambda: RowStream(self.splits), CURVATURE_ROWS, self.task.wants_logits)
+        """With no task given, the outputs are taken for class scores only if the labels are class numbers."""
+        labels = self.rows.labels
+        has_classes = self._has_task or (labels is not None and labels.ndim == 1 and not labels.is_floating_point())
+        logits = self.task.wants_logits and has_classes
+        return curvatures_on(network, lambda: RowStream(self.splits), CURVATURE_ROWS, logits)
 
     def student(self, network: Network) -> Student:
         return Student(network, self.rows, self.dynamic)

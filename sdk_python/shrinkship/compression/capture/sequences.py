@@ -16,7 +16,7 @@ def skip_flattening(network: Network, node: Node, shapes: Shapes) -> Ref | None:
     if layer is None or flat is None or flat.kind != "reshape" or network.sole_user(layer.name) is not node:
         return None
     source = flat.args["self"]
-    if len(shapes[flat.name]) != 2 or shapes[source] != (*shapes[node.name][:-1], shapes[flat.name][1]):
+    if len(shapes.get(flat.name, ())) != 2 or shapes.get(source) != (*shapes[node.name][:-1], shapes[flat.name][1]):
         return None
     return network.insert(node, layer.op, **layer.args | {"input": source})
 
@@ -48,19 +48,27 @@ def select_early(network: Network, node: Node, shapes: Shapes) -> Ref | None:
     """
     if node.kind != "select" or node.args["dim"] != 1 or len(shapes[node.name]) != 2:
         return None
-    source, shape = network.producer(node.args["self"]), shapes[node.args["self"]]
+    source, shape = network.producer(node.args["self"]), shapes.get(node.args["self"])
     readers = [each for each in network.users(node.args["self"]) if each.kind != "sym_size"]
-    if source is None or source.name in network.outputs or any(each.args != node.args for each in readers):
+    if (
+        source is None
+        or shape is None
+        or source.name in network.outputs
+        or any(each.args != node.args for each in readers)
+    ):
         return None
     if readers[0] is not node:
         return Ref(readers[0].name)
     if len(readers) > 1:
         return None
-    if source.kind == "reshape" and shapes[source.args["self"]] == shape:
+    if source.kind == "reshape" and shapes.get(source.args["self"]) == shape:
         return network.insert(node, node.op, **node.args | {"self": source.args["self"]})
     along_channels = source.kind == "linear" or len(source.args.get("normalized_shape", ())) == 1
-    varying = [source.args["input"]] if along_channels else [ref for ref in source.refs if len(shapes.get(ref, ())) > 1]
-    if not along_channels and not (source.pointwise and all(shapes[ref] == shape for ref in varying)):
+    # A value that another rule has just inserted has no shape yet, and so waits for the next pass.
+    varying = (
+        [source.args["input"]] if along_channels else [ref for ref in source.refs if len(shapes.get(ref, shape)) > 1]
+    )
+    if not along_channels and not (source.pointwise and varying and all(shapes.get(ref) == shape for ref in varying)):
         return None
     selected = {ref: network.insert(node, node.op, **node.args | {"self": ref}) for ref in varying}
     args = {key: selected.get(each, each) if isinstance(each, Ref) else each for key, each in source.args.items()}

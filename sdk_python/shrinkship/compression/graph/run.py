@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map
 
 from shrinkship.compression.errors import first_line
 from shrinkship.compression.graph.network import Network, as_tuple
+from shrinkship.compression.graph.random_state import forked_random, seed_all
 from shrinkship_bridge.errors import InputError, refuse_secrets
 
 CHUNK_ELEMENTS = 2**22  # in the largest activation
@@ -50,11 +51,11 @@ def rows_at_once(network: Network, inputs: Sequence[Tensor], device: torch.devic
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the CPU's random generator and turn gradients off. The caller's random state is restored afterwards."""
+    """Seed the CPU's random generators and turn gradients off. The caller's random state is restored afterwards."""
     if not isinstance(seed, Integral) or not -(2**63) <= seed < 2**64:
         raise InputError(f"seed is a whole number that fits in 64 bits, not {seed!r}")
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        torch.default_generator.manual_seed(int(seed))
+    with forked_random(), torch.no_grad():
+        seed_all(int(seed))
         yield
 
 

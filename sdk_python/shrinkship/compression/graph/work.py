@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from shrinkship.compression.graph.node import Node
+from shrinkship.compression.graph.random_state import forked_random
 
 FLOAT32_MACS_PER_S, BFLOAT16_MACS_PER_S = 35e9, 160e9
 ELEMENTS_PER_S = 1.5e9  # read or written
@@ -52,7 +53,7 @@ def estimated(seconds: float) -> Iterator[None]:
     The random state is put back afterwards, since some of those libraries draw from it only when first imported.
     """
     try:
-        with counted_on(None), torch.random.fork_rng(devices=[]):
+        with counted_on(None), forked_random():
             yield
     finally:
         if meter := _meter.get():

@@ -29,11 +29,13 @@ class Step(NamedTuple):
 def next_step(checkpoints: Sequence[Progress], goal: Goal, cycles_left: float) -> Step | None:
     """None once two cuts of the teacher, `checkpoints[0]`, have failed. `cycles_left` is the time left for training."""
     index, last = len(checkpoints) - 1, checkpoints[-1]
-    held = max((at for at, each in enumerate(checkpoints) if each.metric >= wanted_before_cut(goal)), default=0)
-    # Each cut that had to be given up makes the next one half as deep.
-    given_up = sum(after.cost > before.cost for before, after in itertools.pairwise(checkpoints))
-    if held == index:
-        return Step(index, _cut(given_up) if cycles_left >= 1.5 or not index else 1)
+    passing = [at for at, each in enumerate(checkpoints) if each.metric >= wanted_before_cut(goal)]
+    held = min(reversed(passing), key=lambda at: checkpoints[at].cost, default=0)
+    # Each cut that had to be given up makes the next one half as deep, unless only a higher floor gave it up.
+    pairs = itertools.pairwise(checkpoints)
+    given_up = sum(after.cost > before.cost and before.metric < goal.aim for before, after in pairs)
+    if held == index or checkpoints[held].cost < last.cost:
+        return Step(held, _cut(given_up) if cycles_left >= 1.5 or not held else 1)
     if _will_not_recover(checkpoints, goal, cycles_left):
         if given_up and not held:
             return None

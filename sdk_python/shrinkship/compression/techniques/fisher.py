@@ -110,7 +110,8 @@ def _gradients(
 def _probe(outputs: Sequence[Tensor], logits: bool, parts: Sequence[Part]) -> Tensor:
     """A random sum of the outputs, whose gradient's covariance is the curvature of the divergence from them."""
     total = torch.zeros(())
-    if logits and outputs[0].is_floating_point():
+    logits = logits and outputs[0].is_floating_point() and outputs[0].ndim == 2 and outputs[0].shape[1] > 1
+    if logits:
         scores = outputs[0].float() / (TEMPERATURE if outputs[0].shape[-1] < FEW_CLASSES else 1)
         shares = scores.detach().softmax(-1)
         noise = shares.sqrt() * torch.randn_like(shares)

@@ -28,7 +28,8 @@ def prune_by_effect(network: Network, curvatures: Curvatures, inputs: Sequence[T
     for group in units.groups(network):
         if layers := _readers(network, units, curvatures, group):
             ranked, loss = _ranked(network, units, curvatures, group, layers)
-            droppable = len(layers) == 1 and _residual_sum(network, layers[0], shapes)
+            is_whole_input = len(layers) == 1 and np.isin(_column_units(network, units, layers[0]), group).all()
+            droppable = is_whole_input and _residual_sum(network, layers[0], shapes)
             groups.append(ranked)
             readers.append(layers)
             losses.append(loss if droppable else np.r_[np.inf, loss[1:]])

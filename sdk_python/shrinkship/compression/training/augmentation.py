@@ -29,10 +29,10 @@ def find_augmentations(
     unchanged_parts = [*held, *(part for part in parts_of(plain) if part.output or not task.scores_first_output)]
     suitable: list[Augmentation] = []
     invariant: list[Augmentation] = []
-    for augmentation, on_every_row in ((_shift, _shift), (_flip, _mirror)):
+    for augmentation, on_every_row in ((shift, shift), (flip, _mirror)):
         changed = as_tuple(teacher((on_every_row(images),)))
         change = _relative_change(plain[0], changed[0])
-        if change.mean() < MOST_CHANGE * (2 if augmentation is _flip else 1):  # only half of a batch is flipped
+        if change.mean() < MOST_CHANGE * (2 if augmentation is flip else 1):  # only half of a batch is flipped
             suitable.append(augmentation)
             # A row that changes as much as a different image would has become another class, as a mirrored b does.
             if change.max() < 1 and (
@@ -46,13 +46,13 @@ def are_images(inputs: Sequence[Tensor]) -> bool:
     return len(inputs) == 1 and inputs[0].ndim == 4 and inputs[0].is_floating_point()
 
 
-def cropped_and_mixed(images: Tensor) -> Tensor:
-    """Random crops at the images' own size, some mirrored and some blended. The teacher must be asked about them."""
+def cropped_and_mixed(images: Tensor, mirror: bool) -> Tensor:
+    """Random crops at the images' own size, some of them blended. The teacher must be asked about them."""
     result = torch.empty_like(images)
     source = _as_channels_first(images)
     sizes = 1 - (1 - SMALLEST_CROP) * torch.rand(len(images), 1) * (0.7 + 0.3 * torch.rand(len(images), 2))
     places = (1 - sizes) * (2 * torch.rand(len(images), 2) - 1)
-    sizes[::2, 0] *= -1
+    sizes[::2, 0] *= -1 if mirror else 1
     transforms = torch.cat([torch.diag_embed(sizes), places[..., None]], 2)
     crops = F.grid_sample(source, F.affine_grid(transforms, list(source.shape), False), "bilinear", "border", False)
     shares = (torch.rand(len(images), 1, 1, 1) - 0.5).clamp(min=0)
@@ -71,7 +71,7 @@ def _as_channels_first(images: Tensor) -> Tensor:
     return images.permute(0, 3, 1, 2) if images.shape[3] < min(images.shape[1], 5) else images
 
 
-def _shift(images: Tensor) -> Tensor:
+def shift(images: Tensor) -> Tensor:
     result = torch.empty_like(images)
     source = _as_channels_first(images)
     height, width = source.shape[2:]
@@ -82,7 +82,7 @@ def _shift(images: Tensor) -> Tensor:
     return result
 
 
-def _flip(images: Tensor) -> Tensor:
+def flip(images: Tensor) -> Tensor:
     """Mirror every other row. Batches are shuffled, so those are a random half."""
     result = images.clone()
     result[::2] = _mirror(images[::2])

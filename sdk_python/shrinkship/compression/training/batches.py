@@ -15,7 +15,7 @@ from shrinkship.compression.graph.work import Stopwatch, count_work, work_done
 from shrinkship.compression.outputs.agreement import MIN_LIMIT
 from shrinkship.compression.outputs.parts import Part
 from shrinkship.compression.tasks.base import Task
-from shrinkship.compression.training.augmentation import Augmentation, are_images, find_augmentations
+from shrinkship.compression.training.augmentation import Augmentation, are_images, find_augmentations, flip
 from shrinkship.compression.training.stream import RowStream
 from shrinkship_bridge.errors import InputError
 
@@ -148,7 +148,7 @@ class DistillationBatches:
         return inputs, answer, labels
 
     def stream(self) -> RowStream:
-        return RowStream(self._splits)
+        return RowStream(self._splits, crop=bool(self._suitable), mirror=flip in self._suitable)
 
     def lesson(self, outputs: Any) -> Any:
         """What `loss` needs of the teacher's `outputs`."""
