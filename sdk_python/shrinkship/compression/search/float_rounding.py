@@ -30,6 +30,7 @@ class FloatRounding:
             tried[bits] = context.metric(rounded, f"{network.parameters:,} weights of about {bits:g} bits: ")
             if bits == fewest_bits(tried, goal):
                 self._best = {(index, quantization, bits): rounded}
+            del rounded  # or it would stay in memory while the next one is made
         return fewest_bits(tried, goal)
 
     def network(self, index: int, quantization: Quantization, bits: float) -> Network:

@@ -20,6 +20,7 @@ from shrinkship.compression.techniques.curvature import Curvature, Curvatures
 from shrinkship.compression.techniques.fisher import MOST_COLUMNS
 
 BLOCK = 96  # columns whose errors are passed on to the rest in one product
+ELEMENTS_AT_ONCE = 2**22  # of a weight. Its rows are independent, and rounding takes several copies of them
 DEAD_ZONE = 0.05  # of a step: a weight this near the halfway point takes the smaller code, which costs fewer bits
 LEAST_SPARSITY = 0.01  # with fewer zeros, a weight is taken to have them by chance
 COARSEST_STEP = 2.5  # times a row's spread. Past it a row is mostly lost, which no second-order estimate covers
@@ -31,12 +32,10 @@ def second_order_rounded(network: Network, curvatures: Curvatures, grid: Grid, w
     result, codes, steps = network.copy(), {}, _steps(weights, curvatures, grid)
     for name, weight in weights.items():
         curvature = curvatures[name]
-        codes[name] = _codes(weight, steps[name], curvature, grid)
-        steps[name] = grid.storable(steps[name] * _gains(weight, codes[name] * steps[name], curvature))
+        codes[name], steps[name], offset = _rounded(weight, steps[name], curvature, grid)
         if curvature.means is not None:
             [layer] = [each for each in result.layers if each.args["weight"] == name and each.kind != "embedding"]
-            error = (weight - codes[name] * steps[name]).unflatten(0, (len(curvature.means), -1))
-            result.shift_bias(layer, (error @ curvature.means.mT).flatten())
+            result.shift_bias(layer, offset)
     result.drop_unused()
     return with_codes(result, codes, steps, grid)
 
@@ -95,26 +94,36 @@ def _sensitivity(curvature: Curvature) -> Tensor:
     return rows * curvature.pivots.repeat_interleave(len(rows) // len(curvature.pivots))
 
 
-def _gains(weight: Tensor, rounded: Tensor, curvature: Curvature) -> Tensor | float:
-    """The factor that restores each rounded row's response. Unlike noise, a loss of gain adds up over layers."""
+def _rounded(weight: Tensor, steps: Tensor, curvature: Curvature, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
+    """A weight's codes, its final steps, and the change to its bias that makes up for the mean error."""
     if curvature.columns is None:
-        return 1
-    rows = [each.unflatten(0, (len(curvature.columns), -1)) for each in (weight, rounded)]
-    response = product(rows[0], curvature.columns)
+        return grid.codes(weight, steps).to(torch.int8), steps, torch.zeros(len(weight))
+    feedback = curvature.factor()  # [group, from column, to column]
+    feedback /= feedback.diagonal(dim1=1, dim2=2).clone()[:, None]
+    groups, parts = len(feedback), []
+    means = torch.zeros(groups, 1, weight.shape[1]) if curvature.means is None else curvature.means
+    size = len(weight) if groups > 1 else max(ELEMENTS_AT_ONCE // weight.shape[1], 1)
+    for rows, own_steps in zip(weight.split(size), steps.split(size), strict=True):
+        codes = _codes(rows / own_steps, feedback, curvature.order, grid)
+        final = grid.storable(own_steps * _gains(rows, codes * own_steps, curvature.columns))
+        offset = (rows - codes * final).unflatten(0, (groups, -1)) @ means.mT
+        parts.append((codes.to(torch.int8), final, offset.flatten()))
+    codes, steps, offset = map(torch.cat, zip(*parts, strict=True))
+    return codes, steps, offset
+
+
+def _gains(weight: Tensor, rounded: Tensor, columns: Tensor) -> Tensor:
+    """The factor that restores each rounded row's response. Unlike noise, a loss of gain adds up over layers."""
+    rows = [each.unflatten(0, (len(columns), -1)) for each in (weight, rounded)]
+    response = product(rows[0], columns)
     wanted, got = ((response * each).sum(2).flatten() for each in rows)
     return torch.where((got - wanted).abs() < wanted / 2, wanted / got, 1)[:, None]
 
 
-def _codes(weight: Tensor, steps: Tensor, curvature: Curvature, grid: Grid) -> Tensor:
-    scaled = weight / steps
-    if curvature.columns is None:
-        return grid.codes(weight, steps)
-    (groups, width, _), dead_zone = curvature.columns.shape, DEAD_ZONE if grid.bits < 8 else 0
-    # The columns with the most variance go first, while there are many left to make up for their errors.
-    order = curvature.order
+def _codes(scaled: Tensor, feedback: Tensor, order: Tensor, grid: Grid) -> Tensor:
+    """Round from the last column in `order`, which has the most variance, while many are left to make up for it."""
+    (groups, width, _), dead_zone = feedback.shape, DEAD_ZONE if grid.bits < 8 else 0
     wanted = scaled[:, order].unflatten(0, (groups, -1)).mT.contiguous()  # [group, column, row]
-    feedback = curvature.factor()  # [group, from column, to column]
-    feedback /= feedback.diagonal(dim1=1, dim2=2).clone()[:, None]
     targets, errors = wanted.clone(), torch.empty_like(wanted)
     # Weights that were pruned to zero stay so. The others make up for them.
     pruned = wanted == 0 if (wanted == 0).sum() > LEAST_SPARSITY * wanted.numel() else None
