@@ -24,7 +24,7 @@ from shrinkship.compression.techniques.quantization import by_sensitivity, grid_
 from shrinkship.compression.variants.choose import Candidate, TierTarget
 from shrinkship_registry.records import Stage
 
-COARSER_BITS = (3, 2.5)  # grids to try for a student, below the one that it was trained for
+COARSER_BITS, FINER_BITS = (3, 2.5), (4.5, 6, 8)  # grids to try for a student, beside the one that it was trained for
 SENSITIVE_SHARES = (0.1, 0.35)  # of the layers, to leave in float when a file falls short
 
 
@@ -79,8 +79,8 @@ class TierQuantizer:
 
         Each try scores all of `val`, so they start from its known metric on `GRID`.
         """
-        if self._checkpoints.all[index].progress.metric < least:  # too low on `GRID`, but perhaps not at 8 bits
-            return 8 if self._simulated_metric(index, 8) >= least else None
+        if self._checkpoints.all[index].progress.metric < least:  # too low on `GRID`, but perhaps not on a finer one
+            return next((bits for bits in FINER_BITS if self._simulated_metric(index, bits) >= least), None)
         return min(
             [GRID.bits, *itertools.takewhile(lambda bits: self._simulated_metric(index, bits) >= least, COARSER_BITS)]
         )

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 TIME_EXPONENT = 0.43  # twice the training time closes about a quarter of the gap
 COST_EXPONENT = 0.6  # half the cost widens the gap by about a half
 CAUTION = 1.2  # on the forecast cost, until some student has passed: a larger one that passes is better than none
+OPTIMISM = 1.5  # on a pace from two noisy metrics, since giving a student up loses all its training
 # As shares of the cost that is kept.
 FIRST_CUT = 0.2  # before there is any result to forecast from
 DEEPEST_CUT = 0.3  # of a student that has passed: a forecast from one noisy metric can be far out
@@ -92,4 +93,4 @@ def _stalled(before: Progress, after: Progress, goal: Goal, seconds_ahead: float
     if before.cost != after.cost or after.seconds <= before.seconds:
         return False
     pace = max(after.metric - before.metric, 0) / math.log(after.seconds / before.seconds)
-    return after.metric + pace * math.log(1 + seconds_ahead / after.seconds) < goal.floor
+    return after.metric + OPTIMISM * pace * math.log(1 + seconds_ahead / after.seconds) < goal.floor

@@ -51,7 +51,8 @@ def measure_curvature(
 
     With `logits`, the first output is scores for a softmax. A table's look-ups are counted in `counted`, if given.
     """
-    cpu, layers, size = torch.device("cpu"), network.layers, rows_at_once(network, inputs, torch.device("cpu"))
+    cpu, layers = torch.device("cpu"), network.layers
+    size = max(rows_at_once(network, inputs, cpu) // 4, 4)  # the backward pass keeps every layer's activations
     tensors = {name: to_device(tensor, cpu) for name, tensor in network.tensors.items()}
     sums = {layer: _Sums(network, layer, len(inputs[0]) * (1 + more[0])) for layer in layers}
     parts = parts_of(as_tuple(network(*(each[:16] for each in inputs))))
