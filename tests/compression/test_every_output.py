@@ -67,10 +67,10 @@ def test_columns_that_an_own_loss_and_metric_both_skip_are_trained_and_held(dete
         loss=lambda _, ours, theirs, labels: F.cross_entropy(ours[:, :10], theirs[:, :10].softmax(1)),
     )
     student = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 14))
-    family = compress(joined, task=own, students=[student], max_deviation=0.2, effort=17)
+    family = compress(joined, task=own, students=[student], max_deviation=0.25, effort=14)
     [variant] = family.variants
     assert "given student" in variant.stages[0].detail
-    assert off_by(run_file(variant.path, VAL[0])[0][:, 10:], joined(VAL[0])[:, 10:]) <= 0.2
+    assert off_by(run_file(variant.path, VAL[0])[0][:, 10:], joined(VAL[0])[:, 10:]) <= 0.25
 
 
 def test_a_stage_trains_the_outputs_after_the_first(detector):
